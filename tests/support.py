@@ -1,0 +1,63 @@
+"""Paths and small helpers that many tests share."""
+
+import json
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import tokmap
+
+ROOT = Path(__file__).parent.parent
+DATA = ROOT / "tests" / "data"
+GOLDEN = DATA / "golden"
+LEGACY = DATA / "legacy"
+TOKENIZER = LEGACY / "tokenizer" / "tokenizer.json"  # byte-level BPE, 600 ids, <bos> is 2 and <eos> is 3
+GPT2 = "openai-community/gpt2"
+BOS, EOS = 2, 3
+
+
+@cache
+def _reference():
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(TOKENIZER))
+    tokenizer.encode_special_tokens = True
+    return tokenizer
+
+
+def encoded(texts):
+    """What a cache of these texts must hold, by the tokenizers library alone."""
+    return [[*one.ids, EOS] for one in _reference().encode_batch(list(texts))]
+
+
+def documents(path, split="train", source=None):
+    return [document.tolist() for document in tokmap.open(path, split, source)]
+
+
+def manifest(path):
+    return json.loads((Path(path) / "tokmap.json").read_bytes())
+
+
+def snapshot(folder):
+    return {file.name: file.read_bytes() for file in Path(folder).iterdir()}
+
+
+def write_ids(path, docs, vocab_size=60_000, **options):
+    """A cache of one list of documents, or of a dict of them by source."""
+    with tokmap.TokMapWriter(path, vocab_size=vocab_size, **options) as writer:
+        for source, some in (docs if isinstance(docs, dict) else {"default": docs}).items():
+            writer.add_docs(some, source=source)
+    return path
+
+
+def write_jsonl(path, rows):
+    rows = [{"text": row} if isinstance(row, str) else row for row in rows]
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    return path
+
+
+def run(*arguments, **options):
+    """The `tokmap` command, in a process of its own."""
+    command = [sys.executable, "-m", "tokmap", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=300, **options)

@@ -1,0 +1,1 @@
+"""Text to ids: loading tokenizers, the fast engine and its guard, fingerprints."""

@@ -1,0 +1,139 @@
+"""The fast engine, fastokens, held to the reference's ids.
+
+It is used only for a verified shape, only after it has passed the probes, and never for the texts it is known
+to get wrong. A sample of its output is checked against the reference for as long as it runs.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import fastokens
+import msgspec
+import numpy as np
+
+from tokmap.encoders.bytelevel import ALPHABET
+from tokmap.encoders.digits import encode_in_pieces
+from tokmap.encoders.huggingface import steps
+from tokmap.encoders.probes import PROBES
+from tokmap.encoders.shapes import verified_shape
+from tokmap.encoders.tokenizer import Encoded, Tokenizer, Unverified
+from tokmap.errors import TokMapError
+from tokmap.format.arrays import edges
+
+_FIRST_CHECK = 1 << 16  # characters checked at the start
+_CHECK_RATE = 0.001  # and the share of all later ones
+_CHECK_LIMIT = 1 << 13  # of a longer text, a slice is checked
+
+
+class FastEngine:
+    def __init__(self, reference: Tokenizer, vocab_size: int) -> None:
+        """Raises `Unverified` if this tokenizer must run on the reference."""
+        self._reference = reference
+        self._vocab_size = vocab_size
+        self._credit = float(_FIRST_CHECK)
+        spec = reference.spec()
+        self._shape = verified_shape(spec, reference.parse_special)
+        try:
+            self._engine = fastokens.Tokenizer.from_json_str(msgspec.json.encode(self._adapt(spec)).decode())
+        except ValueError as error:
+            raise Unverified(f"fastokens refuses this tokenizer ({error})") from error
+        added = [*reference.specials, *(token["content"] for token in spec["added_tokens"])]
+        probes = [*PROBES, "".join(added[:1000]), " a".join(added[:1000]), *added[:4]]
+        wrong = self._first_difference(probes, self._encode(probes), range(len(probes)))
+        if wrong is not None:
+            raise Unverified(f"fastokens differs from the reference on the probe {wrong[:40]!r}")
+
+    def _adapt(self, spec: dict[str, Any]) -> dict[str, Any]:
+        spec = spec | {"truncation": None, "padding": None, "post_processor": None, "decoder": None}
+        if self._shape == "digits":
+            spec["pre_tokenizer"] = list(steps(spec["pre_tokenizer"]))[-1]
+        if not self._reference.parse_special and all(token["special"] for token in spec["added_tokens"]):
+            spec["added_tokens"] = []
+        # A vocabulary may lack some bytes. They get ids past its end, which mark a text for the reference.
+        vocab = spec["model"]["vocab"]
+        missing = [] if self._shape == "llama2" else [letter for letter in ALPHABET if letter not in vocab]
+        self._marks = bool(missing)
+        extra = {letter: self._vocab_size + at for at, letter in enumerate(missing)}
+        # The engine takes no gaps among the ids. A filler cannot come out: bytes are not spelled with spaces.
+        added = {token["id"]: token["content"] for token in spec["added_tokens"]}
+        taken = {*vocab.values(), *extra.values()}
+        if len(taken) <= max(taken):
+            extra |= {added.get(at, f" gap {at}"): at for at in range(max(taken)) if at not in taken}
+        return spec | {"model": spec["model"] | {"vocab": vocab | extra}}
+
+    def encode(self, texts: list[str]) -> Encoded:
+        encoded = self._encode(texts)
+        self._recheck(texts, encoded)
+        return encoded
+
+    def _encode(self, texts: list[str]) -> Encoded:
+        try:
+            encoded = encode_in_pieces(self._run, texts) if self._shape == "digits" else self._run(texts)
+        except UnicodeEncodeError:
+            raise
+        except ValueError:  # such as a regex limit reached
+            return self._reference.encode(texts)
+        exceptions = self._exceptions(texts, encoded)
+        if not exceptions:
+            return encoded
+        redone = self._reference.encode([texts[at] for at in exceptions])
+        lengths = np.diff(encoded.edges)
+        lengths[exceptions] = np.diff(redone.edges)
+        parts, done = [], 0
+        for number, at in enumerate(exceptions):
+            parts += [encoded.ids[done : encoded.edges[at]], redone.document(number)]
+            done = encoded.edges[at + 1]
+        return Encoded(np.concatenate([*parts, encoded.ids[done:]]), edges(lengths))
+
+    def _run(self, texts: list[str]) -> Encoded:
+        ids, offsets = self._engine.encode_batch_flat(
+            texts, add_special_tokens=False, split_special_tokens=not self._reference.parse_special
+        )
+        return Encoded(np.frombuffer(ids, "<u4"), np.frombuffer(offsets, "<i8"))
+
+    def _exceptions(self, texts: list[str], encoded: Encoded) -> list[int]:
+        """The texts that only the reference gets right."""
+        found = {at for at, text in enumerate(texts) if "\u180e" in text}
+        if self._shape == "regex" and self._reference.kind == "tiktoken":
+            found.update(at for at, text in enumerate(texts) if self._has_ragged_end(text))
+        if self._marks and encoded.ids.max(initial=0) >= self._vocab_size:
+            marked = np.flatnonzero(encoded.ids >= self._vocab_size)
+            found.update((encoded.edges.searchsorted(marked, "right") - 1).tolist())
+        return sorted(found)
+
+    def _has_ragged_end(self, text: str) -> bool:
+        """Whether a line break and more whitespace end the text, or a part of it before a special token."""
+        if self._reference.parse_special and any(token in text for token in self._reference.specials):
+            return True
+        if not text[-1:].isspace() or text[-1] in "\r\n":
+            return False
+        end = text[len(text.rstrip()) :]
+        return "\n" in end or "\r" in end
+
+    def _recheck(self, texts: list[str], encoded: Encoded) -> None:
+        self._credit += _CHECK_RATE * sum(map(len, texts))
+        whole, slices = [], []
+        for at in range(0, len(texts), 1 + len(texts) // 256):
+            if self._credit <= 0:
+                break
+            if len(texts[at]) <= _CHECK_LIMIT:
+                whole.append(at)
+            else:
+                slices.append(texts[at][len(texts[at]) // 2 :][:_CHECK_LIMIT])
+            self._credit -= min(len(texts[at]), _CHECK_LIMIT) + 1
+        wrong = self._first_difference(texts, encoded, whole) if whole else None
+        if wrong is None and slices:
+            wrong = self._first_difference(slices, self._encode(slices), range(len(slices)))
+        if wrong is not None:
+            raise TokMapError(
+                f"The fast engine and the reference disagree on the text that starts {wrong[:60]!r}, so "
+                'nothing was committed. Run it again with engine="reference" (--engine reference).'
+            )
+
+    def _first_difference(self, texts: list[str], encoded: Encoded, chosen: Iterable[int]) -> str | None:
+        chosen = list(chosen)
+        expected = self._reference.encode([texts[at] for at in chosen])
+        for number, at in enumerate(chosen):
+            if not np.array_equal(encoded.document(at), expected.document(number)):
+                return texts[at]
+        return None

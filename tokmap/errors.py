@@ -1,0 +1,54 @@
+"""The error users catch, and the two ways other errors become it."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+
+class TokMapError(Exception):
+    """Something the user can mend. The message names the place, the cause and the remedy.
+
+    >>> try:
+    ...     tokmap.open("data/missing")
+    ... except tokmap.TokMapError as error:
+    ...     print(error)
+    data/missing: no such cache. Check the path, or make one with `tokmap build`.
+    """
+
+
+class UsageError(TokMapError):
+    """An argument that is wrong whatever the data. The command exits with 2 instead of 1."""
+
+
+_REMEDIES = {
+    errno.ENOSPC: "Free some space and run it again.",
+    errno.EDQUOT: "Free some space and run it again.",
+    errno.EACCES: "Check its permissions.",
+    errno.EROFS: "Choose a place that can be written to.",
+    errno.ENOENT: "Check the path.",
+    errno.ENOTDIR: "Check the path.",
+    errno.EISDIR: "Check the path.",
+}
+
+
+@contextmanager
+def os_errors(place: object) -> Iterator[None]:
+    """Report an `OSError` as a `TokMapError` about `place`."""
+    try:
+        yield
+    except OSError as error:
+        remedy = _REMEDIES.get(error.errno or 0, "Check the storage and run it again.")
+        raise TokMapError(f"{place}: {error.strerror or error}. {remedy}") from error
+
+
+def require(module: str, extra: str) -> Any:
+    """Import a module that one of tokmap's extras provides, or say how to install it."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise TokMapError(
+            f"This needs {module}, which is not installed. Run: pip install 'tokmap[{extra}]' "
+            f"(in a clone: pip install '.[{extra}]')"
+        ) from error

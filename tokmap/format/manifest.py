@@ -1,0 +1,174 @@
+"""`tokmap.json`: what a cache holds, in order. Replacing it is the only way a cache changes."""
+
+import json
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+from xxhash import xxh3_128_hexdigest
+
+from tokmap.arguments import LARGEST
+from tokmap.errors import TokMapError, UsageError
+from tokmap.format.header import RESTORE
+
+VERSION = 1
+_OPENING = b'{\n "checksum": "%s",'
+_OPENING_SIZE = len(_OPENING % (b"0" * 32))
+
+Count = Annotated[int, Meta(ge=0, le=LARGEST)]
+Boundaries = Literal["exact", "inferred", "none"]
+
+
+class FileEntry(Struct, frozen=True, gc=False):
+    # The pattern keeps a manifest from naming anything outside its folder.
+    name: Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\.[a-z.]{1,32}\Z")]
+    size: Count
+    hash: str
+
+
+class ShardEntry(FileEntry, frozen=True, gc=False):
+    tokens: Count
+    documents: Count
+
+
+class TokenizerInfo(Struct, frozen=True, kw_only=True):
+    """What made the ids. Every shard repeats it, so that a stray one can still be identified."""
+
+    name: str | None = None
+    vocab_size: Annotated[int, Meta(ge=1, le=2**32)]
+    vocab_fingerprint: str | None = None
+    encoder_fingerprint: str | None = None
+    bos: Annotated[int, Meta(ge=0, lt=2**32)] | None = None
+    eos: Annotated[int, Meta(ge=0, lt=2**32)] | None = None
+    bos_added: bool = False
+    eos_added: bool = False
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype("<u1" if self.vocab_size <= 2**8 else "<u2" if self.vocab_size <= 2**16 else "<u4")
+
+
+class TokenizerFile(FileEntry, frozen=True):
+    kind: str  # "tokenizers", "tiktoken" or "vocabulary"
+
+
+class Stream(Struct, kw_only=True):
+    """One source within one split. Its shards, in order, are one run of tokens."""
+
+    split: str
+    source: str
+    tokens: Count = 0
+    documents: Count = 0
+    boundaries: Boundaries = "exact"
+    row_length: Annotated[int, Meta(ge=1, le=LARGEST)] | None = None  # if rows are not contiguous text
+    skipped: dict[str, int] = {}
+    shards: list[ShardEntry] = []
+
+
+class BuildRecord(Struct, kw_only=True):
+    """How `build` made the cache: enough to tell whether running it again would change anything."""
+
+    recipe: dict[str, Any]
+    inputs: FileEntry
+    notes: list[str] = []
+    amended: bool = False  # documents were appended afterwards
+
+
+class _Version(Struct):
+    format: Literal["tokmap"]
+    version: int
+    requires: list[str]
+
+
+class Manifest(Struct, kw_only=True):
+    tokenizer: TokenizerInfo
+    tokenizer_file: TokenizerFile | None = None
+    metadata: dict[str, Any] = {}
+    build: BuildRecord | None = None
+    streams: list[Stream] = []
+
+    def files(self) -> Iterator[FileEntry]:
+        if self.tokenizer_file:
+            yield self.tokenizer_file
+        if self.build:
+            yield self.build.inputs
+        for stream in self.streams:
+            yield from stream.shards
+
+    def extend(
+        self,
+        split: str,
+        source: str,
+        shards: list[ShardEntry],
+        *,
+        boundaries: Boundaries = "exact",
+        row_length: int | None = None,
+        skipped: dict[str, int] | None = None,
+    ) -> None:
+        """Add shards to the end of a stream, which is created if it is new."""
+        stream = next((s for s in self.streams if (s.split, s.source) == (split, source)), None)
+        if stream is None:
+            stream = Stream(split=split, source=source)
+            self.streams.append(stream)
+        stream.shards += shards
+        stream.tokens += sum(shard.tokens for shard in shards)
+        stream.documents += sum(shard.documents for shard in shards)
+        stream.boundaries = max(stream.boundaries, boundaries, key=("exact", "inferred", "none").index)
+        stream.row_length = stream.row_length or row_length
+        for reason, count in (skipped or {}).items():
+            stream.skipped[reason] = stream.skipped.get(reason, 0) + count
+
+    def select(self, place: str, split: str, source: str | None) -> list[Stream]:
+        streams = [stream for stream in self.streams if stream.split == split]
+        if not streams:
+            splits = ", ".join(dict.fromkeys(stream.split for stream in self.streams))
+            raise TokMapError(f"{place}: no split {split!r}. Choose one of: {splits}.")
+        chosen = [stream for stream in streams if source in (None, stream.source)]
+        if not chosen:
+            sources = ", ".join(stream.source for stream in streams)
+            raise TokMapError(f"{place}: no source {source!r} in split {split!r}. Choose one of: {sources}.")
+        return chosen
+
+    def pack(self) -> bytes:
+        fields = {"format": "tokmap", "version": VERSION, "requires": [], "dtype": self.tokenizer.dtype.name}
+        body = msgspec.json.format(msgspec.json.encode(fields | msgspec.structs.asdict(self)), indent=1)
+        rest = body[1:] + b"\n"
+        return _OPENING % xxh3_128_hexdigest(rest).encode() + rest
+
+
+def parse_manifest(data: bytes, place: str) -> Manifest:
+    try:
+        # The version comes first: a newer one may lay out the rest, checksum included, differently.
+        version = msgspec.json.decode(data, type=_Version)
+        if version.version > VERSION or version.requires:
+            needs = ", ".join(version.requires) or f"format version {version.version}"
+            raise TokMapError(f"{place}: needs {needs}; this tokmap reads version {VERSION}. Upgrade tokmap.")
+        if data[:_OPENING_SIZE] != _OPENING % xxh3_128_hexdigest(data[_OPENING_SIZE:]).encode():
+            raise TokMapError(f"{place}: was edited or damaged (its checksum does not match). {RESTORE}")
+        manifest = msgspec.json.decode(data, type=Manifest)
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise TokMapError(f"{place}: not a valid tokmap manifest ({error}). {RESTORE}") from error
+    if not _adds_up(manifest):
+        raise TokMapError(f"{place}: its counts do not add up. {RESTORE}")
+    return manifest
+
+
+def _adds_up(manifest: Manifest) -> bool:
+    width = manifest.tokenizer.dtype.itemsize
+    return sum(file.size for file in manifest.files()) <= LARGEST and all(
+        stream.tokens == sum(shard.tokens for shard in stream.shards)
+        and stream.documents == sum(shard.documents for shard in stream.shards)
+        and all(shard.tokens * width + shard.documents * 8 < shard.size for shard in stream.shards)
+        for stream in manifest.streams
+    )
+
+
+def checked_metadata(metadata: object) -> dict[str, Any]:
+    """The user's metadata as it will read back, refused now rather than at the end of a long write."""
+    try:
+        text = json.dumps({} if metadata is None else metadata, allow_nan=False)
+        return msgspec.json.decode(text, type=dict[str, Any])
+    except (TypeError, ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise UsageError(f"metadata must be a dict of values that JSON can hold: {error}.") from error

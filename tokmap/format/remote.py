@@ -1,0 +1,154 @@
+"""A cache in object storage, mapped from checked copies on local disk."""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import filelock
+import fsspec
+
+from tokmap.arguments import redact
+from tokmap.errors import TokMapError, os_errors, require
+from tokmap.format.manifest import FileEntry
+from tokmap.format.shard import check_file
+from tokmap.format.store import MANIFEST, Store
+
+_S3 = ("s3://", "s3a://")
+
+
+@contextmanager
+def connected(url: str) -> Iterator[tuple[Any, str]]:
+    """The file system behind `url` and the path within it. Whatever goes wrong is reported about `url`."""
+    if url.startswith(_S3):
+        require("s3fs", "s3")
+    try:
+        # Looked up on every use: fsspec keeps one per process, and one inherited through a fork is dead.
+        yield fsspec.url_to_fs(url, **({"use_listings_cache": False} if url.startswith(_S3) else {}))
+    except TokMapError:
+        raise
+    except Exception as error:  # each back end has exceptions of its own
+        cause = f"{type(error).__name__}: {error}".replace(url, redact(url))
+        raise TokMapError(
+            f"{redact(url)}: {cause}. Check the address, the credentials and the network, then run it again."
+        ) from error
+
+
+class ObjectStore(Store):
+    def __init__(self, url: str) -> None:
+        url = url.rstrip("/")
+        copies = os.environ.get("TOKMAP_CACHE_DIR") or "~/.cache/tokmap"
+        self._copies = Path(copies)
+        self._etag: str | None = None
+        super().__init__(redact(url), url, self._copies)
+
+    def stage(self) -> Path:
+        return self._folder() / super().stage().name
+
+    def names(self) -> set[str]:
+        with connected(self.location) as (fs, path), suppress(FileNotFoundError):
+            listed = (name for name in fs.ls(path, detail=False) if name.rstrip("/") != path)
+            return {name.rstrip("/").rpartition("/")[2] for name in listed}
+        return set()
+
+    def read(self, name: str) -> bytes | None:
+        with connected(f"{self.location}/{name}") as (fs, path), suppress(FileNotFoundError):
+            return bytes(fs.cat_file(path))
+        return None
+
+    @contextmanager
+    def open(self, entry: FileEntry) -> Iterator[tuple[BinaryIO, int]]:
+        with connected(f"{self.location}/{entry.name}") as (fs, path):
+            if not fs.exists(path):
+                raise self.missing(entry)
+            with fs.open(path, "rb") as file:
+                yield file, fs.size(path)
+
+    def local(self, entry: FileEntry) -> Path:
+        # Names are content hashes, so every cache, rank and worker on a machine can share one folder.
+        copy = self._folder() / entry.name
+        if not copy.exists():
+            with os_errors(copy), filelock.FileLock(f"{copy}.lock"):
+                if not copy.exists():
+                    self._download(entry, copy)
+        return copy
+
+    def _download(self, entry: FileEntry, copy: Path) -> None:
+        self.check_room([entry])
+        partial = Path(f"{copy}.partial")
+        try:
+            with connected(f"{self.location}/{entry.name}") as (fs, path):
+                try:
+                    fs.get_file(path, str(partial))
+                except FileNotFoundError:
+                    raise self.missing(entry) from None
+            with partial.open("r+b") as file:
+                check_file(file, partial.stat().st_size, entry, f"{self.place}/{entry.name}")
+                os.fsync(file.fileno())
+            os.replace(partial, copy)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def check_room(self, entries: Iterable[FileEntry]) -> None:
+        folder = self._folder()
+        present = set(os.listdir(folder))
+        needed = sum(entry.size for entry in set(entries) if entry.name not in present)
+        # Another rank may be half way through a download: its bytes count as taken and as still needed.
+        free = shutil.disk_usage(folder).free + sum(_size(part) for part in folder.glob("*.partial"))
+        if needed > free:
+            raise TokMapError(
+                f"{self.place}: reading this needs {needed / 1e9:,.2f} GB of local disk, and {folder} has "
+                f"{free / 1e9:,.2f} GB free. Point TOKMAP_CACHE_DIR at a larger disk, or read fewer sources."
+            )
+
+    def put(self, staged: Path, name: str) -> None:
+        with connected(f"{self.location}/{name}") as (fs, path):
+            self.added.add(name)
+            fs.put_file(str(staged), path)
+        staged.unlink()
+
+    def remove(self, name: str) -> None:
+        with connected(f"{self.location}/{name}") as (fs, path), suppress(FileNotFoundError):
+            fs.rm_file(path)
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        if not self.location.startswith(_S3):
+            raise TokMapError(
+                f"{self.place}: only folders and s3:// can be written to, because a commit needs a lock or a "
+                "conditional write. Write to a folder and upload it."
+            )
+        with connected(f"{self.location}/{MANIFEST}") as (fs, path), suppress(FileNotFoundError):
+            self._etag = fs.info(path)["ETag"]
+        yield
+
+    def commit(self, manifest: bytes) -> None:
+        condition = {"IfMatch": self._etag} if self._etag else {"IfNoneMatch": "*"}
+        with connected(f"{self.location}/{MANIFEST}") as (fs, path):
+            bucket, key, _ = fs.split_path(path)
+            try:
+                fs.call_s3("put_object", Bucket=bucket, Key=key, Body=manifest, **condition)
+            except OSError as error:
+                response = getattr(error.__cause__, "response", {})
+                if response.get("ResponseMetadata", {}).get("HTTPStatusCode") not in (409, 412):
+                    raise
+                # A retry of a request that did get through is refused too.
+                if self.read(MANIFEST) != manifest:
+                    raise TokMapError(
+                        f"{self.place}: another writer committed first, and its cache stands. "
+                        "Run this again if you still need it."
+                    ) from error
+
+    def _folder(self) -> Path:
+        folder = self._copies.expanduser()
+        with os_errors(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+
+def _size(path: Path) -> int:
+    with suppress(FileNotFoundError):
+        return path.stat().st_size
+    return 0

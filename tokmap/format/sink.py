@@ -1,0 +1,66 @@
+"""A run of tokens on its way into shards."""
+
+from types import TracebackType
+from typing import Self
+
+from tokmap.errors import os_errors
+from tokmap.format.arrays import Int64s, Tokens
+from tokmap.format.manifest import ShardEntry, TokenizerInfo
+from tokmap.format.shard import ShardWriter
+from tokmap.format.store import Store
+
+SHARD_TOKENS = 2**28
+SHARD_DOCUMENTS = 2**21  # an open shard keeps its document starts in memory: 16 MB at the most
+
+
+class Sink:
+    """Cuts tokens into shards, at places that do not depend on how they were batched.
+
+    Leaving a `with` block discards the open shard, so call `finish` inside it.
+    """
+
+    def __init__(self, store: Store, tokenizer: TokenizerInfo, shard_tokens: int = SHARD_TOKENS) -> None:
+        self._store = store
+        self._tokenizer = tokenizer
+        self._limit = shard_tokens
+        self._shards: list[ShardEntry] = []
+        self._open: ShardWriter | None = None
+
+    def write(self, tokens: Tokens, starts: Int64s) -> None:
+        """Add ids that are known to be in the vocabulary. Documents start at `starts`, counted from them."""
+        tokens = tokens.astype(self._tokenizer.dtype, copy=False)
+        with os_errors(self._store.place):
+            while len(tokens) or len(starts):
+                shard = self._open = self._open or ShardWriter(self._store.stage(), self._tokenizer)
+                room, places = self._limit - shard.tokens, SHARD_DOCUMENTS - shard.documents
+                count = int(starts.searchsorted(room))
+                if count > places:
+                    room, count = int(starts[places]), places
+                shard.write(tokens[:room], starts[:count])
+                if room <= len(tokens):
+                    self._seal()
+                tokens, starts = tokens[room:], starts[count:] - room
+
+    def finish(self) -> list[ShardEntry]:
+        """Store the open shard, and return the shards made since the last call."""
+        with os_errors(self._store.place):
+            self._seal()
+        shards, self._shards = self._shards, []
+        return shards
+
+    def _seal(self) -> None:
+        if self._open:
+            entry = self._open.finish()
+            self._store.put(self._open.path, entry.name)
+            self._shards.append(entry)
+            self._open = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if self._open:
+            self._open.discard()
+            self._open = None

@@ -1,0 +1,142 @@
+"""Shards laid end to end and addressed by token and by document. Every token is read through `Tape.gather`."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tokmap.errors import TokMapError
+from tokmap.format import mapping
+from tokmap.format.arrays import Int64s, Tokens, edges, ranges
+from tokmap.format.header import RESTORE
+from tokmap.format.manifest import ShardEntry
+from tokmap.format.shard import map_shard
+from tokmap.format.store import Store
+
+MAX_MAPS = 40_000  # per process; Linux allows 65,530 by default
+_COLD_SPELL = 16  # gathers for which hints stay on after the last read from storage
+
+Shards = Sequence[tuple[Store, ShardEntry]]
+
+
+class _Mapped(NamedTuple):
+    view: "memoryview[Any]"  # the tokens; a memoryview slices faster than an array
+    address: int
+    starts: Int64s
+
+
+class _Maps(dict[int, _Mapped]):
+    """Shards by number, mapped when first asked for."""
+
+    def __init__(self, shards: Shards, dtype: np.dtype[Any]) -> None:
+        self._shards = shards
+        self._dtype = dtype
+
+    def __missing__(self, number: int) -> _Mapped:
+        if mapping.live_maps() >= MAX_MAPS:
+            self.clear()
+        store, entry = self._shards[number]
+        tokens, starts = map_shard(store.local(entry), entry, self._dtype)
+        mapped = self[number] = _Mapped(tokens.data, tokens.__array_interface__["data"][0], starts)
+        return mapped
+
+
+class Tape:
+    def __init__(self, shards: Shards, dtype: np.dtype[Any]) -> None:
+        self.shards = shards
+        self.dtype = dtype
+        self._tokens = edges([entry.tokens for _, entry in shards])
+        self._documents = edges([entry.documents for _, entry in shards])
+        self._ends = self._tokens[1:]
+        self.num_tokens = int(self._tokens[-1])
+        self.num_documents = int(self._documents[-1])
+        self._maps = _Maps(shards, dtype)
+        self._disk_reads = 0
+        self._cold = 1
+
+    @classmethod
+    def of(cls, store: Store, entries: Sequence[ShardEntry], dtype: np.dtype[Any]) -> "Tape":
+        return cls([(store, entry) for entry in entries], dtype)
+
+    def gather(self, starts: Int64s, lengths: Int64s) -> Tokens:
+        """The tokens of these spans, none of them empty, joined into one new array."""
+        numbers = self._ends.searchsorted(starts, "right")
+        stops = starts + lengths
+        if np.count_nonzero(stops > self._ends[numbers]):
+            numbers, starts, stops = self._cut_at_shards(numbers, starts, stops)
+        bases = self._tokens[numbers]
+        spans = (numbers.tolist(), (starts - bases).tolist(), (stops - bases).tolist())
+        maps = self._maps
+        if self._cold and _is_scattered(starts, stops):
+            size = self.dtype.itemsize
+            mapping.will_need(
+                [(maps[n].address + a * size, (b - a) * size) for n, a, b in zip(*spans, strict=True)]
+            )
+        data = bytearray().join([maps[n][0][a:b] for n, a, b in zip(*spans, strict=True)])
+
+        # Hints make cold reads many times faster and warm ones three times slower, so they follow the disk.
+        reads = mapping.disk_reads()
+        self._cold = _COLD_SPELL if reads != self._disk_reads else max(self._cold - 1, 0)
+        self._disk_reads = reads
+        return np.frombuffer(data, self.dtype)
+
+    def _cut_at_shards(self, first: Int64s, starts: Int64s, stops: Int64s) -> tuple[Int64s, Int64s, Int64s]:
+        counts = self._ends.searchsorted(stops) - first + 1
+        numbers = ranges(first, counts)
+        starts = np.maximum(starts.repeat(counts), self._tokens[numbers])
+        return numbers, starts, np.minimum(stops.repeat(counts), self._ends[numbers])
+
+    def read(self, start: int, stop: int) -> Tokens:
+        if start == stop:
+            return np.empty(0, self.dtype)
+        return self.gather(np.array([start], np.int64), np.array([stop - start], np.int64))
+
+    def document_edges(self, first: int, stop: int) -> Int64s:
+        """Where documents `first` to `stop - 1` start, followed by where the last of them ends."""
+        parts = []
+        index, end = first, min(stop + 1, self.num_documents)
+        while index < end:
+            number = int(self._documents.searchsorted(index, "right")) - 1
+            base = int(self._documents[number])
+            part = self._maps[number].starts[index - base : end - base]
+            if part[0] < 0 or part[-1] > self.shards[number][1].tokens or (part[1:] < part[:-1]).any():
+                store, entry = self.shards[number]
+                raise TokMapError(f"{store.place}/{entry.name}: its document offsets are damaged. {RESTORE}")
+            parts.append(part + self._tokens[number])
+            index += len(part)
+        if stop == self.num_documents:
+            parts.append(self._tokens[-1:])
+        return np.concatenate(parts)
+
+    def documents_before(self, position: int) -> int:
+        """How many documents start before this token."""
+        if position <= 0:
+            return 0
+        number = int(self._ends.searchsorted(position))
+        within = self._maps[number].starts.searchsorted(position - self._tokens[number])
+        return int(self._documents[number] + within)
+
+    def document_starts(self, start: int, stop: int) -> Int64s:
+        """Where documents start within tokens [start, stop), counted from `start`."""
+        first = self.documents_before(start)
+        last = max(first, self.documents_before(stop))
+        starts = self.document_edges(first, last)[:-1] - start
+        return starts[(starts >= 0) & (starts < stop - start)]  # damaged offsets can mislead the search
+
+    def chunks(self, start: int, stop: int, size: int = 1 << 22) -> Iterator[tuple[Tokens, Int64s]]:
+        """Tokens [start, stop) a piece at a time, each with its document starts, as a `Sink` takes them."""
+        first = self.documents_before(start)
+        for low in range(start, max(stop, start + 1), size):
+            high = min(low + size, stop)
+            # Empty documents at the very end start after the last token.
+            last = self.num_documents if high == self.num_tokens else self.documents_before(high)
+            yield self.read(low, high), self.document_edges(first, max(first, last))[:-1] - low
+            first = last
+
+
+def _is_scattered(starts: Int64s, stops: Int64s) -> bool:
+    """False for reads that move through the data in order: the kernel's read-ahead serves those best."""
+    size = int((stops - starts).sum())
+    if len(starts) == 1:
+        return size < 1 << 16
+    return bool((starts[1:] < starts[:-1]).any() or stops[-1] - starts[0] > 64 * size)

@@ -1,0 +1,1 @@
+"""Files, hub datasets and Python iterables, as batches of documents."""

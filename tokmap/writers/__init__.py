@@ -1,0 +1,1 @@
+"""Everything that makes a cache from documents: the writer, the build and merge."""
