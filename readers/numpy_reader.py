@@ -1,0 +1,100 @@
+"""Read a tokmap cache with numpy alone. Copy this file into your project; it follows format_spec.md.
+
+    python numpy_reader.py CACHE [SPLIT [SOURCE]]    # prints each document's ids, one document a line
+
+It makes the checks that the specification requires. Checksums are left to `tokmap verify`.
+"""
+
+import itertools
+import json
+import re
+import struct
+import sys
+from pathlib import Path
+
+import numpy as np
+
+HEADER = struct.Struct("<8sHHBxHQQQ")
+SECTION = struct.Struct("<16sBB6xQQ")
+KNOWN_SECTIONS = {b"tokens", b"documents", b"metadata", b"checksums"}
+
+
+def map_shard(folder, entry, dtype):
+    """Return a shard's tokens and its document starts, both mapped from the file."""
+    if not re.fullmatch(r"[0-9a-f]{32}\.[a-z.]{1,32}", entry["name"]):
+        raise ValueError(f"{folder}: {entry['name']!r} is not a shard's name")
+    path = folder / entry["name"]
+    data = np.memmap(path, np.uint8, "r")
+    if len(data) < 4096 or bytes(data[:8]) != b"\x89TOKMAP\n":
+        raise ValueError(f"{path} is not a tokmap shard")
+    _, major, _, width, section_count, tokens, documents, size = HEADER.unpack_from(data)
+    if major > 1:
+        raise ValueError(f"{path} has format version {major}: upgrade this reader")
+    listed = (entry["size"], dtype.itemsize, entry["tokens"], entry["documents"])
+    if (size, width, tokens, documents) != listed or len(data) != size:
+        raise ValueError(f"{path} does not match its header or the manifest")
+
+    sections = {}
+    for name, _, flags, offset, length in SECTION.iter_unpack(data[64 : 64 + SECTION.size * section_count]):
+        name = name.rstrip(b"\0")
+        if flags & 1 and name not in KNOWN_SECTIONS:
+            raise ValueError(f"{path} requires the section {name!r}: upgrade this reader")
+        sections[name] = data[offset : offset + length]
+    ids, starts = sections[b"tokens"].view(dtype), sections[b"documents"].view("<i8")
+    if (len(ids), len(starts)) != (tokens, documents):
+        raise ValueError(f"{path} has sections that do not match its header")
+    return ids, starts
+
+
+class Stream:
+    """One source of one split. Offsets count from 0, and a range leaves out its end."""
+
+    def __init__(self, folder, entry, dtype):
+        shards = [map_shard(folder, shard, dtype) for shard in entry["shards"]]
+        self.source, self.dtype = entry["source"], dtype
+        self.shards = [ids for ids, _ in shards]
+        self.shard_edges = np.cumsum([0, *map(len, self.shards)])
+        starts = [starts + first for (_, starts), first in zip(shards, self.shard_edges, strict=False)]
+        self.document_edges = np.concatenate([*starts, self.shard_edges[-1:]])
+
+    def tokens(self, start, stop):
+        """Return the ids from `start` up to `stop`, which may lie in several shards."""
+        if not 0 <= start <= stop <= self.shard_edges[-1]:
+            raise IndexError(f"tokens {start} to {stop} are outside a stream of {self.shard_edges[-1]}")
+        pieces = [np.empty(0, self.dtype)]
+        shard = np.searchsorted(self.shard_edges, start, side="right") - 1
+        while start < stop:
+            first = self.shard_edges[shard]
+            pieces.append(self.shards[shard][start - first : stop - first])
+            start, shard = start + len(pieces[-1]), shard + 1
+        return np.concatenate(pieces)
+
+    def documents(self):
+        """Yield the ids of each document."""
+        for start, stop in itertools.pairwise(self.document_edges):
+            yield self.tokens(start, stop)
+
+
+def open_streams(folder, split="train", source=None):
+    """Return the streams of a split, in order: all of them, or the one of `source`."""
+    folder = Path(folder)
+    manifest = json.loads((folder / "tokmap.json").read_text(encoding="utf-8"))
+    if manifest.get("format") != "tokmap":
+        raise ValueError(f"{folder} is not a tokmap cache")
+    if manifest["version"] > 1 or manifest["requires"]:
+        raise ValueError(f"{folder} needs a newer version of the format: upgrade this reader")
+    dtype = np.dtype(manifest["dtype"]).newbyteorder("<")
+    entries = [
+        each for each in manifest["streams"] if each["split"] == split and source in (None, each["source"])
+    ]
+    if not entries:
+        raise ValueError(f"{folder} has no stream with split {split!r} and source {source!r}")
+    return [Stream(folder, entry, dtype) for entry in entries]
+
+
+if __name__ == "__main__":
+    if not 2 <= len(sys.argv) <= 4:
+        sys.exit(__doc__)
+    for stream in open_streams(*sys.argv[1:]):
+        for document in stream.documents():
+            print(*document)
