@@ -16,6 +16,7 @@ from tokmap.encoders.tokenizer import Encoded, Tokenizer, Unverified, well_forme
 
 class CustomTokenizer(Tokenizer):
     kind = "vocabulary"
+    has_code = True
 
     def __init__(
         self,

@@ -1,13 +1,18 @@
 """Batches of text to documents of ids, on the fastest engine that is known to be exact."""
 
+from collections.abc import Callable, Generator, Iterable
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
 from tokmap.encoders.fast import FastEngine
+from tokmap.encoders.threads import in_order, thread_count
 from tokmap.encoders.tokenizer import Encoded, Tokenizer, Unverified, well_formed
 from tokmap.errors import TokMapError
 from tokmap.format.manifest import TokenizerInfo
+
+T = TypeVar("T")
 
 ENGINES = ("auto", "reference")
 
@@ -16,11 +21,11 @@ class Encoder:
     def __init__(self, tokenizer: Tokenizer, info: TokenizerInfo, engine: str) -> None:
         self.tokenizer = tokenizer
         self.info = info
-        self._wanted = engine
+        self.wanted = engine
 
     @cached_property
     def _choice(self) -> tuple[FastEngine | Tokenizer, str | None]:
-        if self._wanted == "reference":
+        if self.wanted == "reference":
             return self.tokenizer, 'engine="reference" was asked for'
         try:
             return FastEngine(self.tokenizer, self.info.vocab_size), None
@@ -35,6 +40,18 @@ class Encoder:
     def reason(self) -> str | None:
         """Why the fast engine is not used."""
         return self._choice[1]
+
+    @property
+    def useful_threads(self) -> int:
+        """As many as one process can keep busy, since reading and parsing take turns at the interpreter."""
+        return 1 if self.reason else 4
+
+    def encode_each(
+        self, batches: Iterable[T], texts: Callable[[T], list[str]]
+    ) -> Generator[tuple[T, Encoded], None, None]:
+        """Each batch with its documents. The references have threads of their own; the fast engine gets ours."""
+        threads = min(self.useful_threads, thread_count())
+        return in_order(lambda batch: (batch, self.encode(texts(batch))), batches, threads)
 
     def encode(self, texts: list[str]) -> Encoded:
         """Each text as `[bos] + ids + [eos]`, in the cache's dtype."""

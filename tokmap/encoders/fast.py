@@ -4,6 +4,7 @@ It is used only for a verified shape, only after it has passed the probes, and n
 to get wrong. A sample of its output is checked against the reference for as long as it runs.
 """
 
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,6 +20,10 @@ from tokmap.encoders.shapes import verified_shape
 from tokmap.encoders.tokenizer import Encoded, Tokenizer, Unverified
 from tokmap.errors import TokMapError
 from tokmap.format.arrays import edges
+
+# tokmap runs whole batches on threads of its own, which overlaps the engine with reading and writing.
+# The engine's pool would only compete with them.
+os.environ.setdefault("FASTOKENS_BPE_THREADS", "1")
 
 _FIRST_CHECK = 1 << 16  # characters checked at the start
 _CHECK_RATE = 0.001  # and the share of all later ones

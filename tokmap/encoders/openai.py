@@ -1,6 +1,5 @@
 """tiktoken's encodings."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from typing import Any
@@ -10,6 +9,7 @@ import tiktoken
 
 from tokmap.encoders.bytelevel import spell, unspell
 from tokmap.encoders.shapes import LLAMA3, O200K, QWEN2
+from tokmap.encoders.threads import thread_count
 from tokmap.encoders.tokenizer import Encoded, Tokenizer, Unverified
 
 GPT2 = r"""'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"""
@@ -30,6 +30,7 @@ class TiktokenTokenizer(Tokenizer):
         self.name = f"tiktoken:{encoding.name}"
         self.parse_special = parse_special
         self.specials = dict(encoding._special_tokens)
+        self.has_code = type(encoding) is not tiktoken.Encoding
         self._encoding = encoding
         self._ranks = encoding._mergeable_ranks
 
@@ -43,7 +44,7 @@ class TiktokenTokenizer(Tokenizer):
         return cls(encoding, parse_special)
 
     def encode(self, texts: list[str]) -> Encoded:
-        threads = int(os.environ.get("RAYON_NUM_THREADS") or 0) or os.cpu_count() or 1
+        threads = thread_count()
         if threads == 1 or len(texts) < 16:
             return Encoded.of(self._encode_each(texts))
         # tiktoken's own batch call makes a future per text, which costs more than a short text does.
@@ -82,7 +83,7 @@ class TiktokenTokenizer(Tokenizer):
         )
 
     def spec(self) -> dict[str, Any]:
-        if type(self._encoding) is not tiktoken.Encoding:
+        if self.has_code:
             raise Unverified("the tokenizer has custom code")
         if self._encoding._pat_str not in _EQUIVALENTS:
             raise Unverified("the tokenizer's pattern is not a verified one")

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokmap.format.arrays import Int64s, Tokens, edges
 
@@ -24,6 +25,15 @@ class Encoded(NamedTuple):
     def document(self, index: int) -> Tokens:
         return self.ids[self.edges[index] : self.edges[index + 1]]
 
+    def slice(self, first: int, stop: int) -> "Encoded":
+        return Encoded(
+            self.ids[self.edges[first] : self.edges[stop]], self.edges[first : stop + 1] - self.edges[first]
+        )
+
+    def select(self, wanted: NDArray[np.bool_]) -> "Encoded":
+        lengths = np.diff(self.edges)
+        return Encoded(self.ids[wanted.repeat(lengths)], edges(lengths[wanted]))
+
 
 class Unverified(Exception):
     """The fast engine must not be used. The message says why."""
@@ -33,6 +43,7 @@ class Tokenizer(ABC):
     """The reference: its ids are right by definition. It adds no BOS or EOS, and never truncates or pads."""
 
     kind: str  # how `saved()` is to be read
+    has_code = False  # of its own, which `saved()` cannot hold
     name: str
     parse_special: bool
     specials: dict[str, int]

@@ -2,8 +2,9 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from itertools import groupby
 from types import TracebackType
 from typing import Any, Literal, Self
 
@@ -76,6 +77,7 @@ class TokMapWriter:
         self._info = identify(loaded, bos, eos, vocab_size)
         self._encoder = None if loaded is None else Encoder(loaded, self._info, engine)
         self._open: ExitStack | None = None
+        self._whole = True  # false after a call that added only some of its documents
         self._tokenized = False
         self._tiny_commits = 0
         self.summary: Summary | None = None
@@ -91,12 +93,11 @@ class TokMapWriter:
             return
         key = (label("split", split), label("source", source))
         was_whole = self._whole
-        for batch in batches(docs, self._info.vocab_size, self._place):
-            ids, bounds = batch if isinstance(batch, Encoded) else self._encode(batch)
+        for ids, bounds in self._encoded(batches(docs, self._info.vocab_size, self._place)):
             if key not in self._sinks:
                 sink = Sink(self._transaction.store, self._manifest.tokenizer, self._shard_tokens)
                 self._sinks[key] = self._open.enter_context(sink)
-            self._whole = False  # until this call ends: the caller may catch its error and carry on
+            self._whole = False  # the caller may catch an error and carry on
             self._sinks[key].write(ids, bounds[:-1])
         self._whole = was_whole
 
@@ -137,7 +138,14 @@ class TokMapWriter:
                 return manifest
         return Manifest(tokenizer=self._info)
 
-    def _encode(self, texts: list[str]) -> Encoded:
+    def _encoded(self, batches: Iterable[list[str] | Encoded]) -> Iterator[Encoded]:
+        for is_text, run in groupby(batches, lambda batch: isinstance(batch, list)):
+            if is_text:
+                yield from (encoded for _, encoded in self._text_encoder().encode_each(run, list))  # type: ignore[arg-type]
+            else:
+                yield from run  # type: ignore[misc]
+
+    def _text_encoder(self) -> Encoder:
         if self._encoder is None:
             raise UsageError(f"{self._place}: text needs a tokenizer. Pass tokenizer=, or add ids instead.")
         theirs, ours = self._manifest.tokenizer, self._info
@@ -148,7 +156,7 @@ class TokMapWriter:
                 "Append with the same tokenizer, bos, eos and parse_special, or write a new cache."
             )
         self._tokenized = True
-        return self._encoder.encode(texts)
+        return self._encoder
 
     def _commit(self) -> None:
         if not self._whole:

@@ -1,0 +1,3 @@
+from tokmap.cli import main
+
+main()

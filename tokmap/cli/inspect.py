@@ -1,0 +1,130 @@
+"""`tokmap info`, `show` and `verify`."""
+
+import json
+import sys
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from tokmap.cli.options import Cache
+from tokmap.cli.printing import Json, byte_size, complain, say, say_json
+
+_BAR = 40
+
+
+def info(cache: Cache, as_json: Json = False) -> None:
+    """Describe a cache: splits, sources, tokenizer, size and document lengths."""
+    from tokmap.readers.describe import describe
+
+    facts = describe(cache)
+    if as_json:
+        say_json(facts)
+        return
+    tokenizer = facts["tokenizer"]
+    separators = "".join(
+        f", {key.upper()} {tokenizer[key]}" for key in ("bos", "eos") if tokenizer[key] is not None
+    )
+    say(f"{facts['path']}: {facts['tokens']:,} tokens in {facts['documents']:,} documents")
+    say(f"tokenizer  {tokenizer['name'] or 'none'}, {tokenizer['vocab_size']:,} ids{separators}")
+    say(f"stored     {byte_size(facts['bytes'])} of {facts['dtype']} in {facts['shards']:,} shards")
+    if facts["metadata"]:
+        say(f"metadata   {json.dumps(facts['metadata'], ensure_ascii=False)}")
+    for note in facts["notes"]:
+        say(f"note       {note}")
+    say("\n" + _table(facts["streams"]))
+    if facts["histogram"]:
+        say("\n" + _histogram(facts["histogram"], facts["histogram_documents"], facts["documents"]))
+
+
+def _table(streams: list[dict[str, Any]]) -> str:
+    rows = [("split", "source", "tokens", "documents", "boundaries", "skipped")]
+    for s in streams:
+        skipped = ", ".join(f"{count:,} {why}" for why, count in s["skipped"].items())
+        rows.append(
+            (s["split"], s["source"], f"{s['tokens']:,}", f"{s['documents']:,}", s["boundaries"], skipped)
+        )
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    cells = (
+        [f"{cell:{side}{width}}" for cell, side, width in zip(row, "<<>><<", widths, strict=True)]
+        for row in rows
+    )
+    return "\n".join("  ".join(row).rstrip() for row in cells)
+
+
+def _histogram(bins: list[dict[str, int]], counted: int, total: int) -> str:
+    block = "█" if "utf" in (sys.stdout.encoding or "").lower() else "#"
+    most, width = max(one["documents"] for one in bins), len(f"{bins[-1]['max']:,}")
+    lines = ["tokens per document" + (f", in a sample of {counted:,}" if counted < total else "")]
+    for one in bins:
+        bar = block * -(-_BAR * one["documents"] // most)
+        lines.append(f"{one['min']:>{width},} to {one['max']:>{width},}  {bar} {one['documents']:,}")
+    return "\n".join(lines)
+
+
+def show(
+    cache: Cache,
+    index: Annotated[int, Argument(help="The document's number, from 0.")] = 0,
+    split: Annotated[str, Option(help="The split to count in.")] = "train",
+    source: Annotated[str | None, Option(help="Count within this source.")] = None,
+    tokens: Annotated[bool, Option("--tokens", help="Mark the token boundaries, with BOS and EOS.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Print a document as text, or as ids if the cache keeps no tokenizer."""
+    import tokmap
+
+    opened = tokmap.open(cache, split, source)
+    ids = opened[index].tolist()
+    can_decode = opened._opened.manifest.tokenizer_file is not None
+    pieces = _pieces(opened, ids) if tokens and can_decode else None
+    if as_json:
+        say_json(
+            {"ids": ids, "text": opened.text(index) if can_decode else None}
+            | ({"tokens": pieces} if pieces else {})
+        )
+    elif pieces is not None:
+        say("|".join(pieces))
+    else:
+        say(opened.text(index) if can_decode else " ".join(map(str, ids)))
+
+
+def _pieces(opened: Any, ids: list[int]) -> list[str]:
+    """What each token adds to the text. A character that takes several tokens shows at the last of them."""
+    pieces: list[str] = []
+    context = first = 0  # decoders drop a leading space, so each token is decoded after its predecessor
+    for stop in range(1, len(ids) + 1):
+        before, after = opened.decode(ids[context:first]), opened.decode(ids[context:stop])
+        if after.endswith("\ufffd") and stop - first < 4 and stop < len(ids):
+            pieces.append("")
+        else:
+            pieces.append(
+                after[len(before) :] if after.startswith(before) else opened.decode(ids[first:stop])
+            )
+            context, first = first, stop
+    return pieces
+
+
+def verify(cache: Cache, as_json: Json = False) -> None:
+    """Check every byte of a cache against its checksums."""
+    from tokmap.format.opening import open_cache
+    from tokmap.format.verify import find_damage
+
+    opened = open_cache(cache)
+    faults, files = find_damage(opened), set(opened.manifest.files())
+    size = sum(file.size for file in files)
+    if as_json:
+        say_json(
+            {
+                "path": opened.store.place,
+                "ok": not faults,
+                "files": len(files),
+                "bytes": size,
+                "faults": faults,
+            }
+        )
+    elif not faults:
+        say(f"{opened.store.place}: ok, {byte_size(size)} in {len(files):,} files")
+    for fault in faults:
+        complain(fault)
+    if faults:
+        raise typer.Exit(1)

@@ -1,0 +1,63 @@
+"""`tokmap plan`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import tokmap
+from tokmap.cli.printing import Json, inert, say_result
+from tokmap.errors import UsageError, os_errors, require
+
+if TYPE_CHECKING:
+    from tokmap.readers.plan import Plan
+
+
+def plan(
+    curriculum: Annotated[str, Argument(help="A curriculum in TOML.")],
+    batch_size: Annotated[int, Option(help="Per rank, for stages that set none.")] = 32,
+    world_size: Annotated[int, Option(help="The number of ranks.")] = 1,
+    plot: Annotated[
+        str | None, Option(metavar="FILE", help="Draw the mixture over time, as plan.png.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Show the steps, tokens, shares and passes of each stage of a curriculum."""
+    result = tokmap.Curriculum.from_toml(curriculum).plan(batch_size, world_size)
+    if plot:
+        _draw(result, plot)
+    say_result(result, as_json)
+
+
+def _draw(plan: "Plan", path: str) -> None:
+    figure = require("matplotlib.figure", "plot").Figure(figsize=(10, 4.5), layout="constrained")
+    axes = figure.subplots()
+    names = list(dict.fromkeys(source.name for stage in plan.stages for source in stage.sources))
+    palette = require("matplotlib", "plot").color_sequences["tab10" if len(names) <= 10 else "tab20"]
+    bars, middles, left = {}, [], 0
+    for stage in plan.stages:
+        bottom = 0.0
+        for source in stage.sources:
+            colour = palette[names.index(source.name) % len(palette)]
+            bars[source.name] = axes.bar(
+                left, source.share, stage.tokens, bottom, align="edge", color=colour, edgecolor="white"
+            )
+            bottom += source.share
+        middles.append(left + stage.tokens / 2)
+        left += stage.tokens
+
+    ticker = require("matplotlib.ticker", "plot")
+    axes.set(xlim=(0, max(left, 1)), ylim=(0, 1), xlabel="tokens trained on", ylabel="share of the stage")
+    axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
+    axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
+    captions = [f"{inert(stage.name)}, seq_len {stage.seq_len}" for stage in plan.stages]
+    # Names are the user's, so a dollar sign in one must not be read as mathematics.
+    axes.secondary_xaxis("top").set_xticks(middles, captions, rotation=30, ha="left", parse_math=False)
+    for text in figure.legend(
+        [bars[name] for name in names], map(inert, names), loc="outside right center"
+    ).get_texts():
+        text.set_parse_math(False)
+    with os_errors(path):
+        try:
+            figure.savefig(path, dpi=130)
+        except ValueError as error:
+            raise UsageError(f"{path}: {error}.") from error

@@ -1,0 +1,52 @@
+"""Spreading batches over threads. The engines release the interpreter's lock while they work."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+THREADS = "RAYON_NUM_THREADS"  # the tokenizers library's own limit, which tokmap keeps to as well
+
+
+@cache
+def cpu_count() -> int:
+    """The CPUs that this process may use, within its affinity and its container's quota."""
+    from loky import cpu_count
+
+    return int(cpu_count())
+
+
+def thread_count() -> int:
+    limit = os.environ.get(THREADS, "")
+    return int(limit) if limit.isdecimal() and int(limit) else cpu_count()
+
+
+def in_order(work: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R, None, None]:
+    """Like `map`, a few items ahead. If `items` fails, the results before the failure still come first."""
+    if threads == 1:
+        yield from map(work, items)
+        return
+    pending: deque[Future[R]] = deque()
+    failure = None
+    with ThreadPoolExecutor(threads) as pool:
+        source = iter(items)
+        while True:
+            try:
+                item = next(source)
+            except StopIteration:
+                break
+            except Exception as error:
+                failure = error
+                break
+            pending.append(pool.submit(work, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    if failure:
+        raise failure

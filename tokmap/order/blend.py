@@ -1,0 +1,76 @@
+"""Which source gives sample `i` of a weighted mixture, and how many it gave before, without counting up to `i`.
+
+The sources are the leaves of a binary tree. Of the first `i` samples that reach a node, `round(i * share)` go
+left. Each node errs by half a sample at most, and a Huffman tree shrinks those errors fast enough on the way
+down that no source is ever 2 samples from its weight.
+"""
+
+import heapq
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from tokmap.format.arrays import Int64s
+from tokmap.order.hashing import Keys
+
+_ONE = 2**64  # shares are fixed-point numbers: exact enough for any index, and free of floats
+_BITS, _LOW = np.uint64(32), np.uint64(2**32 - 1)
+
+
+class _Fork(NamedTuple):
+    share: int  # of the left side, which is the lighter
+    left: "_Fork | int"
+    right: "_Fork | int"
+
+
+class Blend:
+    def __init__(self, weights: Sequence[Fraction]) -> None:
+        """The weights are positive. Equal ones are ordered by position."""
+        self._sources = len(weights)
+        heap: list[tuple[Fraction, int, _Fork | int]] = [(w, at, at) for at, w in enumerate(weights)]
+        heapq.heapify(heap)
+        for age in range(len(weights), 2 * len(weights) - 1):
+            (light, _, left), (heavy, _, right) = heapq.heappop(heap), heapq.heappop(heap)
+            fork = _Fork(int(light / (light + heavy) * _ONE), left, right)
+            heapq.heappush(heap, (light + heavy, age, fork))
+        self._root = heap[0][2]
+
+    def counts(self, total: int) -> list[int]:
+        """How many of the first `total` samples each source gives."""
+        counts = [0] * self._sources
+        pending = [(self._root, total)]
+        while pending:
+            node, count = pending.pop()
+            if isinstance(node, int):
+                counts[node] = count
+            else:
+                left = (count * node.share + _ONE // 2) // _ONE
+                pending += [(node.left, left), (node.right, count - left)]
+        return counts
+
+    def assign(self, index: Int64s) -> tuple[Int64s, Int64s]:
+        """Each sample's source, and its number among the samples of that source."""
+        sources, numbers = np.empty_like(index), np.empty_like(index)
+        pending = [(self._root, np.arange(len(index)), index.astype(np.uint64))]
+        while pending:
+            node, places, count = pending.pop()
+            if isinstance(node, int):
+                sources[places], numbers[places] = node, count
+            elif len(places):
+                before, is_left = _go_left(count, node.share)
+                is_right = ~is_left
+                pending.append((node.left, places[is_left], before[is_left]))
+                pending.append((node.right, places[is_right], (count - before)[is_right]))
+        return sources, numbers
+
+
+def _go_left(count: Keys, share: int) -> tuple[Keys, "np.typing.NDArray[np.bool_]"]:
+    """`round(count * share)`, by 32-bit halves since it needs 128 bits, and whether one more raises it."""
+    upper, lower = np.uint64(share >> 32), np.uint64(share % 2**32)
+    high, low = count >> _BITS, count & _LOW
+    middle = high * lower + (low * lower >> _BITS)
+    rest = low * upper + (middle & _LOW) + np.uint64(2**31)
+    fraction = count * np.uint64(share) + np.uint64(_ONE // 2)
+    return high * upper + (middle >> _BITS) + (rest >> _BITS), fraction > np.uint64(_ONE - 1 - share)

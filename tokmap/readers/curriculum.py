@@ -1,0 +1,195 @@
+"""`Curriculum`: stages in order, each with its own length, mixture and replay."""
+
+import inspect
+import math
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from tokmap.arguments import PathLike, Size, beside, read_toml, seed_number, size, table, whole
+from tokmap.errors import TokMapError, UsageError
+from tokmap.format.vocabulary import check_same_vocabulary
+from tokmap.order.blend import Blend
+from tokmap.readers.blended import Blended
+from tokmap.readers.cache import TokMap, open
+from tokmap.readers.extents import Ring
+from tokmap.readers.layout import check_room
+from tokmap.readers.modes import check_boundaries, check_fit
+from tokmap.readers.plan import Plan, plan_stage
+from tokmap.readers.rows import row_width
+from tokmap.readers.stage import Stage
+
+if TYPE_CHECKING:
+    from tokmap.readers.samples import Samples
+
+
+class Curriculum:
+    """Stages to train on in order. A cache that several use continues on tokens it has not yet given.
+
+    Give it to a `TokMapLoader` or `TokMapSampler`. Or iterate: each stage is a map-style dataset, shuffled.
+
+    >>> curriculum = tokmap.Curriculum(
+    ...     caches={"wiki": "data/wiki", "code": "data/code"},
+    ...     stages=[
+    ...         tokmap.Stage("wiki", seq_len=8, tokens=800),
+    ...         tokmap.Stage("code", seq_len=16, tokens=1600, replay=["wiki"], replay_ratio=0.25),
+    ...     ],
+    ... )
+    >>> [(stage.seq_len, len(stage)) for stage in curriculum]
+    [(8, 100), (16, 100)]
+
+    Args:
+        caches: Paths or open `TokMap`s, by the names that the stages use.
+        output, mask_documents: As for `TokMapDataset`.
+        extent: The unit, in tokens, in which a cache is dealt out. By default, the least common multiple of
+            the `seq_len`s. A stage whose `seq_len` does not divide it starts a fresh pass.
+
+    Attributes:
+        stages: The `Stage`s. `curriculum.stages[loader.stage]` is the current one.
+    """
+
+    def __init__(
+        self,
+        caches: Mapping[str, PathLike | TokMap],
+        stages: Sequence[Stage],
+        *,
+        output: Literal["xy", "tokens", "hf"] = "xy",
+        seed: int = 0,
+        extent: Size | None = None,
+        mask_documents: bool = False,
+    ) -> None:
+        self.stages = tuple(stages)
+        if (
+            not isinstance(caches, Mapping)
+            or not self.stages
+            or not all(isinstance(s, Stage) for s in self.stages)
+        ):
+            raise UsageError("A Curriculum takes a dict of caches by name, and a list of at least one Stage.")
+        self._overlap = row_width(0, output, mask_documents)
+        self.output, self.mask_documents, self.seed = output, mask_documents, seed_number(seed)
+        self.extent = size(
+            "extent", math.lcm(*(s.seq_len for s in self.stages)) if extent is None else extent
+        )
+        self._caches = self._open(caches)
+        self._rings: dict[tuple[str, int], Ring] = {}
+        self._layouts = [self._lay_out(stage) for stage in self.stages]
+
+    @classmethod
+    def from_toml(cls, path: PathLike) -> Self:
+        """Read the same arguments from a file. Its paths are taken from its own folder.
+
+        >>> _ = Path("curriculum.toml").write_text('''
+        ... caches = { wiki = "data/wiki", held = { path = "data/wiki", split = "val" } }
+        ... stages = [{ main = "wiki", seq_len = 8 }]
+        ... ''')
+        >>> tokmap.Curriculum.from_toml("curriculum.toml").stages
+        (<Stage wiki: seq_len 8, wiki 100%>,)
+        """
+        arguments = table(str(path), read_toml(path), inspect.signature(cls).parameters)
+        caches, stages = arguments.pop("caches", None), arguments.pop("stages", None)
+        if not isinstance(caches, dict) or not isinstance(stages, list):
+            raise UsageError(f"{path}: needs a [caches] table and at least one [[stages]] table.")
+        try:
+            opened = {name: _cache_from_toml(path, name, given) for name, given in caches.items()}
+            return cls(opened, [_stage_from_toml(at, given) for at, given in enumerate(stages)], **arguments)
+        except TokMapError as error:
+            raise type(error)(f"{path}: {error}") from error
+
+    def plan(self, batch_size: int = 32, world_size: int = 1) -> Plan:
+        """Steps, tokens, real shares and passes over the data, for each stage and source. Print it.
+
+        >>> stages = [tokmap.Stage("wiki", seq_len=8, tokens=1600)]
+        >>> tokmap.Curriculum({"wiki": "data/wiki"}, stages).plan(batch_size=10).stages[0].steps
+        20
+        """
+        sizes = whole("batch_size", batch_size), whole("world_size", world_size)
+        passes = dict.fromkeys(self._caches, 0.0)
+        pairs = zip(self.stages, self._layouts, strict=True)
+        return Plan(self.extent, tuple(plan_stage(*pair, self.extent, *sizes, passes) for pair in pairs))
+
+    def _open(self, caches: Mapping[str, PathLike | TokMap]) -> dict[str, TokMap]:
+        for stage in self.stages:
+            for name in stage._shares.keys() - caches.keys():
+                raise UsageError(f"Stage {stage.name}: no cache {name!r}. Choose from: {', '.join(caches)}.")
+        opened = {name: open(cache) for name, cache in caches.items()}
+        used = {name: opened[name] for stage in self.stages for name in stage._shares}
+        check_same_vocabulary({name: cache._info for name, cache in used.items()})
+        for cache in used.values() if self.mask_documents else ():
+            check_boundaries(cache, "mask_documents")
+        return used
+
+    def _lay_out(self, stage: Stage) -> Blended:
+        extent = stage.seq_len if self.extent % stage.seq_len else self.extent
+        for name in stage._shares:
+            check_fit(self._caches[name], stage.seq_len + self._overlap, stage.seq_len)
+            if (name, extent) not in self._rings:
+                self._rings[name, extent] = Ring(name, self._caches[name], extent, self._overlap, self.seed)
+        rings = {name: self._rings[name, extent] for name in stage._shares}
+        blend = Blend(list(stage._shares.values()))
+        if stage.tokens is None:
+            samples = _until_first_gives(blend, next(iter(rings.values())).blocks(stage.seq_len))
+        else:
+            samples = stage.tokens // stage.seq_len
+        counts = zip(rings.items(), blend.counts(samples), strict=True)
+        return Blended(
+            {name: ring.deal(stage.seq_len, n) for (name, ring), n in counts}, stage._shares, samples
+        )
+
+    def _settings(self) -> dict[str, Any]:
+        stages = [
+            {"row width": layout.width, "samples": layout.size} | layout.settings()
+            for layout in self._layouts
+        ]
+        return {"curriculum seed": self.seed, "extent": self.extent, "stages": stages}
+
+    @cached_property
+    def _datasets(self) -> list["Samples"]:
+        from tokmap.readers.samples import Samples  # planning needs neither torch nor the shards
+
+        check_room(self._caches.values())
+        pairs = zip(self._layouts, self.stages, strict=True)
+        return [Samples(layout, stage.seq_len, self.output, self.mask_documents) for layout, stage in pairs]
+
+    def __len__(self) -> int:
+        return len(self.stages)
+
+    def __getitem__(self, stage: int) -> "Samples":
+        return self._datasets[stage]
+
+    def __iter__(self) -> Iterator["Samples"]:
+        return iter(self._datasets)
+
+    def __getitems__(self, step: Any) -> list[Any]:
+        if not hasattr(step, "stage"):
+            raise UsageError(
+                "A DataLoader over a whole Curriculum needs batch_sampler=TokMapSampler(curriculum, ...). "
+                "Or make one for each stage: for stage in curriculum."
+            )
+        return self[step.stage]._fetch(step, sys._getframe(1))
+
+
+def _until_first_gives(blend: Blend, wanted: int) -> int:
+    """The fewest samples among which the first source gives `wanted`."""
+    low, high = 0, 2**62
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if blend.counts(middle)[0] < wanted else (low, middle)
+    return low
+
+
+def _cache_from_toml(file: PathLike, name: str, given: object) -> TokMap:
+    options = table(
+        f"cache {name}", {"path": given} if isinstance(given, str) else given, ("path", "split", "source")
+    )
+    path = options.pop("path", None)
+    if not isinstance(path, str):
+        raise UsageError(f"cache {name}: needs a path.")
+    return open(beside(file, path), **options)
+
+
+def _stage_from_toml(number: int, given: object) -> Stage:
+    options = table(f"stage {number}", given, inspect.signature(Stage).parameters)
+    if not options.keys() >= {"main", "seq_len"}:
+        raise UsageError(f"stage {number}: needs main (the name of a cache, or weights) and seq_len.")
+    return Stage(**options)

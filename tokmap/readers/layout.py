@@ -1,0 +1,80 @@
+"""A layout says where each sample lies, as spans of tokens. It reads nothing, and needs no torch."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tokmap.arguments import is_url
+from tokmap.format.arrays import Int64s, edges
+from tokmap.format.tape import Tape
+from tokmap.readers.cache import TokMap
+
+FILLER = -(2**62)  # the index of a row that only evens out the ranks
+
+
+class Spans(NamedTuple):
+    """Row `r` is made of the spans `(start[r, j], length[r, j])` in order. Unused ones have length 0."""
+
+    start: Int64s
+    length: Int64s
+
+    @classmethod
+    def single(cls, start: Int64s, width: int) -> "Spans":
+        return cls(start[:, None], np.full((len(start), 1), width, np.int64))
+
+    @classmethod
+    def interleave(cls, rows: int, parts: Iterable[tuple[Any, "Spans"]]) -> "Spans":
+        """Put each part at the rows given with it. Other rows stay empty."""
+        parts = list(parts)
+        start, length = np.zeros((2, rows, max((p.start.shape[1] for _, p in parts), default=1)), np.int64)
+        for places, part in parts:
+            start[places, : part.start.shape[1]], length[places, : part.start.shape[1]] = part
+        return cls(start, length)
+
+
+class Layout(ABC):
+    caches: Sequence[TokMap]  # spans address the tokens of these, laid end to end
+    width: int
+    size: int
+    shuffled = False  # whether the samples are in a random order as they are
+
+    @abstractmethod
+    def spans(self, index: Int64s, epoch: int | Int64s) -> Spans: ...
+
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """All that decides the samples, as JSON values. A saved position is valid while these are equal."""
+
+    @cached_property
+    def tape(self) -> Tape:
+        if len(self.caches) == 1:
+            return self.caches[0]._tape
+        return Tape([shard for cache in self.caches for shard in cache._tape.shards], self.caches[0].dtype)
+
+    @cached_property
+    def bounds(self) -> Int64s:
+        """Where each of `caches` starts on the tape."""
+        return edges([cache.num_tokens for cache in self.caches])
+
+    def spans_or_filler(self, index: Int64s, epoch: int) -> Spans:
+        real = index != FILLER
+        if real.all():
+            return self.spans(index, epoch)
+        return Spans.interleave(len(index), [(real, self.spans(index[real], epoch))] if real.any() else [])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leaves out whatever is cached, so that a dataset pickles to little more than its settings."""
+        kind = type(self)
+        return {
+            k: v for k, v in vars(self).items() if not isinstance(getattr(kind, k, None), cached_property)
+        }
+
+
+def check_room(caches: Iterable[TokMap]) -> None:
+    """Refuse before training starts if the shards of remote caches would not fit on this machine."""
+    remote = [cache for cache in caches if is_url(cache._opened.store.location)]
+    if remote:
+        remote[0]._opened.store.check_room(shard for cache in remote for _, shard in cache._tape.shards)

@@ -1,0 +1,127 @@
+"""`TokMapLoader`: the shortest way from a cache to batches on a device."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from tokmap.format.arrays import Int64s
+from tokmap.readers.curriculum import Curriculum
+from tokmap.readers.cursor import Chunk, Cursor
+from tokmap.readers.dataloader import torch, tree_map_only
+from tokmap.readers.layout import Spans
+from tokmap.readers.rows import Rows, read_rows, widen
+from tokmap.readers.samples import Samples
+
+_READ_TOKENS = (
+    1 << 18
+)  # read at once: enough to spread the cost of a gather, and still within the CPU's cache
+
+
+class _Read(NamedTuple):
+    steps: range
+    rows: Rows
+    per_step: int
+
+
+class TokMapLoader(Cursor):
+    """Batches of contiguous tensors, without workers, in an order that resumes exactly.
+
+    One `for` finishes the current epoch, or the whole curriculum. `break` keeps the position.
+
+    >>> loader = tokmap.TokMapLoader(tokmap.TokMapDataset("data/wiki", seq_len=64), batch_size=8)
+    >>> for x, y in loader:
+    ...     pass
+    >>> x.shape, loader.step, loader.epoch
+    (torch.Size([8, 64]), 4, 1)
+
+    Args:
+        dataset: A `TokMapDataset`, a `Mixture`, a `Curriculum` or one of its stages.
+        batch_size: Per rank. A step is one global batch, of which rank `r` takes the `r`-th slice.
+        shuffle: With a new permutation each epoch. "auto" shuffles a `TokMapDataset`, and leaves mixtures
+            and curricula in their own random order.
+        drop_last: Whether to skip an incomplete batch at the end of an epoch or stage. If it is served, the
+            ranks share it evenly, and one that comes short gets a filler row whose targets are all -100.
+        rank, world_size: By default from `torch.distributed`.
+        device: Where the batches go. Copies to CUDA are pinned and do not block.
+    """
+
+    def __init__(
+        self,
+        dataset: Samples | Curriculum,
+        batch_size: int = 32,
+        *,
+        shuffle: bool | Literal["auto"] = "auto",
+        seed: int = 0,
+        drop_last: bool = True,
+        rank: int | None = None,
+        world_size: int | None = None,
+        device: "torch.device | str | int | None" = None,
+    ) -> None:
+        super().__init__(
+            dataset,
+            batch_size,
+            shuffle=shuffle,
+            seed=seed,
+            drop_last=drop_last,
+            rank=rank,
+            world_size=world_size,
+        )
+        self._planned: tuple[Chunk, Spans] | None = None
+        self._read: _Read | None = None
+        self.device = None if device is None else torch.device(device)
+        self._wrap = torch.from_numpy if self.device is None else self._to_device
+
+    def __iter__(self) -> Iterator[Any]:
+        stop = self._begin_pass()
+        while self._step < stop:
+            batch = self.batch(self._step)
+            self._step += 1
+            yield batch
+        self._end_pass()
+
+    def batch(self, step: int) -> Any:
+        """This rank's batch of any step, counted on across epochs. It leaves the position alone.
+
+        >>> loader = tokmap.TokMapLoader(tokmap.TokMapDataset("data/wiki", seq_len=64), batch_size=8)
+        >>> x, y = loader.batch(1_000_000)
+        """
+        read = self._read
+        if read is None or type(step) is not int or step not in read.steps:
+            step = self._checked(step)
+            if self._stages[0]._is_customised:
+                return self._item_by_item(step)
+            read = self._read = self._read_from(step)
+        first = (step - read.steps.start) * read.per_step
+        return widen(read.rows.part(first, first + read.per_step), self.dataset.output, self._wrap)
+
+    def _rescheduled(self) -> None:
+        self._planned = self._read = None
+
+    def _read_from(self, step: int) -> _Read:
+        if self._planned is None or step not in self._planned[0].steps:
+            chunk = self._chunk(step)
+            self._planned = (
+                chunk,
+                self._stages[chunk.stage]._layout.spans_or_filler(chunk.samples.ravel(), chunk.epoch),
+            )
+        chunk, spans = self._planned
+        stage, per_step = self._stages[chunk.stage], chunk.samples.shape[1]
+        steps = range(step, min(step + max(_READ_TOKENS // (per_step * stage.seq_len), 1), chunk.steps.stop))
+        first = (step - chunk.steps.start) * per_step
+        part = slice(first, first + len(steps) * per_step)
+        rows = read_rows(stage._layout, Spans(spans.start[part], spans.length[part]), stage.mask_documents)
+        return _Read(steps, rows, per_step)
+
+    def _item_by_item(self, step: int) -> Any:
+        chunk, dataset = self._chunk(step, most=1), self._stages[0]
+        dataset.set_epoch(chunk.epoch)
+        batch = torch.utils.data.default_collate([dataset[index] for index in chunk.samples[0].tolist()])
+        return batch if self.device is None else tree_map_only(torch.Tensor, self._move, batch)
+
+    def _to_device(self, array: Int64s) -> "torch.Tensor":
+        return self._move(torch.from_numpy(array))
+
+    def _move(self, tensor: "torch.Tensor") -> "torch.Tensor":
+        if self.device is not None and self.device.type == "cuda":
+            # torch keeps a pinned block from reuse until the copy out of it is done.
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)

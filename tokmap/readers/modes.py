@@ -1,0 +1,143 @@
+"""The three ways to cut one cache into samples: blocks, random windows and packed documents."""
+
+import warnings
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tokmap.errors import TokMapError
+from tokmap.format.arrays import Int64s, edges
+from tokmap.order.hashing import child_keys, root_key
+from tokmap.order.packing import pack
+from tokmap.readers.cache import TokMap
+from tokmap.readers.layout import Layout, Spans
+
+
+class Grid:
+    """The windows of one width that start every `stride` tokens in each source, and stay within it."""
+
+    def __init__(self, cache: TokMap, width: int, stride: int) -> None:
+        self._stride = stride
+        self._starts = cache._bounds[:-1]
+        self._firsts = edges(np.maximum((np.diff(cache._bounds) - width) // stride + 1, 0))
+        self.size = int(self._firsts[-1])
+
+    def starts(self, index: Int64s) -> Int64s:
+        if len(self._starts) == 1:
+            return index * self._stride
+        source = self._firsts.searchsorted(index, "right") - 1
+        return self._starts[source] + (index - self._firsts[source]) * self._stride
+
+
+def check_fit(cache: TokMap, width: int, stride: int) -> None:
+    """Refuse a row that no source can fill, and warn of one that would join unrelated text."""
+    longest = max(stream.tokens for stream in cache._streams)
+    if longest < width:
+        raise TokMapError(
+            f"{cache.path}: a sample needs {width:,} tokens of one source, and the longest in split "
+            f"{cache.split!r} has {longest:,}. Lower seq_len, or add data."
+        )
+    for row in {stream.row_length for stream in cache._streams if stream.row_length}:
+        if width > np.gcd(row, stride):
+            warnings.warn(
+                f"{cache.path} was converted from rows of {row} tokens, and neighbouring rows need not be "
+                f'contiguous text. These samples cut across them; seq_len={row} with output="tokens" or '
+                '"hf" would not.',
+                stacklevel=4,
+            )
+
+
+def check_boundaries(cache: TokMap, purpose: str) -> None:
+    for stream in cache._streams:
+        if stream.boundaries == "none":
+            raise TokMapError(
+                f"{cache.path}: {purpose} needs document boundaries, and source {stream.source!r} has none. "
+                "Convert it again with eos= or bos=."
+            )
+
+
+class Blocks(Layout):
+    def __init__(self, cache: TokMap, width: int, stride: int) -> None:
+        check_fit(cache, width, stride)
+        self.caches, self.width, self._stride = [cache], width, stride
+        self._grid = Grid(cache, width, stride)
+        self.size = self._grid.size
+
+    def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
+        return Spans.single(self._grid.starts(index), self.width)
+
+    def settings(self) -> dict[str, Any]:
+        data = self.caches[0]._fingerprint
+        return {"data": data, "mode": "blocks", "row width": self.width, "stride": self._stride}
+
+
+class Windows(Layout):
+    def __init__(self, cache: TokMap, width: int, size: int, seed: int) -> None:
+        check_fit(cache, width, 1)
+        self.caches, self.width, self.size, self._seed = [cache], width, size, seed
+        self._grid = Grid(cache, width, 1)
+        self._key = root_key(seed, "windows")
+
+    def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
+        draws = child_keys(child_keys(self._key, epoch), index) % np.uint64(self._grid.size)
+        return Spans.single(self._grid.starts(draws.astype(np.int64)), self.width)
+
+    def settings(self) -> dict[str, Any]:
+        draws = {"num_samples": self.size, "dataset seed": self._seed}
+        return {"data": self.caches[0]._fingerprint, "mode": "random", "row width": self.width} | draws
+
+
+class _Packing(NamedTuple):
+    """A document is cut into full rows and a remainder. The full rows come first, then the packed ones."""
+
+    long_starts: Int64s  # of the documents that fill at least one row
+    long_rows: Int64s  # the first row of each, then the number of full rows
+    starts: Int64s  # of the remainders, in the order of their rows
+    lengths: Int64s
+    bounds: Int64s  # the first remainder of each packed row
+
+
+class Packed(Layout):
+    def __init__(self, cache: TokMap, width: int) -> None:
+        check_boundaries(cache, 'mode="packed"')
+        if not cache.num_tokens:
+            raise TokMapError(f"{cache.path}: split {cache.split!r} has no tokens to pack. Add data.")
+        self.caches, self.width = [cache], width
+        self.size = int(self._packing.long_rows[-1]) + len(self._packing.bounds) - 1
+
+    @cached_property
+    def _packing(self) -> _Packing:
+        documents = self.tape.document_edges(0, self.tape.num_documents)
+        full, rest = np.divmod(np.diff(documents), self.width)
+        short = np.flatnonzero(rest)
+        firsts = short.searchsorted(edges([stream.documents for stream in self.caches[0]._streams]))
+        order, counts = [], []
+        for of_source in np.split(short, firsts[1:-1]):
+            items, bounds = pack(rest[of_source], self.width)
+            order.append(of_source[items])
+            counts.append(np.diff(bounds))
+        short, long = np.concatenate(order), np.flatnonzero(full)
+        starts = documents[short + 1] - rest[short]
+        return _Packing(
+            documents[long], edges(full[long]), starts, rest[short], edges(np.concatenate(counts))
+        )
+
+    def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
+        plan = self._packing
+        is_full = index < plan.long_rows[-1]
+        rows = index[is_full]
+        owners = plan.long_rows.searchsorted(rows, "right") - 1
+        full = Spans.single(
+            plan.long_starts[owners] + (rows - plan.long_rows[owners]) * self.width, self.width
+        )
+
+        rows = index[~is_full] - plan.long_rows[-1]
+        firsts, counts = plan.bounds[rows, None], (plan.bounds[rows + 1] - plan.bounds[rows])[:, None]
+        slots = np.arange(counts.max(initial=0))
+        items = firsts + np.minimum(slots, counts - 1)
+        packed = Spans(plan.starts[items], plan.lengths[items] * (slots < counts))
+        return Spans.interleave(len(index), [(is_full, full), (~is_full, packed)])
+
+    def settings(self) -> dict[str, Any]:
+        return {"data": self.caches[0]._fingerprint, "mode": "packed", "row width": self.width}

@@ -1,0 +1,171 @@
+"""Cutting a text file, or one part of it, into records: lines, or whatever lies between separators."""
+
+import codecs
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+from tokmap.errors import TokMapError
+from tokmap.sources.batch import BATCH_SIZE
+from tokmap.sources.files import File, decompressed, open_stored
+from tokmap.sources.source import Reading
+
+NEWLINE, BLANK_LINE = b"\n", b"\n\n"
+_AS_STORED = {NEWLINE: rb"\n", BLANK_LINE: rb"\n\r?\n"}
+
+
+@dataclass(frozen=True)
+class FilePart:
+    """Part `index` of a file that is cut into `count` about equal ones."""
+
+    file: File
+    format: str
+    index: int = 0
+    count: int = 1
+
+    @property
+    def size(self) -> int:
+        return self.file.size // self.count
+
+
+def separator_of(format: str, reading: Reading) -> bytes | None:
+    """What ends a record. None if the whole file is one."""
+    if format != "text" or reading.docs in ("lines", "raw-lines"):
+        return NEWLINE
+    if reading.separator:
+        return _unix(reading.separator.encode(errors="replace"))
+    return BLANK_LINE if reading.docs == "paragraphs" else None
+
+
+def can_start_anywhere(separator: bytes | None) -> bool:
+    """Whether a separator that is found in the middle of a file is sure to end a record."""
+    if separator is None or separator in _AS_STORED:
+        return separator is not None
+    overlaps_itself = any(separator.startswith(separator[at:]) for at in range(1, len(separator)))
+    return NEWLINE not in separator and not overlaps_itself
+
+
+class Records:
+    """The records of a part, in UTF-8 with Unix line ends. Lines keep their newline; other separators go."""
+
+    def __init__(self, part: FilePart, reading: Reading) -> None:
+        self._part, self._reading = part, reading
+        self._separator = separator_of(part.format, reading)
+        self._start = self._reported = self._position = 0
+        self.line = 0  # of the first record in the list that was yielded last, counted within the part
+
+    def place(self, line: int) -> str:
+        """Names a line of the part by its number in the file."""
+        if self._separator is None and not line:
+            return self._part.file.name
+        with open_stored(self._part.file) as stored:
+            for at in range(0, self._start, BATCH_SIZE):
+                line += stored.read(min(BATCH_SIZE, self._start - at)).count(NEWLINE)
+        return f"{self._part.file.name}, line {line + 1}"
+
+    def progress(self) -> int:
+        """Stored bytes read since the last call."""
+        advance, self._reported = self._position - self._reported, self._position
+        return advance
+
+    def __iter__(self) -> Iterator[list[bytes] | None]:
+        """Lists of records. None stands for one that passed the limit, as soon as it does."""
+        separator, limit = self._separator, self._reading.limit
+        pending, dropping = b"", False
+        for chunk in self._chunks():
+            if separator == NEWLINE:
+                records = io.BytesIO(chunk).readlines()  # several times faster than split on long lines
+                records[0] = pending + records[0]
+                pending = b"" if chunk.endswith(NEWLINE) else records.pop()
+            else:
+                *records, pending = (pending + chunk).split(separator) if separator else [pending + chunk]
+            if dropping and records:
+                self._count(records[:1])
+                records, dropping = records[1:], False
+            if records:
+                yield records
+                self._count(records)
+            if len(pending) > limit + len(separator or b""):
+                if not dropping:
+                    yield None
+                if separator is None:
+                    return
+                kept = pending[len(pending) + 1 - len(separator) :]  # may be the start of a separator
+                self.line += pending.count(NEWLINE) - kept.count(NEWLINE)
+                pending, dropping = kept, True
+        if not dropping and (pending or separator is None):
+            yield [pending]
+
+    def lines_in(self, record: bytes) -> int:
+        """How far the record and its separator advance the line number."""
+        if self._separator == NEWLINE:
+            return 1
+        return record.count(NEWLINE) + (self._separator or b"").count(NEWLINE)
+
+    def _count(self, records: list[bytes]) -> None:
+        self.line += len(records) if self._separator == NEWLINE else sum(map(self.lines_in, records))
+
+    def _chunks(self) -> Iterator[bytes]:
+        """Never empty, and never cut inside a CRLF."""
+        held, is_start = b"", self._part.index == 0
+        for chunk in self._utf8():
+            chunk = held + (chunk.removeprefix(codecs.BOM_UTF8) if is_start else chunk)
+            chunk, held, is_start = (
+                (chunk[:-1], b"\r", False) if chunk.endswith(b"\r") else (chunk, b"", False)
+            )
+            if chunk:
+                yield _unix(chunk)
+        if held:
+            yield NEWLINE
+
+    def _utf8(self) -> Iterator[bytes]:
+        part, encoding = self._part, self._reading.encoding
+        with open_stored(part.file) as stored:
+            left = None
+            if part.count > 1:
+                self._start, end = self._edge(stored, part.index), self._edge(stored, part.index + 1)
+                self._reported, left = stored.seek(self._start), end - self._start
+            stream: Any = decompressed(stored, part.file.compression)
+            if encoding:  # a bad byte stays invalid in UTF-8, and is then reported with its line
+                stream = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="")
+            while chunk := self._read(stream, BATCH_SIZE if left is None else min(BATCH_SIZE, left)):
+                left = None if left is None else left - len(chunk)
+                self._position = stored.tell() if stored.seekable() else self._position + len(chunk)
+                yield chunk.encode(errors="surrogatepass") if encoding else chunk
+
+    def _read(self, stream: Any, size: int) -> Any:
+        try:
+            return stream.read(size)
+        except Exception as error:  # the decompressors, decoders and remote file systems each have their own
+            remedy = "Check the encoding" if isinstance(error, UnicodeError) else "Fetch or copy it again"
+            fault = "is truncated" if isinstance(error, EOFError) else "cannot be read"
+            raise TokMapError(
+                f"{self._part.file.name}: {fault} at or after line {self.line + 1} ({error}). {remedy}."
+            ) from error
+
+    def _edge(self, stored: BinaryIO, index: int) -> int:
+        """Where a part starts: after the first separator from its even share on. Its neighbour agrees."""
+        file, count = self._part.file, self._part.count
+        if index in (0, count) or self._separator is None:
+            return file.size if index else 0
+        pattern = re.compile(_AS_STORED.get(self._separator) or re.escape(self._separator))
+        first = position = file.size * index // count
+        window = 1 << 16
+        while position < file.size:
+            stored.seek(position)
+            if match := pattern.search(self._read(stored, window + len(self._separator) + 1)):
+                return position + match.end()
+            position += window
+            # Scanning on would cost every part the whole file, only for the first part to refuse it.
+            if position - first > 2 * self._reading.limit + window and not self._reading.skip_errors:
+                raise TokMapError(
+                    f"{file.name}: the document at byte {first:,} is longer than the limit of "
+                    f"{self._reading.limit:,} bytes. Check docs and separator, or raise max_doc_bytes."
+                )
+        return file.size
+
+
+def _unix(data: bytes) -> bytes:
+    return data.replace(b"\r\n", NEWLINE).replace(b"\r", NEWLINE) if b"\r" in data else data

@@ -1,0 +1,197 @@
+"""`Source`: where documents come from, and how to read them."""
+
+import codecs
+import dataclasses
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+from tokmap.arguments import Size, choice, flag, label, redact, size, weight
+from tokmap.errors import UsageError
+from tokmap.sources.where import Condition, parse_where
+
+FORMATS = ("text", "jsonl", "csv", "parquet", "arrow")
+_HUB_OPTIONS = ("config", "data_dir", "data_files", "revision")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The part of a `Source` that a worker needs to turn rows into documents."""
+
+    fields: tuple[str, ...]
+    where: Condition | Callable[[Any], object] | None
+    docs: str
+    separator: str | None
+    encoding: str | None  # None for UTF-8
+    delimiter: str | None
+    skip_blank: bool
+    skip_errors: bool
+    limit: int
+
+
+@dataclass(frozen=True)
+class Source:
+    """One input of `build`: files, a hub dataset, or anything iterable.
+
+    >>> code = tokmap.Source("code/*.parquet", field="content", where="stars >= 5", share=0.2)
+    >>> wiki = tokmap.Source(hub="wikimedia/wikipedia", config="20231101.en", share=0.8)
+
+    Args:
+        path: A file, glob, folder or URL, or a list of them. Or a live `datasets` dataset, or any other
+            iterable of texts or rows. A list of str is taken for paths, so wrap texts in `iter()`.
+        hub: A dataset to stream by name, with `config`, `hub_split`, `data_dir`, `data_files` and `revision`.
+        format: "text", "jsonl", "csv", "parquet" or "arrow". By default, each file's extension decides.
+        docs: What a document is in a text file: "files", "lines" (stripped, blanks skipped), "raw-lines"
+            (newlines and blank lines kept) or "paragraphs" (stripped).
+        separator: Instead of `docs`: the text between documents, which are stripped.
+        field: The field that holds the text, or a list of which each row gives the first that it has.
+        where: Keeps the rows that pass: a test such as "score >= 3", or a function of the row.
+        skip_blank: Leave out texts that are only whitespace. Empty and missing ones always are.
+        split: The split that the documents go into.
+        share, max_tokens: Its part of the build's `max_tokens`, or a budget of its own.
+        fallback: Used instead if this source fails before its first document.
+        version: Vouches for an iterable or a `where` function: while it is the same, so are the documents.
+            Without it such a source is never reused or resumed, and is read by the calling process alone.
+        encoding: Of text, JSONL and CSV files.
+        delimiter: Of a CSV file. By default, the one that its header shows.
+        on_error: "skip" leaves out and counts rows that are broken or too long.
+        max_doc_bytes: The longest document, or line of a file, that is taken.
+    """
+
+    path: Any = None
+    _: KW_ONLY
+    hub: str | None = None
+    config: str | None = None
+    hub_split: str = "train"
+    data_dir: str | None = None
+    data_files: str | Sequence[str] | None = None
+    revision: str | None = None
+    format: Literal["text", "jsonl", "csv", "parquet", "arrow"] | None = None
+    docs: Literal["files", "lines", "raw-lines", "paragraphs"] = "files"
+    separator: str | None = None
+    field: str | Sequence[str] = "text"
+    where: str | Callable[[Any], object] | None = None
+    skip_blank: bool = False
+    split: str = "train"
+    share: float | None = None
+    max_tokens: Size | None = None
+    fallback: "Source | None" = None
+    version: str | int | None = None
+    encoding: str = "utf-8"
+    delimiter: str | None = None
+    on_error: Literal["raise", "skip"] = "raise"
+    max_doc_bytes: Size = 64_000_000
+
+    def __post_init__(self) -> None:
+        self._check_origin()
+        choice("format", self.format, (None, *FORMATS))
+        label("split", self.split)
+        if self.share is not None and not weight("share", self.share):
+            raise UsageError("share must be above 0. To leave a source out, remove it.")
+        if self.max_tokens is not None:
+            size("max_tokens", self.max_tokens)
+            if self.share is not None:
+                raise UsageError("A source has a share or its own max_tokens, not both. Remove one.")
+        if not isinstance(self.version, str | int | None):
+            raise UsageError(f"version must be text or a whole number, not {self.version!r}.")
+        if not isinstance(self.fallback, Source | None):
+            raise UsageError(f"fallback must be a Source, not {self.fallback!r}.")
+        self._reading()
+
+    def _check_origin(self) -> None:
+        if (self.path is None) == (self.hub is None):
+            raise UsageError("A Source takes either a path (or an iterable) or hub=. Give exactly one.")
+        if self.hub is None:
+            for name in (*_HUB_OPTIONS, "hub_split"):
+                if getattr(self, name) != getattr(Source, name):
+                    raise UsageError(f"{name} applies to a hub dataset. Give hub=, or leave it out.")
+            if self._paths() is None and (
+                isinstance(self.path, Mapping | bytes) or not _is_iterable(self.path)
+            ):
+                raise UsageError(
+                    f"A Source cannot read a {type(self.path).__name__}. Give paths, or an iterable of texts "
+                    "or rows, such as one split of a dataset."
+                )
+        elif not isinstance(self.hub, str | os.PathLike):
+            raise UsageError(f"hub must be the name of a dataset, not {self.hub!r}.")
+        for name in ("config", "hub_split", "data_dir", "revision"):
+            if not isinstance(getattr(self, name), str | None):
+                raise UsageError(f"{name} must be text, not {getattr(self, name)!r}.")
+
+    def _paths(self) -> list[str] | None:
+        """None unless this reads files."""
+        given = self.path if isinstance(self.path, list | tuple) else [self.path]
+        if given and all(isinstance(path, str | os.PathLike) for path in given):
+            return [os.fspath(path) for path in given]
+        return None
+
+    def _reading(self) -> Reading:
+        fields: Sequence[Any] = self.field if isinstance(self.field, list | tuple) else [self.field]
+        if not fields or not all(isinstance(name, str) and name for name in fields):
+            raise UsageError(f"field must be a name or a list of names, not {self.field!r}.")
+        if not (self.where is None or isinstance(self.where, str) or callable(self.where)):
+            raise UsageError(f"where must be a test such as 'score >= 3' or a function, not {self.where!r}.")
+        choice("docs", self.docs, ("files", "lines", "raw-lines", "paragraphs"))
+        if self.separator is not None and (self.docs != "files" or not _is_text(self.separator)):
+            raise UsageError("separator must be some text, and takes the place of docs. Give one of the two.")
+        if self.delimiter is not None and not (_is_text(self.delimiter) and _is_delimiter(self.delimiter)):
+            raise UsageError(f"delimiter must be one character, such as ';', not {self.delimiter!r}.")
+        try:
+            "".encode(self.encoding)
+        except (LookupError, TypeError, ValueError):
+            raise UsageError(f"encoding {self.encoding!r} is unknown. Try utf-8, utf-16 or cp1252.") from None
+        return Reading(
+            fields=tuple(fields),
+            where=parse_where(self.where) if isinstance(self.where, str) else self.where,
+            docs=self.docs,
+            separator=self.separator,
+            encoding=None if codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig") else self.encoding,
+            delimiter=self.delimiter,
+            skip_blank=flag("skip_blank", self.skip_blank),
+            skip_errors=choice("on_error", self.on_error, ("raise", "skip")) == "skip",
+            limit=size("max_doc_bytes", self.max_doc_bytes),
+        )
+
+    def _is_opaque(self) -> bool:
+        """Whether nothing can tell if it would give the same documents again."""
+        is_live = self.hub is None and self._paths() is None
+        return self.version is None and (is_live or callable(self.where))
+
+    def _settings(self) -> dict[str, Any]:
+        """The arguments that are not at their defaults, as JSON values and without credentials."""
+        settings: dict[str, Any] = {}
+        for field in dataclasses.fields(self)[1:]:
+            value = getattr(self, field.name)
+            if value != field.default:
+                settings[field.name] = _plain(field.name, value)
+        if self.hub is None:
+            paths = self._paths()
+            settings["path"] = (
+                f"<{type(self.path).__name__}>" if paths is None else [*map(redact, paths[:100])]
+            )
+        return settings
+
+
+def _plain(name: str, value: Any) -> Any:
+    if isinstance(value, Source):
+        return value._settings()
+    if isinstance(value, list | tuple):
+        return [_plain(name, item) for item in value]
+    if name in ("max_tokens", "max_doc_bytes"):
+        return size(name, value)
+    if name in ("hub", "data_files", "data_dir"):
+        return redact(str(value))
+    return "<function>" if callable(value) else float(value) if name == "share" else value
+
+
+def _is_iterable(value: object) -> bool:
+    return isinstance(value, Iterable) or hasattr(value, "__getitem__")
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str) and value != ""
+
+
+def _is_delimiter(text: str) -> bool:
+    return len(text) == 1 and text not in '"\r\n'

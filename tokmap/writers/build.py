@@ -1,0 +1,192 @@
+"""`build`: plan the sources into units, run each to shards, then finalise in order and commit."""
+
+import warnings
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from contextlib import suppress
+from typing import Any, Literal
+
+from tokmap.arguments import PathLike, Size, choice, flag, whole
+from tokmap.encoders.encoder import ENGINES, Encoder
+from tokmap.encoders.identity import Separator, identify, keep_tokenizer
+from tokmap.encoders.loading import load_tokenizer
+from tokmap.errors import TokMapError, UsageError
+from tokmap.format.manifest import BuildRecord, Manifest, checked_metadata, parse_manifest
+from tokmap.format.sink import SHARD_TOKENS
+from tokmap.format.store import MANIFEST, UNFINISHED, Store, open_store
+from tokmap.format.transaction import Transaction, litter, transaction
+from tokmap.sources.units import Inputs, MissingInputs, plan_inputs
+from tokmap.writers.driver import Driver
+from tokmap.writers.journal import entry_name, load_work
+from tokmap.writers.lane import Lane
+from tokmap.writers.progress import Listener, Reporter
+from tokmap.writers.recipe import Recipe
+from tokmap.writers.reuse import changes, pack_stamps
+from tokmap.writers.splits import fill_streams
+from tokmap.writers.summary import Summary, summarise
+
+
+def build(
+    path: PathLike,
+    sources: object = None,
+    *,
+    tokenizer: object = None,
+    bos: Separator = "auto",
+    eos: Separator = "auto",
+    parse_special: bool = False,
+    max_tokens: Size | None = None,
+    scale: float = 1,
+    stop: Literal["after", "before", "exact"] = "after",
+    strict: bool = False,
+    val: float | None = None,
+    val_tokens: Size | None = None,
+    val_tail: float | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+    shard_tokens: Size = SHARD_TOKENS,
+    metadata: Mapping[str, Any] | None = None,
+    engine: Literal["auto", "reference"] = "auto",
+    workers: int | None = None,
+    executor: Executor | None = None,
+    progress: Listener | None = None,
+) -> Summary:
+    """Tokenize sources into a cache. Run again, it continues an unfinished build and leaves a finished one.
+
+    >>> summary = tokmap.build("data/books", "books/*.txt", tokenizer="openai-community/gpt2", val_tail=0.1)
+    >>> [(stream.split, stream.tokens) for stream in summary.streams]
+    [('train', 1980), ('val', 220)]
+
+    Args:
+        sources: A `Source`, a path, a list of them, or a dict of any of these by name.
+        tokenizer, bos, eos, parse_special, shard_tokens, metadata, engine: As for `TokMapWriter`.
+        max_tokens: The budget, such as "400M", divided by each source's `share`. Validation comes out of it.
+        scale: Multiplies every budget.
+        stop: At a budget, keep the document that crosses it ("after"), drop it ("before") or cut it ("exact").
+        strict: Whether a source that falls short of its budget is an error, not a warning.
+        val: Hold out this share of the documents, chosen by a hash of their text and `seed`.
+        val_tokens: Hold out about this many tokens, chosen likewise and divided among the sources by budget.
+        val_tail: Hold out exactly this share of each source's tokens, from its end.
+        overwrite: Build afresh over an existing cache, which stays readable until the new one is complete.
+        workers: The number of processes. By default it suits the CPUs, the engine and the size of the job.
+        executor: Runs the work instead, as on a cluster. Its workers must see the inputs and `path`.
+        progress: Called now and then with a dict of `tokens`, `documents`, `bytes`, `done` (0 to 1),
+            `tokens_per_second`, `seconds` and `seconds_left`. What cannot be known is None.
+    """
+    store = open_store(path)
+    recipe = Recipe.checked(
+        sources, max_tokens, scale, stop, strict, val, val_tokens, val_tail, seed, shard_tokens
+    )
+    metadata = checked_metadata(metadata)
+    choice("engine", engine, ENGINES)
+    flag("overwrite", overwrite)
+    if workers is not None and whole("workers", workers) and executor is not None:
+        raise UsageError("An executor has its own workers. Give workers or executor, not both.")
+    if tokenizer is None:
+        raise UsageError(
+            "A build needs a tokenizer, such as tokenizer='openai-community/gpt2' (--tokenizer)."
+        )
+    inputs = _plan(recipe)
+    loaded = load_tokenizer(tokenizer, flag("parse_special", parse_special))
+    encoder = Encoder(loaded, identify(loaded, bos, eos), engine)
+    info = encoder.info
+    lanes = [Lane(entry, its, recipe, encoder) for entry, its in zip(recipe.entries, inputs, strict=True)]
+    settings = recipe.settings() | {
+        "tokenizer": {"name": info.name, "fingerprint": info.encoder_fingerprint},
+        "bos": info.bos,
+        "eos": info.eos,
+        "parse_special": parse_special,
+        "engine": engine,
+        "metadata": metadata,
+    }
+    mark = entry_name(settings, pack_stamps(lanes)).encode()
+    if not overwrite and (summary := _reuse(store, settings, lanes, mark)):
+        return summary
+
+    with transaction(path) as held:
+        if not overwrite and MANIFEST in held.found:
+            raise TokMapError(f"{store.place}: another writer has just made a cache here. Run this again.")
+        manifest = Manifest(tokenizer=info, metadata=metadata)
+        try:
+            held.store.write(UNFINISHED, mark)
+            manifest.tokenizer_file = keep_tokenizer(held.store, loaded)
+            Driver(lanes, held.store, encoder, Reporter(lanes, progress)).run(
+                manifest.tokenizer_file, workers, executor
+            )
+            notes = _notes(lanes, recipe)
+            fill_streams(manifest, lanes, recipe, held.store)
+            stamps = held.store.attach(pack_stamps(lanes), ".inputs.json")
+            manifest.build = BuildRecord(recipe=settings, inputs=stamps, notes=notes)
+            held.commit(manifest)
+        except BaseException:
+            _keep_finished_work(held, lanes)
+            raise
+    if resumed := sum(lane.resumed for lane in lanes):
+        notes = [*notes, f"continued an unfinished build, which had {resumed:,} tokens done"]
+    if (executor or (workers or 1) > 1) and (local := [lane.entry.name for lane in lanes if lane.is_local]):
+        notes = [
+            *notes,
+            f"{', '.join(local)} ran in this process: iterables and unversioned code cannot be shared",
+        ]
+    return summarise(store.place, manifest, engine=encoder.engine, engine_reason=encoder.reason, notes=notes)
+
+
+def _plan(recipe: Recipe) -> list[Inputs]:
+    planned, missing = [], []
+    for entry in recipe.entries:
+        try:
+            planned.append(plan_inputs(entry.source, entry.name, recipe.shard_tokens))
+        except MissingInputs as error:
+            missing += error.paths
+    if missing:
+        raise MissingInputs(missing)
+    return planned
+
+
+def _reuse(store: Store, settings: dict[str, Any], lanes: list[Lane], mark: bytes) -> Summary | None:
+    """The summary of a cache that is up to date, or None if there is no cache. It needs no right to write."""
+    data = store.read(MANIFEST)
+    if data is None:
+        return None
+    existing = parse_manifest(data, f"{store.place}/{MANIFEST}")
+    if found := changes(store, existing, settings, lanes):
+        more = f"\n  and {len(found) - 8:,} more" if len(found) > 8 else ""
+        raise TokMapError(
+            f"{store.place}: holds a cache that differs from this build:\n  "
+            + "\n  ".join(found[:8])
+            + f"{more}\nPass overwrite=True (--overwrite) to build it again, or choose another path."
+        )
+    if litter(store.names(), existing) and store.read(UNFINISHED) in (None, mark):
+        # This build was stopped between its commit and its clean-up.
+        with suppress(TokMapError), transaction(store.location) as held:
+            held.commit(held.current() or existing)
+    return summarise(store.place, existing, reused=True, notes=existing.build.notes if existing.build else ())
+
+
+def _notes(lanes: list[Lane], recipe: Recipe) -> list[str]:
+    short = [
+        f"{lane.entry.name} fell short: it has {lane.totals()[0]:,} tokens of a budget of {lane.entry.budget:,}"
+        for lane in lanes
+        if lane.entry.budget and not lane.met_budget
+    ]
+    if short and recipe.strict:
+        raise TokMapError(f"{'; '.join(short)}. Add data, lower the budget, or build without strict.")
+    short += [
+        f"{lane.entry.name} gave no documents" for lane in lanes if len(lanes) > 1 and not lane.totals()[1]
+    ]
+    for note in short:
+        warnings.warn(note, stacklevel=3)
+    return [note for lane in lanes for note in lane.inputs.notes] + short
+
+
+def _keep_finished_work(held: Transaction, lanes: list[Lane]) -> None:
+    """After a failure: leave the journal if a rerun could use it. Otherwise all is rolled back."""
+    held.keep_work = True
+    with suppress(TokMapError):
+        names = held.store.names()
+        journaled = {name: lane for lane in lanes for name in lane.journal_names() if name in names}
+        works = {name: load_work(held.store, name) for name in journaled}
+        if UNFINISHED not in held.found and not any(
+            work.tokens and journaled[name].is_repeatable for name, work in works.items()
+        ):
+            held.keep_work = False
+            held.store.added |= {*works, *(file.name for work in works.values() for file in work.files())}

@@ -1,0 +1,137 @@
+"""A build's arguments, checked and resolved into a budget for each source."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from tokmap.arguments import Size, choice, flag, fraction, label, seed_number, size, weight
+from tokmap.errors import UsageError
+from tokmap.sources.source import Source
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One `Source` of the recipe. Several may have one name, and are then joined in order."""
+
+    number: int
+    name: str
+    source: Source
+    budget: int | None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    entries: list[Entry]
+    stop: str
+    strict: bool
+    val: Fraction | None
+    val_tokens: int | None
+    val_tail: Fraction | None
+    seed: int
+    shard_tokens: int
+
+    @classmethod
+    def checked(
+        cls,
+        sources: object,
+        max_tokens: Size | None,
+        scale: float,
+        stop: str,
+        strict: bool,
+        val: float | None,
+        val_tokens: Size | None,
+        val_tail: float | None,
+        seed: int,
+        shard_tokens: Size,
+    ) -> "Recipe":
+        if sum(option is not None for option in (val, val_tokens, val_tail)) > 1:
+            raise UsageError(
+                "val, val_tokens and val_tail are three ways to make one split. Give one of them."
+            )
+        return cls(
+            _budgeted(_named(sources), max_tokens, scale),
+            choice("stop", stop, ("after", "before", "exact")),
+            flag("strict", strict),
+            None if val is None else fraction("val", val),
+            None if val_tokens is None else size("val_tokens", val_tokens),
+            None if val_tail is None else fraction("val_tail", val_tail),
+            seed_number(seed),
+            size("shard_tokens", shard_tokens),
+        )
+
+    @property
+    def wants_val(self) -> bool:
+        return bool(self.val or self.val_tokens or self.val_tail)
+
+    def settings(self) -> dict[str, Any]:
+        """As JSON values, for the manifest."""
+        sources: dict[str, list[Any]] = {}
+        for entry in self.entries:
+            sources.setdefault(entry.name, []).append(entry.source._settings() | {"budget": entry.budget})
+        plain = {
+            key: float(value) if isinstance(value, Fraction) else value for key, value in vars(self).items()
+        }
+        del plain["entries"]
+        return plain | {"order": list(sources), "sources": sources}
+
+
+def _named(sources: object) -> list[tuple[str, Source]]:
+    by_name = sources if isinstance(sources, Mapping) else {"default": sources}
+    named = []
+    for name, given in by_name.items():
+        if isinstance(given, list | tuple) and any(isinstance(item, Source) for item in given):
+            items = list(given)
+        else:
+            items = [] if given is None or (isinstance(given, list | tuple) and not given) else [given]
+        if not items:
+            raise UsageError("There are no sources. Give at least one path or Source.")
+        for item in items:
+            is_path = isinstance(item, str | os.PathLike)
+            if not is_path and not isinstance(item, Source) and len(items) > 1:
+                raise UsageError(f"{name}: a list of sources holds {item!r:.40}. Give paths and Sources.")
+            named.append((label("A source's name", name), item if isinstance(item, Source) else Source(item)))
+    if not named:
+        raise UsageError("There are no sources. Give at least one path or Source.")
+    return named
+
+
+def _budgeted(named: list[tuple[str, Source]], max_tokens: Size | None, scale: float) -> list[Entry]:
+    shares = [None if source.share is None else weight("share", source.share) for _, source in named]
+    budgets = [None if s.max_tokens is None else Fraction(size("max_tokens", s.max_tokens)) for _, s in named]
+    if max_tokens is None and any(shares):
+        raise UsageError(
+            "A share is a part of max_tokens, which is not given. Give it, or remove the shares."
+        )
+    if max_tokens is not None:
+        # A ready-made validation set lies outside the budget, unless it is given a share.
+        covered = [at for at, (_, source) in enumerate(named) if source.split == "train" or shares[at]]
+        if len(covered) == 1 and shares[covered[0]] is None and budgets[covered[0]] is None:
+            shares[covered[0]] = Fraction(1)
+        if lacking := [named[at][0] for at in covered if shares[at] is None]:
+            raise UsageError(
+                f"max_tokens is divided by share, and these sources have none: {', '.join(lacking)}. "
+                "Give each a share, or give each its own max_tokens instead."
+            )
+        total = sum(filter(None, shares), Fraction(0))
+        if abs(total - 1) > 0.011:  # three times 0.33 will do
+            raise UsageError(f"The shares add up to {float(total):g}. Make them add up to 1.")
+        whole = size("max_tokens", max_tokens)
+        budgets = [
+            whole * share / total if share else own for share, own in zip(shares, budgets, strict=True)
+        ]
+
+    factor = weight("scale", scale)
+    if not factor or (factor != 1 and not any(budgets)):
+        raise UsageError(
+            "scale multiplies the budgets, so it must be above 0, and there must be a max_tokens."
+        )
+    entries: list[Entry] = []
+    planned = Fraction(0)
+    for (name, source), budget in zip(named, budgets, strict=True):
+        # Rounding the running total, not each part, makes the parts add up exactly.
+        before, planned = planned, planned + (budget or 0) * factor
+        tokens = None if budget is None else max(round(planned) - round(before), 1)
+        entries.append(Entry(len(entries), name, source, tokens))
+    return entries

@@ -1,0 +1,71 @@
+"""Whether the cache at a path is the one that a build would write, and if not, what has changed."""
+
+import json
+import os
+from collections.abc import Iterator
+from itertools import zip_longest
+from typing import Any
+
+from tokmap.format.manifest import Manifest
+from tokmap.format.store import Store
+from tokmap.writers.lane import Lane
+
+
+def pack_stamps(lanes: list[Lane]) -> bytes:
+    return json.dumps([lane.inputs.stamps for lane in lanes], indent=0).encode()
+
+
+def changes(store: Store, existing: Manifest, settings: dict[str, Any], lanes: list[Lane]) -> list[str]:
+    record = existing.build
+    if record is None:
+        return ["it was not made by a build"]
+    found = ["documents were appended to it"] if record.amended else []
+    found += _differences("", record.recipe, settings)
+    for lane, old in zip(lanes, json.loads(store.attachment(record.inputs)), strict=False):
+        found += _changed_files(old, lane.inputs.stamps)
+        if not lane.is_repeatable:
+            found.append(f"{lane.entry.name} involves an iterable or code, and has no Source(version=...)")
+    present = store.names()
+    return found + [
+        f"its file {entry.name} is missing" for entry in existing.files() if entry.name not in present
+    ]
+
+
+def _differences(name: str, old: Any, new: Any) -> Iterator[str]:
+    if name == "tokenizer" and old["fingerprint"] != new["fingerprint"]:
+        yield f"the tokenizer or its separators changed ({old['name']} then, {new['name']} now)"
+    elif name == "tokenizer" or old == new:
+        return
+    elif isinstance(old, dict) and isinstance(new, dict):
+        # Files are compared by their stamps, so another spelling of a path is no change.
+        for key in {**old, **new}:
+            if key != "path" or name.startswith("metadata"):
+                yield from _differences(f"{name}.{key}" if name else key, old.get(key), new.get(key))
+    elif name.startswith("sources.") and _are_sources(old, new):
+        for pair in zip(old, new, strict=True):
+            yield from _differences(name, *pair)
+    else:
+        yield f"{name} was {_shown(old)} and is now {_shown(new)}"
+
+
+def _are_sources(old: Any, new: Any) -> bool:
+    return (
+        isinstance(old, list) and isinstance(new, list) and len(old) == len(new) and isinstance(old[0], dict)
+    )
+
+
+def _shown(value: Any) -> str:
+    return "unset" if value is None else f"{value!r:.80}"
+
+
+def _changed_files(old: list[list[str]], new: list[tuple[str, str]]) -> Iterator[str]:
+    def identity(file: Any) -> object:
+        return file and (os.path.basename(file[0]), file[1])
+
+    if all(identity(then) == identity(now) for then, now in zip_longest(old, new)):
+        return
+    before, after = {file[0]: file[1] for file in old}, dict(new)
+    found = [f"{name} is no longer an input" for name in before if name not in after]
+    found += [f"{name} is a new input" for name in after if name not in before]
+    found += [f"{name} has changed" for name in after if before.get(name, after[name]) != after[name]]
+    yield from found or ["the order of the inputs has changed"]

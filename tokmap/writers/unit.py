@@ -1,0 +1,149 @@
+"""Running one unit of a build: read, tokenize, write shards, and journal each as it is finished."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
+
+from tokmap.encoders.encoder import Encoder
+from tokmap.encoders.tokenizer import Encoded, well_formed
+from tokmap.format.sink import SHARD_DOCUMENTS, Sink
+from tokmap.format.store import Store
+from tokmap.order.hashing import Keys
+from tokmap.sources.batch import Batch
+from tokmap.sources.source import Reading
+from tokmap.sources.units import Unit, read_unit
+from tokmap.writers.journal import Segment, Work, save_work
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What the recipe asks of each unit of one source."""
+
+    reading: Reading
+    stop: str
+    shard_tokens: int
+    seed: int
+    val: Fraction | None
+    keep_hashes: bool
+
+
+@dataclass(frozen=True)
+class Task:
+    store: Store
+    entry: str  # in the journal
+    unit: Unit
+    rules: Rules
+    budget: int | None
+    done: Work  # by an earlier run
+
+
+def run_unit(task: Task, encoder: Encoder, report: Callable[[Work], None] = lambda work: None) -> Work:
+    rules = task.rules
+    skipped: Counter[str] = Counter()
+    with (
+        Sink(task.store, encoder.info, rules.shard_tokens) as kept,
+        Sink(task.store, encoder.info, rules.shard_tokens) as held_out,
+        closing(encoder.encode_each(_remaining(task), lambda batch: batch.texts)) as results,
+    ):
+        writer = _SegmentWriter(task, kept, held_out)
+        work = writer.work
+        for batch, encoded in results:
+            room = None if task.budget is None else task.budget - work.tokens
+            if room is None or encoded.edges[-1] < room:
+                skipped += batch.skipped()
+            else:
+                crossing = int(encoded.edges.searchsorted(room)) - 1
+                skipped += batch.skipped(before=crossing + 1)
+                encoded = _cut(encoded, crossing, room, rules.stop)
+                work.ended_by = "budget"
+            writer.write(encoded, batch.texts)
+            work.progress += batch.progress
+            report(work)
+            if work.ended_by:
+                break
+        work.ended_by, work.budget, work.skipped = work.ended_by or "input", task.budget, dict(skipped)
+        writer.finish_segment(work)
+    return work
+
+
+def _remaining(task: Task) -> Iterator[Batch]:
+    """The unit's batches without the documents that are in shards already. Those are read, but not tokenized."""
+    done = task.done.documents
+    for batch in read_unit(task.unit, task.rules.reading):
+        if done:
+            passed = min(done, len(batch.texts))
+            batch = Batch(
+                batch.texts[passed:], [(at - passed, why) for at, why in batch.skips], batch.progress
+            )
+            done -= passed
+        yield batch
+
+
+def _cut(encoded: Encoded, crossing: int, room: int, stop: str) -> Encoded:
+    """End a batch at the budget, which the document `crossing` reaches."""
+    bounds = encoded.edges[: crossing + 2].copy()
+    if stop == "exact":
+        bounds[-1] = room
+    elif stop == "before" and bounds[-1] > room:
+        bounds = bounds[:-1]
+    return Encoded(encoded.ids[: bounds[-1]], bounds)
+
+
+def text_hashes(texts: list[str], seed: int) -> Keys:
+    try:
+        hashes = [xxh3_64_intdigest(text.encode(), seed) for text in texts]
+    except UnicodeEncodeError:
+        return text_hashes([well_formed(text) for text in texts], seed)
+    return np.array(hashes, np.uint64)
+
+
+class _SegmentWriter:
+    """Ends a segment before the document that would overfill a shard, wherever the batches happen to end."""
+
+    def __init__(self, task: Task, kept: Sink, held_out: Sink) -> None:
+        self.work = replace(task.done, segments=list(task.done.segments), progress=0)
+        self._task, self._kept, self._held_out = task, kept, held_out
+        self._tokens = self._documents = 0
+        self._hashes = bytearray()
+
+    def write(self, encoded: Encoded, texts: list[str]) -> None:
+        rules, bounds = self._task.rules, encoded.edges
+        first, count = 0, len(bounds) - 1
+        while first < count:
+            fitting = int(bounds.searchsorted(bounds[first] + rules.shard_tokens - self._tokens, "right")) - 1
+            stop = min(max(fitting, first + (not self._documents)), first + SHARD_DOCUMENTS - self._documents)
+            if stop > first:
+                self._add(encoded.slice(first, stop), texts[first:stop])
+            if stop < count:
+                self.finish_segment(replace(self.work, ended_by=None))
+            first = stop
+
+    def _add(self, documents: Encoded, texts: list[str]) -> None:
+        rules = self._task.rules
+        self._tokens += len(documents.ids)
+        self._documents += len(texts)
+        self.work.tokens += len(documents.ids)
+        self.work.documents += len(texts)
+        if rules.keep_hashes:
+            self._hashes += text_hashes(texts, rules.seed).astype("<u8").data
+        if rules.val:
+            chosen = text_hashes(texts, rules.seed) < np.uint64(int(rules.val * 2**64))
+            ids, bounds = documents.select(chosen)
+            self._held_out.write(ids, bounds[:-1])
+            documents = documents.select(~chosen)
+        self._kept.write(documents.ids, documents.edges[:-1])
+
+    def finish_segment(self, state: Work) -> None:
+        store = self._task.store
+        if self._documents:
+            hashes = store.attach(bytes(self._hashes), ".hashes") if self._hashes else None
+            self.work.segments.append(Segment(self._kept.finish(), self._held_out.finish(), hashes))
+        self._tokens = self._documents = 0
+        self._hashes.clear()
+        save_work(store, self._task.entry, state)
