@@ -3,6 +3,7 @@
 import hashlib
 import json
 import pickle
+import shlex
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import pytest
 
 import tokmap
 from tests.legacy.layouts import PEERS, ids, streams, tree
-from tests.support import LEGACY, TOKENIZER, documents, manifest
+from tests.support import LEGACY, TOKENIZER, documents, manifest, run
 
 EXPECTED = json.loads((LEGACY / "expected.json").read_text())
 PEER_DOCUMENTS = json.loads((PEERS / "expected.json").read_text())["documents"]
@@ -69,9 +70,7 @@ def test_opening_a_foreign_folder_names_its_format_and_the_command(folder):
         tokmap.open(folder)
 
 
-@pytest.mark.parametrize(
-    "folder", [LEGACY / "bin-with-meta", LEGACY / "bare-bin", LEGACY / "jtok", PEERS / "megatron"]
-)
+@pytest.mark.parametrize("folder", [LEGACY / "bin-with-meta", LEGACY / "bare-bin", LEGACY / "jtok", PEERS / "megatron"])
 def test_converting_then_exporting_gives_the_same_bytes(tmp_path, folder):
     tokmap.convert(folder, tmp_path / "cache", vocab_size=50257, eos=3, shard_tokens=300)
     tokmap.export(tmp_path / "cache", tmp_path / "out", format=FOLDERS[folder])
@@ -131,9 +130,7 @@ def test_converting_and_exporting_import_neither_torch_nor_datasets_nor_the_hub(
         "    tokmap.export(f'cache{n}', f'out{n}', format='hf')\n"
         "print({'torch', 'datasets', 'huggingface_hub'} & set(sys.modules))"
     )
-    done = subprocess.run(
-        [sys.executable, "-c", program, *FOLDERS], cwd=tmp_path, capture_output=True, text=True
-    )
+    done = subprocess.run([sys.executable, "-c", program, *FOLDERS], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout == "set()\n", done.stderr
 
 
@@ -158,6 +155,15 @@ def test_converted_npy_shards_give_their_rows_and_warn_only_when_a_sample_cuts_a
     with pytest.warns(UserWarning, match="rows of 32"):
         dataset = tokmap.TokMapDataset(tmp_path, 48, split="val", output="tokens")
     assert dataset[1].tolist() == rows.ravel()[48:96].tolist()
+
+
+def test_the_command_that_open_suggests_works_and_so_does_exporting_the_result(tmp_path):
+    with pytest.raises(tokmap.TokMapError) as caught:
+        tokmap.open(LEGACY / "jtok")
+    _, *arguments = shlex.split(str(caught.value).splitlines()[-1])
+    assert "the offset of 1 was taken off" in run(*arguments, cwd=tmp_path).stdout
+    assert run("export", arguments[-1], "out", "--format", "jtok", cwd=tmp_path).returncode == 0
+    assert tree(tmp_path / "out") == tree(LEGACY / "jtok")
 
 
 def test_a_dataset_on_a_legacy_file_gives_the_command_that_converts_it():

@@ -47,9 +47,7 @@ def test_a_bare_bin_is_not_guessed_at_and_the_error_shows_each_reading(folder, r
 @pytest.mark.parametrize(
     ("dtype", "vocab_size"), [("u1", 256), ("u2", 256), ("u2", 600), ("u4", 600), ("u4", 10**5), ("i8", 600)]
 )
-def test_a_vocabulary_settles_the_dtype_even_of_ids_stored_wider_than_they_need(
-    folder, converted, dtype, vocab_size
-):
+def test_a_vocabulary_settles_the_dtype_even_of_ids_stored_wider_than_they_need(folder, converted, dtype, vocab_size):
     assert ids(converted(put(folder / "train.bin", raw(IDS * 4, dtype)), vocab_size=vocab_size)) == IDS * 4
 
 
@@ -88,7 +86,7 @@ def test_nanogpt_characters_become_a_tokenizer_so_the_cache_decodes_itself(tmp_p
 def test_olmo_npy_has_no_header_and_takes_its_documents_from_the_table_beside_it(folder, converted, refused):
     put(folder / "part-0.npy", raw(IDS, "<u4"))
     put(folder / "part-0.csv.gz", gzip.compress(b'0,4,a,"x,y",1\n4,6,b,x,2\n6,6,c,x,3\n6,11,d,x,4\n'))
-    assert documents(converted(folder, dtype="uint32")) == DOCS
+    assert documents(converted(folder)) == DOCS
     refused(folder, "has 44 bytes, but its .csv.gz, in uint16, calls for 22", dtype="uint16")
     refused(folder, "has no npy header", format="npy")
 
@@ -150,9 +148,7 @@ def test_a_size_that_contradicts_the_header_is_refused(folder, refused, data):
     refused(put(folder / "train.bin", data), "train.bin: has .* bytes, but its header, with 11 tokens")
 
 
-@pytest.mark.parametrize(
-    ("code", "dtype"), [(1, "u1"), (2, "i1"), (3, "i2"), (4, "i4"), (5, "i8"), (8, "u2")]
-)
+@pytest.mark.parametrize(("code", "dtype"), [(1, "u1"), (2, "i1"), (3, "i2"), (4, "i4"), (5, "i8"), (8, "u2")])
 def test_megatron_comes_back_byte_for_byte_in_every_integer_dtype(tmp_path, folder, converted, code, dtype):
     megatron(folder / "train", DOCS, code, dtype)
     cache = converted(folder, vocab_size=50257)
@@ -194,9 +190,7 @@ def test_datatrove_token_size_comes_from_its_metadata_or_its_index(folder, conve
     assert documents(converted(folder)) == DOCS
 
 
-@pytest.mark.parametrize(
-    "kind", [pa.list_(pa.int64()), pa.large_list(pa.uint16()), pa.list_(pa.int8())], ids=str
-)
+@pytest.mark.parametrize("kind", [pa.list_(pa.int64()), pa.large_list(pa.uint16()), pa.list_(pa.int8())], ids=str)
 def test_the_only_parquet_column_of_integer_lists_is_the_ids(folder, converted, kind):
     table = pa.table({"text": list("abcd"), "ids": pa.array(DOCS, kind)})
     pq.write_table(table, folder / "train-00000-of-00001.parquet", row_group_size=3)
@@ -247,9 +241,7 @@ def test_litdata_that_is_compressed_or_not_integers_is_refused(folder, refused):
         ("bytes", None, b"", {"dtype": "int32"}),
     ],
 )
-def test_mds_ids_are_found_among_other_columns_in_every_encoding(
-    folder, converted, encoding, size, prefix, options
-):
+def test_mds_ids_are_found_among_other_columns_in_every_encoding(folder, converted, encoding, size, prefix, options):
     columns = {
         "id": ("int", 8, [raw([1], "<i8"), raw([2], "<i8")]),
         "ids": (encoding, size, [prefix + raw([5, 70000], "<i4"), prefix + raw([7, 8], "<i4")]),

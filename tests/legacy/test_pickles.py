@@ -65,20 +65,26 @@ def test_a_row_object_listed_twice_is_converted_twice(tmp_path):
 
 # Bytes that are also opcodes, so that a scanner which loses its place finds something plausible.
 OPCODE_BYTES = st.sampled_from(b"KMJ](ea.\x94\x95\x00")
-TRICKY_INTS = st.lists(OPCODE_BYTES, min_size=1, max_size=4).map(
-    lambda some: int.from_bytes(some, signed=True)
-)
+TRICKY_INTS = st.lists(OPCODE_BYTES, min_size=1, max_size=4).map(lambda some: int.from_bytes(some, signed=True))
 
 
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.lists(st.lists(TRICKY_INTS, max_size=12), max_size=8), st.integers(1, 5), st.integers(9, 200))
-def test_streaming_finds_the_same_rows_wherever_its_blocks_end(rows, protocol, block):
+def test_streaming_finds_the_same_rows_wherever_its_blocks_and_lanes_end(rows, protocol, block):
     spool = io.BytesIO()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(intlists, "_BLOCK", block)
+        for name, size in (("_BLOCK", block), ("_LANE", 13), ("_RUN_UP", 6)):
+            patch.setattr(intlists, name, size)
         starts = intlists.stream_ints(np.frombuffer(pickle.dumps(rows, protocol), np.uint8), spool)
     assert np.frombuffer(spool.getvalue(), "<i4").tolist() == [each for row in rows for each in row]
     assert starts.tolist() == [sum(map(len, rows[:at])) for at in range(len(rows))]
+
+
+@pytest.mark.parametrize("repeated", [0x4B, 0x4D4D, 0x4A4A4A4A])
+def test_streaming_keeps_its_place_in_a_long_run_of_an_id_that_is_spelled_like_its_opcode(repeated):
+    row, spool = [1, *[repeated] * 3000, 300], io.BytesIO()
+    assert intlists.stream_ints(np.frombuffer(pickle.dumps([row]), np.uint8), spool).tolist() == [0]
+    assert np.frombuffer(spool.getvalue(), "<i4").tolist() == row
 
 
 @pytest.mark.parametrize("shape", [(2001, 513), (1001, 1001), (1, 1_000_001)])

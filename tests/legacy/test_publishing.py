@@ -99,10 +99,17 @@ def test_every_file_and_folder_is_synced_before_the_rename_and_the_parent_after(
     monkeypatch.setattr(os, "fsync", lambda descriptor: events.append(os.fstat(descriptor).st_ino))
     monkeypatch.setattr(os, "rename", lambda *paths: (events.append("rename"), rename(*paths)))
     tokmap.export(cache, tmp_path / "out", format="datatrove")
-    assert set(events[:-2]) == {
-        each.stat().st_ino for each in (tmp_path / "out", *(tmp_path / "out").rglob("*"))
-    }
+    assert set(events[:-2]) == {each.stat().st_ino for each in (tmp_path / "out", *(tmp_path / "out").rglob("*"))}
     assert events[-2:] == ["rename", tmp_path.stat().st_ino]
+
+
+def test_a_folder_set_aside_by_a_killed_export_is_not_deleted_to_make_room(tmp_path, cache):
+    aside = put(tmp_path / ".out.tokmap-export/old/notes.txt", b"mine")
+    put(tmp_path / ".out.tokmap-export/new/train.bin", b"new")
+    put(tmp_path / "out/later.txt", b"also mine")
+    with pytest.raises(TokMapError, match="before an export was killed"):
+        tokmap.export(cache, tmp_path / "out", format="bin", overwrite=True)
+    assert aside.read_bytes() == b"mine"
 
 
 def test_files_are_never_replaced_unasked(tmp_path, cache):
@@ -115,9 +122,7 @@ def test_files_are_never_replaced_unasked(tmp_path, cache):
 def test_overwrite_drops_surplus_shards_and_reports_the_files_it_keeps(tmp_path):
     for name in ("train_000000.bin", "train_000001.bin", "train_2024.bin", "val_000000.bin"):
         put(tmp_path / "out" / name, b"old")
-    summary = tokmap.export(
-        write_ids(tmp_path / "cache", DOCS), tmp_path / "out", format="llmc", overwrite=True
-    )
+    summary = tokmap.export(write_ids(tmp_path / "cache", DOCS), tmp_path / "out", format="llmc", overwrite=True)
     assert tree(tmp_path / "out") == {
         "train_000000.bin": llmc(IDS),
         "train_2024.bin": b"old",

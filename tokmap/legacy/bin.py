@@ -55,15 +55,13 @@ def read(path: Path, job: Import) -> list[Part]:
     if side.with_suffix(".pkl").is_file():
         _read_nanogpt_meta(side.with_suffix(".pkl"), job)
     edges = {each: _dolma_edges(each.with_suffix(".csv.gz")) for each in paths}
-    dtype = _declared_dtype(side, meta.get("dtype"), job) or settle_dtype(paths, job)
+    dtype = _declared_dtype(side, meta.get("dtype"), job) or _counted_dtype(edges, job) or settle_dtype(paths, job)
 
     parts = []
     for each in paths:
         data, bounds = mapped(each), edges[each]
         if isinstance(count := meta.get(f"{each.stem}_tokens"), int):
-            check_size(
-                each, len(data), count * dtype.itemsize, f"{side.name}, with {count:,} {dtype.name} ids,"
-            )
+            check_size(each, len(data), count * dtype.itemsize, f"{side.name}, with {count:,} {dtype.name} ids,")
         if bounds is not None:
             check_size(each, len(data), int(bounds[-1]) * dtype.itemsize, f"its .csv.gz, in {dtype.name},")
         parts.append(headerless_part(each, dtype, None if bounds is None else bounds[:-1]))
@@ -77,9 +75,7 @@ def write(job: Export) -> None:
     counts = {f"{split.stem}_tokens": split.tape.num_tokens for split in job.splits}
     sources = list(dict.fromkeys(stream.source for split in job.splits for stream in split.streams))
     total = {"total_tokens": sum(counts.values())}
-    job.write_json(
-        "meta.json", job.tokenizer | {"dtype": job.dtype.name} | total | counts | {"sources": sources}
-    )
+    job.write_json("meta.json", job.tokenizer | {"dtype": job.dtype.name} | total | counts | {"sources": sources})
 
 
 def read_side_file(path: Path, job: Import) -> dict[str, Any]:
@@ -120,28 +116,31 @@ def settle_dtype(paths: list[Path], job: Import) -> Dtype:
         for width, dtype in _WIDTHS.items()
     )
     remedy = "dtype= (--dtype)" if vocab_size else "dtype= (--dtype), or the tokenizer= that made it"
-    raise TokMapError(
-        f"{paths[0]}: does not record its dtype. Pass {remedy}. Its first ids would be:{previews}"
-    )
+    raise TokMapError(f"{paths[0]}: does not record its dtype. Pass {remedy}. Its first ids would be:{previews}")
 
 
 def _fits(data: Any, dtype: Dtype, vocab_size: int) -> bool:
-    return (
-        len(data) % dtype.itemsize == 0 and int(data.view(f"<u{dtype.itemsize}").max(initial=0)) < vocab_size
-    )
+    return len(data) % dtype.itemsize == 0 and int(data.view(f"<u{dtype.itemsize}").max(initial=0)) < vocab_size
 
 
 def _declared_dtype(side: Path, name: object, job: Import) -> Dtype | None:
     if name is None:
         return None
     if not isinstance(name, str) or name not in np.sctypeDict:
-        raise damaged(side, f"its dtype {name!r} is not one of numpy's")
+        job.notes.append(f"the dtype {name!r} in {side.name} is not a name of numpy's, and was not used")
+        return None
     dtype = integers(side, np.dtype(name)).newbyteorder("<")
     if job.dtype is not None and job.dtype != dtype:
-        raise TokMapError(
-            f"{side}: says {dtype.name}, not {job.dtype.name}. Leave dtype out, or mend the file."
-        )
+        raise TokMapError(f"{side}: says {dtype.name}, not {job.dtype.name}. Leave dtype out, or mend the file.")
     return dtype
+
+
+def _counted_dtype(edges: dict[Path, Int64s | None], job: Import) -> Dtype | None:
+    """A table of documents counts a file's tokens, and so tells their width."""
+    for path, bounds in edges.items():
+        if job.dtype is None and bounds is not None and bounds[-1]:
+            return _WIDTHS.get(len(mapped(path)) // int(bounds[-1]))
+    return None
 
 
 def _read_nanogpt_meta(path: Path, job: Import) -> None:
@@ -154,11 +153,7 @@ def _read_nanogpt_meta(path: Path, job: Import) -> None:
     itos = dict(enumerate(itos)) if isinstance(itos, list) else itos
     if not isinstance(itos, dict):
         return
-    ids = {
-        text: at
-        for at, text in itos.items()
-        if type(at) is int and 0 <= at < vocab_size and _is_character(text)
-    }
+    ids = {text: at for at, text in itos.items() if type(at) is int and 0 <= at < vocab_size and _is_character(text)}
     if len(ids) != vocab_size:
         job.notes.append(f"{path.name} is not a table of single characters, so it is not kept as a tokenizer")
         return

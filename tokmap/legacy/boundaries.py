@@ -31,9 +31,7 @@ class Divider:
         opening = NO_STARTS if self._bos is None else np.flatnonzero(ids == self._bos)
         following = NO_STARTS if self._eos is None else np.flatnonzero(ids == self._eos) + 1
         self._found |= bool(len(opening) or len(following))
-        starts = np.sort(
-            np.concatenate([np.zeros(int(self._due), np.int64), opening, following]), kind="stable"
-        )
+        starts = np.sort(np.concatenate([np.zeros(int(self._due), np.int64), opening, following]), kind="stable")
         # An EOS at the very end starts a document only if another token comes.
         self._due = bool(len(starts) and starts[-1] == len(ids))
         return starts[np.diff(starts, append=len(ids)) > 0]

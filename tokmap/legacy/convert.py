@@ -140,8 +140,7 @@ def _gather(path: Path, kind: str, job: Import, split: str | None, source: str |
     splits = sorted({name for name, _ in named}, key=lambda name: (name != "train", name))
     if split is not None and len(splits) > 1:
         raise UsageError(
-            f"{path}: holds the splits {', '.join(splits)}, which split= would mix. "
-            "Leave it out, or give one file."
+            f"{path}: holds the splits {', '.join(splits)}, which split= would mix. Leave it out, or give one file."
         )
     streams: Streams = {}
     for name, part in sorted(named, key=lambda pair: splits.index(pair[0])):
@@ -177,22 +176,14 @@ def _identity(
             "Pass tokenizer= or vocab_size= if a model is sized from it, or to mix it with other caches"
         )
     if declared.get("vocab_size", vocab_size) != vocab_size:
-        job.notes.append(
-            f"vocab_size is {vocab_size:,}, though the side file says {declared['vocab_size']:,}"
-        )
+        job.notes.append(f"vocab_size is {vocab_size:,}, though the side file says {declared['vocab_size']:,}")
     if tokenizer is None and "tokenizer" in declared:
-        job.notes.append(
-            f"the side file names the tokenizer {declared['tokenizer']!r}; pass tokenizer= to keep it"
-        )
+        job.notes.append(f"the side file names the tokenizer {declared['tokenizer']!r}; pass tokenizer= to keep it")
     # Whether every document got its separators is more than the files can tell.
-    return msgspec.structs.replace(
-        identify(tokenizer, bos, eos, vocab_size), bos_added=False, eos_added=False
-    )
+    return msgspec.structs.replace(identify(tokenizer, bos, eos, vocab_size), bos_added=False, eos_added=False)
 
 
-def _separators(
-    info: TokenizerInfo, bos: Separator, eos: Separator, reader: Reader
-) -> tuple[int | None, int | None]:
+def _separators(info: TokenizerInfo, bos: Separator, eos: Separator, reader: Reader) -> tuple[int | None, int | None]:
     """The ids that open and close a document. An id that is both BOS and EOS does only one of the two."""
     if reader.separator_first and bos == eos == "auto" and info.bos in (None, info.eos):
         return info.eos, None

@@ -80,9 +80,7 @@ def _chosen(cache: Opened, split: str | None, source: str | None) -> list[Split]
     names = [each.split for each in manifest.streams if source in (None, each.source)]
     if split is None and not names:
         sources = ", ".join(dict.fromkeys(each.source for each in manifest.streams))
-        cause = (
-            f"no source {source!r}. Choose one of: {sources}" if sources else "is empty. Add documents first"
-        )
+        cause = f"no source {source!r}. Choose one of: {sources}" if sources else "is empty. Add documents first"
         raise TokMapError(f"{place}: {cause}.")
     splits = []
     for name in dict.fromkeys(names) if split is None else [split]:
@@ -129,13 +127,9 @@ def _losses(splits: list[Split], format: str, writer: Writer, seq_len: int) -> l
         for stream in split.streams:
             name = f"{split.name}/{stream.source}"
             if writer.keeps_documents and stream.boundaries == "none":
-                notes.append(
-                    f"{name} has no known boundaries, so each of its inputs is one {format} document"
-                )
+                notes.append(f"{name} has no known boundaries, so each of its inputs is one {format} document")
             if stream.row_length and stream.row_length % seq_len:
-                notes.append(
-                    f"{name} came in rows of {stream.row_length}, which rows of {seq_len} cut across"
-                )
+                notes.append(f"{name} came in rows of {stream.row_length}, which rows of {seq_len} cut across")
     return notes
 
 
@@ -144,8 +138,6 @@ def _summary(place: str, job: Export, notes: list[str]) -> Summary:
     for stream in (stream for split in job.splits for stream in split.streams):
         left = job.leftovers.get((stream.split, stream.source), 0)
         skipped = {"leftover tokens": left} if left else {}
-        streams.append(
-            StreamSummary(stream.split, stream.source, stream.documents, stream.tokens - left, skipped)
-        )
+        streams.append(StreamSummary(stream.split, stream.source, stream.documents, stream.tokens - left, skipped))
     documents, tokens = sum(each.documents for each in streams), sum(each.tokens for each in streams)
     return Summary(place, documents, tokens, tuple(streams), notes=tuple(notes))

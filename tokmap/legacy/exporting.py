@@ -46,9 +46,7 @@ class Split:
             )
         return ids.astype(dtype) + offset if offset else ids.astype(dtype, copy=False)
 
-    def write_ids(
-        self, file: BinaryIO, dtype: np.dtype[Any], span: range | None = None, offset: int = 0
-    ) -> None:
+    def write_ids(self, file: BinaryIO, dtype: np.dtype[Any], span: range | None = None, offset: int = 0) -> None:
         span = range(self.tape.num_tokens) if span is None else span
         for low in span[::_CHUNK_TOKENS]:
             file.write(self.ids(low, min(low + _CHUNK_TOKENS, span.stop), dtype, offset).data)
@@ -79,9 +77,7 @@ class Export:
     seq_len: int
     offset: int
     tokenizer: dict[str, Any]  # what a side file says of it: tokenizer, vocab_size, bos_id, eos_id
-    leftovers: dict[tuple[str, str], int] = field(
-        default_factory=dict
-    )  # unwritten tokens by split and source
+    leftovers: dict[tuple[str, str], int] = field(default_factory=dict)  # unwritten tokens by split and source
 
     def create(self, name: str) -> BinaryIO:
         path = self.folder / name

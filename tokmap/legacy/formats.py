@@ -42,15 +42,9 @@ FORMATS = {
     "npy": Format(Reader(npy.read), Writer(npy.write, ("uint32", *INTEGERS), ("seq_len",))),
     "jtok": Format(Reader(jtok.read), Writer(jtok.write, ("int32",), ("offset",))),
     "llmc": Format(Reader(llmc.read, separator_first=True), Writer(llmc.write, _UNSIGNED)),
-    "megatron": Format(
-        Reader(megatron.read), Writer(megatron.write, tuple(megatron.CODES), keeps_documents=True)
-    ),
-    "datatrove": Format(
-        Reader(datatrove.read, ("dtype",)), Writer(datatrove.write, _UNSIGNED, keeps_documents=True)
-    ),
-    "hf": Format(
-        Reader(hf.read_saved, ("field",)), Writer(hf.write_saved, _SIGNED_FIRST, keeps_documents=True)
-    ),
+    "megatron": Format(Reader(megatron.read), Writer(megatron.write, tuple(megatron.CODES), keeps_documents=True)),
+    "datatrove": Format(Reader(datatrove.read, ("dtype",)), Writer(datatrove.write, _UNSIGNED, keeps_documents=True)),
+    "hf": Format(Reader(hf.read_saved, ("field",)), Writer(hf.write_saved, _SIGNED_FIRST, keeps_documents=True)),
     "parquet": Format(
         Reader(hf.read_parquet, ("field",)), Writer(hf.write_parquet, _SIGNED_FIRST, keeps_documents=True)
     ),
@@ -75,7 +69,5 @@ def local_path(name: str, given: object) -> str:
     if not isinstance(given, str | os.PathLike) or not os.fspath(given) or "\0" in os.fspath(given):
         raise UsageError(f"{name} must be a path, not {given!r}.")
     if is_url(given):
-        raise UsageError(
-            f"{redact(given)}: foreign formats are read and written locally. Give a local {name}."
-        )
+        raise UsageError(f"{redact(given)}: foreign formats are read and written locally. Give a local {name}.")
     return os.fspath(given)

@@ -91,9 +91,7 @@ def _schema(job: Export) -> Any:
 def _batches(split: Split, job: Export) -> Iterator[Any]:
     for bounds in split.document_edges(longest=INT32_MAX):
         ids = split.ids(int(bounds[0]), int(bounds[-1]), job.dtype)
-        yield pa.record_batch(
-            [pa.ListArray.from_arrays((bounds - bounds[0]).astype(np.int32), ids)], _schema(job)
-        )
+        yield pa.record_batch([pa.ListArray.from_arrays((bounds - bounds[0]).astype(np.int32), ids)], _schema(job))
 
 
 def _part(path: Path, schema: Any, batches: Batches, job: Import) -> Part:
@@ -120,9 +118,7 @@ def _chunks(path: Path, name: str, batches: Batches) -> Iterator[Chunk]:
             ids = column.flatten()
             if column.null_count or ids.null_count:
                 row += next(at for at, each in enumerate(column.to_pylist()) if each is None or None in each)
-                raise TokMapError(
-                    f"{path}, row {row:,}: {name!r} is or holds a null. Filter such rows out first."
-                )
+                raise TokMapError(f"{path}, row {row:,}: {name!r} is or holds a null. Filter such rows out first.")
             yield ids.to_numpy(), edges(column.value_lengths().to_numpy())[:-1]
             row += len(column)
 

@@ -109,17 +109,13 @@ def check_size(path: Path, size: int, expected: int, witness: str) -> None:
 
 def integers(place: object, dtype: Dtype) -> Dtype:
     if dtype.kind not in "iu":
-        raise TokMapError(
-            f"{place}: holds {dtype.name} values, and token ids are integers. Give a file of ids."
-        )
+        raise TokMapError(f"{place}: holds {dtype.name} values, and token ids are integers. Give a file of ids.")
     return dtype
 
 
 def rises(values: NDArray[Any], first: int, last: int) -> bool:
     """Whether offsets run from `first` to `last` without ever going back."""
-    return bool(
-        len(values) and values[0] == first and values[-1] == last and (values[1:] >= values[:-1]).all()
-    )
+    return bool(len(values) and values[0] == first and values[-1] == last and (values[1:] >= values[:-1]).all())
 
 
 def in_chunks(ids: Tokens, starts: Int64s = NO_STARTS) -> Iterator[Chunk]:

@@ -88,9 +88,7 @@ def _chunks(path: Path, entry: _Entry, dtype: Dtype) -> Iterator[Chunk]:
     offsets = item_offsets(path, data, entry.chunk_size)
     first = 4 * (entry.chunk_size + 2)
     if entry.dim is not None:
-        check_size(
-            path, len(data), first + entry.dim * dtype.itemsize, f"index.json, with {entry.dim:,} tokens,"
-        )
+        check_size(path, len(data), first + entry.dim * dtype.itemsize, f"index.json, with {entry.dim:,} tokens,")
     bounds, remainders = np.divmod(offsets - first, dtype.itemsize)
     if bounds[0] or remainders.any():
         raise damaged(path, f"its items are not whole {dtype.name} ids, end to end")

@@ -35,9 +35,7 @@ else:
     from backports import zstd
 
 # A plain `ndarray` names its dtype in one byte: the number of bits, plus 1 if signed, plus 2 if a float.
-_CODES = {
-    bits + signed: np.dtype(f"<{'ui'[signed]}{bits // 8}") for bits in (8, 16, 32, 64) for signed in (0, 1)
-}
+_CODES = {bits + signed: np.dtype(f"<{'ui'[signed]}{bits // 8}") for bits in (8, 16, 32, 64) for signed in (0, 1)}
 _NAMES = {dtype.name: dtype for dtype in _CODES.values()}
 _BATCH_SAMPLES = 1024
 
@@ -69,17 +67,14 @@ class _Column:
         names, encodings, self._sizes = shard.column_names, shard.column_encodings, shard.column_sizes
         if not len(names) == len(encodings) == len(self._sizes):
             raise damaged(index, "its lists of column names, encodings and sizes differ in length")
-        arrays = [
-            name for name, kind in zip(names, encodings, strict=True) if kind.startswith(("ndarray", "bytes"))
-        ]
+        arrays = [name for name, kind in zip(names, encodings, strict=True) if kind.startswith(("ndarray", "bytes"))]
         name = ids_column(index, job, names, arrays)
         self._number = names.index(name)
         encoding = encodings[self._number]
         kind, *details = encoding.split(":")
         if kind not in ("ndarray", "bytes") or (details and details[0] not in _NAMES):
             raise TokMapError(
-                f"{index}: the field {name!r} holds {encoding}, not integer ids. "
-                "Name another with field= (--field)."
+                f"{index}: the field {name!r} holds {encoding}, not integer ids. Name another with field= (--field)."
             )
         if kind == "bytes" and job.dtype is None:
             raise TokMapError(
@@ -132,9 +127,7 @@ def _chunks(path: Path, shard: _Shard, column: _Column) -> Iterator[Chunk]:
             for start, stop in pairwise(offsets[first : first + _BATCH_SAMPLES + 1].tolist()):
                 rows.append(column.ids(view[start:stop]))
         except ValueError as error:
-            raise damaged(
-                f"{path}, sample {first + len(rows):,}", f"not an array of ids ({error})"
-            ) from error
+            raise damaged(f"{path}, sample {first + len(rows):,}", f"not an array of ids ({error})") from error
         yield np.concatenate(rows, dtype=np.int64), edges([len(row) for row in rows])[:-1]
 
 
@@ -142,9 +135,7 @@ def _shard_bytes(path: Path, shard: _Shard) -> NDArray[np.uint8]:
     if shard.compression is None or path.exists():
         return mapped(path)
     if not shard.compression.startswith("zstd"):
-        raise TokMapError(
-            f"{path}: is compressed with {shard.compression}. Decompress it to this name first."
-        )
+        raise TokMapError(f"{path}: is compressed with {shard.compression}. Decompress it to this name first.")
     packed = path.with_name(f"{path.name}.zstd")
     try:
         data = zstd.ZstdDecompressor().decompress(mapped(packed).data, shard.raw_data.bytes + 1)

@@ -54,9 +54,7 @@ def _part(index: Path) -> Part:
         raise damaged(index, "does not start with Megatron's MMIDIDX header")
     _, version, code, count = _HEADER.unpack_from(table.data)
     if code in _FLOAT_CODES:
-        raise TokMapError(
-            f"{index}: describes float data (dtype code {code}), not token ids. Give a file of ids."
-        )
+        raise TokMapError(f"{index}: describes float data (dtype code {code}), not token ids. Give a file of ids.")
     if version != 1 or code not in _DTYPES:
         raise damaged(index, f"has version {version} and dtype code {code}, which no known writer uses")
     dtype = np.dtype(_DTYPES[code]).newbyteorder("<")

@@ -22,8 +22,7 @@ def splits_of(paths: list[Path]) -> list[str]:
     """Files that name no split are training data, unless others are: then they must not leak into it."""
     named = [split_in(path.stem) for path in paths]
     return [
-        split or (corpus_in(path) if "train" in named else "train")
-        for path, split in zip(paths, named, strict=True)
+        split or (corpus_in(path) if "train" in named else "train") for path, split in zip(paths, named, strict=True)
     ]
 
 

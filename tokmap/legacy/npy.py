@@ -73,9 +73,7 @@ def write(job: Export) -> None:
             ],
         }
     if all(stream.tokens < job.seq_len for split in job.splits for stream in split.streams):
-        raise TokMapError(
-            f"{job.splits[0].place}: no source has {job.seq_len:,} tokens. Choose a shorter seq_len."
-        )
+        raise TokMapError(f"{job.splits[0].place}: no source has {job.seq_len:,} tokens. Choose a shorter seq_len.")
     job.write_json("manifest.json", manifest | {"leftover_tokens_by_category": leftovers})
 
 
@@ -100,9 +98,7 @@ def _write_shard(job: Export, split: Split, name: str, span: range) -> dict[str,
 def _listed_shards(manifest: Path, job: Import) -> dict[Path, int | None]:
     lists = [value for key, value in read_side_file(manifest, job).items() if key.endswith("_shards")]
     try:
-        shards = msgspec.convert(
-            [value for value in lists if isinstance(value, list)], list[list[_Shard | str]]
-        )
+        shards = msgspec.convert([value for value in lists if isinstance(value, list)], list[list[_Shard | str]])
     except msgspec.ValidationError as error:
         raise damaged(manifest, f"its lists of shards are malformed ({error})") from error
     counts = {}
@@ -119,9 +115,7 @@ def _map_array(path: Path) -> Tokens:
     data = mapped(path)
     header = io.BytesIO(data[: 1 << 16].tobytes())
     if not header.getvalue().startswith(NPY_MAGIC):
-        raise TokMapError(
-            f"{path}: has no npy header. If it holds bare ids, as OLMo's do, pass format='bin'."
-        )
+        raise TokMapError(f"{path}: has no npy header. If it holds bare ids, as OLMo's do, pass format='bin'.")
     try:
         is_first = npy_format.read_magic(header) == (1, 0)
         parse = npy_format.read_array_header_1_0 if is_first else npy_format.read_array_header_2_0
@@ -139,7 +133,5 @@ def _map_array(path: Path) -> Tokens:
 def _chunks(ids: Tokens) -> Iterator[Chunk]:
     if ids.size:
         rows = max(CHUNK_TOKENS // ids[0].size, 1)
-        for low in range(
-            0, len(ids), rows
-        ):  # flattening a column-major array copies it, so a little at a time
+        for low in range(0, len(ids), rows):  # flattening a column-major array copies it, so a little at a time
             yield from in_chunks(ids[low : low + rows].reshape(-1))

@@ -61,9 +61,7 @@ def _is_zip(path: Path) -> bool:
 def _fullest(candidates: list[Path], job: Import) -> Part:
     path, rows = max(((each, _load(each, job)) for each in candidates), key=lambda pair: len(pair[1].ids))
     if others := [each.name for each in candidates if each != path]:
-        job.notes.append(
-            f"took {path.name}, with the most tokens ({len(rows.ids):,}), over {', '.join(others)}"
-        )
+        job.notes.append(f"took {path.name}, with the most tokens ({len(rows.ids):,}), over {', '.join(others)}")
     if not rows.are_documents():
         return Part(path, lambda: in_chunks(rows.ids))
     job.notes.append(f"the rows of {path.name} differ in length, so each is taken as a document")
@@ -96,9 +94,7 @@ def _spooled(spool: BinaryIO, dtype: str) -> Tokens:
 def _load_torch(path: Path) -> Any:
     torch = require("torch", "torch")
     try:
-        with warnings.catch_warnings(
-            action="ignore"
-        ):  # they advise on torch.load, which the user did not call
+        with warnings.catch_warnings(action="ignore"):  # they advise on torch.load, which the user did not call
             return torch.load(path, map_location="cpu", weights_only=True, mmap=_is_zip(path))
     except Exception as error:  # torch has no error of its own for a damaged file
         raise TokMapError(
@@ -125,9 +121,7 @@ def _is_row(value: Any) -> bool:
 def _ids(place: object, value: Any) -> Tokens:
     try:
         if isinstance(value, list | tuple):
-            return np.frombuffer(
-                array("q", value), np.int64
-            )  # unlike numpy, it refuses floats and nested lists
+            return np.frombuffer(array("q", value), np.int64)  # unlike numpy, it refuses floats and nested lists
         if not _is_row(value):
             raise TypeError(f"found {type(value).__name__}")
         ids: Tokens = value.array if isinstance(value, PickledArray) else value.numpy(force=True)

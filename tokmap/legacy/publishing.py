@@ -58,9 +58,7 @@ def _held(work: Path, place: str) -> Iterator[None]:
     try:
         lock.acquire()
     except filelock.Timeout:
-        raise TokMapError(
-            f"{place}: another export is writing it. Wait for it to finish, or stop it."
-        ) from None
+        raise TokMapError(f"{place}: another export is writing it. Wait for it to finish, or stop it.") from None
     try:
         for folder in created:
             _sync(folder.parent)
@@ -75,6 +73,11 @@ def _held(work: Path, place: str) -> Iterator[None]:
 
 def _tidy(new: Path, old: Path, target: Path) -> None:
     if old.exists() and new.exists():  # stopped between the two renames
+        if target.exists() and any(target.iterdir()):
+            raise TokMapError(
+                f"{old}: holds what {target} held before an export was killed. "
+                "Move it elsewhere or delete it, and run again."
+            )
         os.rename(old, target)
     for folder in (old, new):
         if folder.exists():
@@ -107,9 +110,7 @@ def _keep_others(target: Path, new: Path) -> list[str]:
         return _SHARD_NUMBER.sub(lambda number: "\0" * len(number[0]), str(path.relative_to(root)))
 
     replaced = {series(path, new) for path in new.rglob("*")}
-    others = [
-        path for path in target.rglob("*") if not path.is_dir() and series(path, target) not in replaced
-    ]
+    others = [path for path in target.rglob("*") if not path.is_dir() and series(path, target) not in replaced]
     for path in others:
         link = new / path.relative_to(target)
         link.parent.mkdir(exist_ok=True)
