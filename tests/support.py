@@ -1,10 +1,16 @@
 """Paths and small helpers that many tests share."""
 
 import json
+import os
+import random
 import subprocess
 import sys
+import time
 from functools import cache
 from pathlib import Path
+
+from hypothesis import HealthCheck, settings
+from xxhash import xxh3_128_hexdigest
 
 import tokmap
 
@@ -15,6 +21,7 @@ LEGACY = DATA / "legacy"
 TOKENIZER = LEGACY / "tokenizer" / "tokenizer.json"  # byte-level BPE, 600 ids, <bos> is 2 and <eos> is 3
 GPT2 = "openai-community/gpt2"
 BOS, EOS = 2, 3
+LONG = 20 if os.environ.get("TOKMAP_TEST_LONG") else 1
 
 
 @cache
@@ -61,3 +68,42 @@ def run(*arguments, **options):
     """The `tokmap` command, in a process of its own."""
     command = [sys.executable, "-m", "tokmap", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=300, **options)
+
+
+def texts(count, seed=0, words=(1, 40)):
+    """Distinct documents of varied length."""
+    draw = random.Random(seed)
+    vocabulary = "the baker painted a paper lantern before breakfast seven blue kettles 老木匠 naïve 42".split()
+    return [f"{seed}.{n} " + " ".join(draw.choices(vocabulary, k=draw.randint(*words))) for n in range(count)]
+
+
+def flat(docs):
+    return [token for document in docs for token in document]
+
+
+def fuzz(examples):
+    """Seeded hypothesis settings. TOKMAP_TEST_LONG=1 tries twenty times as many examples."""
+    return settings(max_examples=examples * LONG, derandomize=True, deadline=None, database=None,
+                    suppress_health_check=list(HealthCheck))
+
+
+def rewrite_manifest(path, edit):
+    """Change a manifest and give it a valid checksum, as format_spec.md describes."""
+    content = manifest(path)
+    del content["checksum"]
+    edit(content)
+    rest = json.dumps(content).encode()[1:]
+    (Path(path) / "tokmap.json").write_bytes(b'{\n "checksum": "%s",' % xxh3_128_hexdigest(rest).encode() + rest)
+
+
+def litter(path):
+    """The files in a cache that its manifest does not name."""
+    text = (Path(path) / "tokmap.json").read_text()
+    return sorted(name for name in os.listdir(path) if name != "tokmap.json" and name not in text)
+
+
+def wait_for(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.005)

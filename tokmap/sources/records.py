@@ -123,10 +123,11 @@ class Records:
     def _utf8(self) -> Iterator[bytes]:
         part, encoding = self._part, self._reading.encoding
         with open_stored(part.file) as stored:
-            left = None
+            left, is_cut = None, True
             if part.count > 1:
-                self._start, end = self._edge(stored, part.index), self._edge(stored, part.index + 1)
-                self._reported, left = stored.seek(self._start), end - self._start
+                self._start, _ = self._edge(stored, part.index)
+                end, is_cut = self._edge(stored, part.index + 1)
+                self._reported, left = stored.seek(self._start), max(end - self._start, 0)
             stream: Any = decompressed(stored, part.file.compression)
             if encoding:  # a bad byte stays invalid in UTF-8, and is then reported with its line
                 stream = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="")
@@ -134,6 +135,11 @@ class Records:
                 left = None if left is None else left - len(chunk)
                 self._position = stored.tell() if stored.seekable() else self._position + len(chunk)
                 yield chunk.encode(errors="surrogatepass") if encoding else chunk
+            if not is_cut:  # usually a record has been refused by now, with its line
+                raise TokMapError(
+                    f"{part.file.name}: no document ends within the limit of {self._reading.limit:,} bytes "
+                    f"before byte {end:,}. Check docs and separator, or raise max_doc_bytes."
+                )
 
     def _read(self, stream: Any, size: int) -> Any:
         try:
@@ -145,26 +151,23 @@ class Records:
                 f"{self._part.file.name}: {fault} at or after line {self.line + 1} ({error}). {remedy}."
             ) from error
 
-    def _edge(self, stored: BinaryIO, index: int) -> int:
-        """Where a part starts: after the first separator from its even share on. Its neighbour agrees."""
+    def _edge(self, stored: BinaryIO, index: int) -> tuple[int, bool]:
+        """Where a part starts, which is after the first separator from its even share on, and whether it does."""
         file, count = self._part.file, self._part.count
         if index in (0, count) or self._separator is None:
-            return file.size if index else 0
+            return file.size if index else 0, True
         pattern = re.compile(_AS_STORED.get(self._separator) or re.escape(self._separator))
         first = position = file.size * index // count
         window = 1 << 16
         while position < file.size:
             stored.seek(position)
             if match := pattern.search(self._read(stored, window + len(self._separator) + 1)):
-                return position + match.end()
+                return position + match.end(), True
             position += window
             # Scanning on would cost every part the whole file, only for the first part to refuse it.
-            if position - first > 2 * self._reading.limit + window and not self._reading.skip_errors:
-                raise TokMapError(
-                    f"{file.name}: the document at byte {first:,} is longer than the limit of "
-                    f"{self._reading.limit:,} bytes. Check docs and separator, or raise max_doc_bytes."
-                )
-        return file.size
+            if position - first > self._reading.limit + BATCH_SIZE and not self._reading.skip_errors:
+                return position, False
+        return file.size, True
 
 
 def _unix(data: bytes) -> bytes:

@@ -112,7 +112,8 @@ def build(
             Driver(lanes, held.store, encoder, Reporter(lanes, progress)).run(
                 manifest.tokenizer_file, workers, executor
             )
-            notes = _notes(lanes, recipe)
+            short = _shortfalls(lanes, recipe.strict)
+            notes = [note for lane in lanes for note in lane.inputs.notes] + short
             fill_streams(manifest, lanes, recipe, held.store)
             stamps = held.store.attach(pack_stamps(lanes), ".inputs.json")
             manifest.build = BuildRecord(recipe=settings, inputs=stamps, notes=notes)
@@ -120,6 +121,8 @@ def build(
         except BaseException:
             _keep_finished_work(held, lanes)
             raise
+    for note in short:
+        warnings.warn(note, stacklevel=2)
     if resumed := sum(lane.resumed for lane in lanes):
         notes = [*notes, f"continued an unfinished build, which had {resumed:,} tokens done"]
     if (executor or (workers or 1) > 1) and (local := [lane.entry.name for lane in lanes if lane.is_local]):
@@ -162,20 +165,16 @@ def _reuse(store: Store, settings: dict[str, Any], lanes: list[Lane], mark: byte
     return summarise(store.place, existing, reused=True, notes=existing.build.notes if existing.build else ())
 
 
-def _notes(lanes: list[Lane], recipe: Recipe) -> list[str]:
+def _shortfalls(lanes: list[Lane], strict: bool) -> list[str]:
     short = [
         f"{lane.entry.name} fell short: it has {lane.totals()[0]:,} tokens of a budget of {lane.entry.budget:,}"
         for lane in lanes
         if lane.entry.budget and not lane.met_budget
     ]
-    if short and recipe.strict:
+    if short and strict:
         raise TokMapError(f"{'; '.join(short)}. Add data, lower the budget, or build without strict.")
-    short += [
-        f"{lane.entry.name} gave no documents" for lane in lanes if len(lanes) > 1 and not lane.totals()[1]
-    ]
-    for note in short:
-        warnings.warn(note, stacklevel=3)
-    return [note for lane in lanes for note in lane.inputs.notes] + short
+    empty = [lane for lane in lanes if not lane.entry.budget and not lane.totals()[1]]
+    return short + [f"{lane.entry.name} gave no documents" for lane in empty]
 
 
 def _keep_finished_work(held: Transaction, lanes: list[Lane]) -> None:

@@ -64,6 +64,8 @@ def _as_ids(document: Any, place: str) -> Tokens:
         raise TokMapError(
             f"{place}: holds {wrong!r:.40}, which is not an integer id. Pass token ids or a str."
         )
+    if ids.dtype == np.uint64 and len(ids) and ids.max() >= 2**63:
+        raise TokMapError(f"{place}: the id {ids.max()} is beyond any vocabulary. Check the ids.")
     return ids.astype(np.int64)  # a copy, in case the caller fills one buffer again and again
 
 

@@ -1,0 +1,26 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support import fuzz
+from tokmap.order.packing import pack
+
+
+def best_fit_decreasing(lengths, capacity):
+    rooms = []
+    for length in sorted(lengths, reverse=True):
+        room = min((room for room in rooms if room >= length), default=None)
+        if room is not None:
+            rooms.remove(room)
+        rooms.append((capacity if room is None else room) - length)
+    return sorted(rooms)
+
+
+@fuzz(150)
+@given(st.integers(1, 300).flatmap(lambda top: st.tuples(st.just(top), st.lists(st.integers(1, top), max_size=80))))
+def test_it_fills_rows_exactly_as_item_by_item_best_fit_does(case):
+    capacity, lengths = case
+    items, bounds = pack(np.array(lengths, np.int64), capacity)
+    assert sorted(items.tolist()) == list(range(len(lengths)))
+    rooms = [capacity - sum(lengths[item] for item in items[a:b]) for a, b in zip(bounds, bounds[1:], strict=False)]
+    assert sorted(rooms) == best_fit_decreasing(lengths, capacity)

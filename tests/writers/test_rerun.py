@@ -1,0 +1,161 @@
+"""Running a build again: after it finished, after something changed, and after it was stopped."""
+
+import gzip
+import os
+
+import pytest
+
+import tokmap
+from tests.support import TOKENIZER, documents, encoded, manifest, snapshot, texts, write_jsonl
+from tokmap import Source, TokMapError
+from tokmap.encoders.encoder import Encoder
+from tokmap.sources import files
+from tokmap.writers import unit
+
+TEXTS = texts(300)
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    return write_jsonl(tmp_path / "corpus.jsonl", TEXTS)
+
+
+@pytest.fixture
+def build(tmp_path):
+    def build(sources, out="out", **options):
+        return tokmap.build(tmp_path / out, sources, **{"tokenizer": TOKENIZER, "shard_tokens": 2000} | options)
+
+    return build
+
+
+@pytest.fixture
+def tokenized(monkeypatch):
+    """Every text that reaches the tokenizer."""
+    seen, encode = [], Encoder.encode
+    monkeypatch.setattr(Encoder, "encode", lambda self, texts: (seen.extend(texts), encode(self, texts))[1])
+    return seen
+
+
+def interrupt(build, after, *arguments, **options):
+    """Press Ctrl-C once this many shards are in the journal."""
+    saves, save_work = iter(range(after, 0, -1)), unit.save_work
+
+    def save_then_stop(*arguments):
+        save_work(*arguments)
+        if next(saves) == 1:
+            raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(unit, "save_work", save_then_stop)
+        build(*arguments, **options)
+
+
+def test_the_same_recipe_on_the_same_content_does_nothing(corpus, build, tokenized, monkeypatch):
+    first = build(corpus, val=0.1)
+    tokenized.clear()
+    corpus.touch()
+    monkeypatch.chdir(corpus.parent)
+    again = build("corpus.jsonl", val=0.1, workers=2)
+    assert (again.reused, again.streams, tokenized) == (True, first.streams, [])
+    assert "up to date" in str(again)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"bos": "<bos>"}, "tokenizer or its separators changed"),
+        ({"val": 0.1}, "val was unset and is now 0.1"),
+        ({"max_tokens": 50}, "sources.default.budget was unset and is now 50"),
+        ({"metadata": {"path": 1}}, "metadata.path"),
+    ],
+)
+def test_a_changed_setting_is_named_and_needs_overwrite(corpus, build, options, message):
+    build(corpus)
+    with pytest.raises(TokMapError, match=f"(?s){message}.*--overwrite"):
+        build(corpus, **options)
+    assert not build(corpus, overwrite=True, **options).reused
+    assert build(corpus, **options).reused
+
+
+@pytest.mark.parametrize("hashed", [2**28, 0])
+def test_an_edit_that_keeps_size_and_time_is_still_noticed(corpus, build, monkeypatch, hashed):
+    monkeypatch.setattr(files, "_HASHED", hashed)
+    build(corpus)
+    before = corpus.stat()
+    corpus.write_text(corpus.read_text().replace("baker", "maker"))
+    os.utime(corpus, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(TokMapError, match="corpus.jsonl has changed"):
+        build(corpus)
+
+
+def test_new_files_appended_documents_and_lost_shards_are_changes(corpus, build, tmp_path):
+    path = build(tmp_path).path  # the cache lies among its own inputs
+    assert build(tmp_path).reused
+    write_jsonl(tmp_path / "more.jsonl", ["more"])
+    tokmap.TokMapWriter(path, TOKENIZER, mode="a").add_docs(["appended"])
+    os.remove(f"{path}/{manifest(path)['streams'][0]['shards'][0]['name']}")
+    with pytest.raises(TokMapError, match="(?s)appended.*more.jsonl is a new input.*is missing"):
+        build(tmp_path)
+
+
+@pytest.mark.parametrize("make", [lambda path, v: Source(iter(TEXTS), version=v), lambda path, v: Source(path, where=len, version=v)])
+def test_iterables_and_functions_are_reused_only_under_a_version(corpus, build, make):
+    build(make(corpus, None))
+    with pytest.raises(TokMapError, match="version"):
+        build(make(corpus, None))
+    build(make(corpus, "1"), overwrite=True)
+    assert build(make(corpus, "1")).reused
+    with pytest.raises(TokMapError, match="version was '1' and is now '2'"):
+        build(make(corpus, "2"))
+
+
+@pytest.mark.parametrize("options", [{}, {"val": 0.1, "max_tokens": 9000}, {"val_tokens": 900}, {"val_tail": 0.2}])
+@pytest.mark.parametrize("kind", ["file", "gzip", "iterable"])
+def test_a_stopped_build_continues_from_its_last_shard_to_the_same_bytes(corpus, build, tokenized, kind, options):
+    rows = [row for text in TEXTS for row in (text, "")]
+    write_jsonl(corpus, rows)
+    packed = corpus.with_suffix(".jsonl.gz")
+    packed.write_bytes(gzip.compress(corpus.read_bytes()))
+
+    def source():
+        return {"file": corpus, "gzip": packed, "iterable": Source(iter(rows), version=1)}[kind]
+
+    expected = snapshot(build(source(), "unbroken", **options).path)
+    for _ in range(2):
+        interrupt(build, 2, source(), **options)
+        with pytest.raises(TokMapError, match="unfinished"):
+            tokmap.open(corpus.parent / "out")
+    tokenized.clear()
+    summary = build(source(), **options)
+    assert snapshot(summary.path) == expected
+    assert not set(tokenized) & set(TEXTS[:50])
+    assert "continued an unfinished build" in summary.notes[-1]
+
+
+def test_the_old_cache_stays_until_its_replacement_is_finished(corpus, build):
+    path = build(corpus).path
+    interrupt(build, 3, corpus, overwrite=True, eos=None)
+    assert documents(path) == encoded(TEXTS)
+    assert build(corpus).reused
+    with pytest.raises(TokMapError, match="unfinished build"):
+        tokmap.TokMapWriter(path, TOKENIZER, mode="a").add_docs(["x"])
+    assert "continued" in build(corpus, overwrite=True, eos=None).notes[-1]
+    assert documents(path) == [document[:-1] for document in encoded(TEXTS)]
+
+
+def test_mending_one_file_keeps_the_work_on_the_others_and_nothing_stale(tmp_path, build, tokenized):
+    paths = [write_jsonl(tmp_path / f"{n}.jsonl", texts(100, seed=n)) for n in range(3)]
+    paths[2].write_text("{broken")
+    with pytest.raises(TokMapError, match="2.jsonl, line 1"):
+        build(paths)
+    write_jsonl(paths[1], texts(100, seed=8))
+    write_jsonl(paths[2], ["mended"])
+    tokenized.clear()
+    assert documents(build(paths).path) == encoded([*texts(100, seed=0), *texts(100, seed=8), "mended"])
+    assert texts(1, seed=0)[0] not in tokenized
+
+
+def test_an_unversioned_iterable_is_never_resumed(build, tmp_path):
+    interrupt(build, 2, iter(TEXTS))
+    assert not (tmp_path / "out").exists()
+    assert documents(build(iter(TEXTS[::-1])).path) == encoded(TEXTS[::-1])
