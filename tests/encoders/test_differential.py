@@ -2,6 +2,7 @@
 
 import json
 import random
+import unicodedata
 from functools import cache
 
 import numpy as np
@@ -18,7 +19,7 @@ from tokmap.encoders.loading import load_tokenizer
 
 ATOMS = [
     *"aAsStTdDlL'''   \t\n\n\r/.-0179xé中ſKİΣ\u0301\u0323\xa0\u2003\u3000\u180e\x85\x1c\x04½٣▁?",
-    *["'re", "'LL", "  ", "\r\n", "2023", "<eos>", "<e", "<tool>", "\u1112\u1161", "🦦", "<|endoftext|>"],
+    *["'re", "'LL", "'ſ", "  ", "\r\n", "2023", "<eos>", "<e", "<tool>", "\u1112\u1161", "🦦", "<|endoftext|>"],
 ]
 CODE_POINTS = [code for code in range(0x110000) if not 0xD800 <= code < 0xE000]
 
@@ -112,8 +113,8 @@ def differences(given, texts, parse_special=False):
 @pytest.mark.parametrize("parse_special", [False, True])
 @pytest.mark.parametrize("shape", SHAPES | SIBLINGS)
 def test_tangled_text_gives_the_ids_of_the_reference(shape, parse_special):
-    texts = tangles(5000 * LONG, seed=2)
-    long_ones = ["".join(text for text in texts if "\u180e" not in text and "\x04" not in text) * 3, " " * 5000 + "x"]
+    texts = [*tangles(5000 * LONG, seed=2), "\u180e's", "e'ſ'LLS"]
+    long_ones = ["".join(text for text in texts if not set(text) & set("\u180eſ\x04")) * 3, " " * 5000 + "x"]
     assert differences((SHAPES | SIBLINGS)[shape](), texts + long_ones, parse_special)[:5] == []
 
 
@@ -125,6 +126,15 @@ def test_every_code_point_gives_the_ids_of_the_reference(shape):
     context = "x{0}7{0}-{0}'s  {0}\u0323 A{0}a\n{0}  1{0}{0}" if LONG > 1 else "x{0}7{0}-{0}\u0323"
     texts = ["".join(context.format(chr(code)) for code in codes[at : at + 8]) for at in range(0, len(codes), 8)]
     assert differences((SHAPES | SIBLINGS)[shape](), texts)[:5] == []
+
+
+@pytest.mark.parametrize("shape", ["bytes, NFC", "qwen 2"])
+def test_composing_characters_gives_the_ids_of_the_reference(shape):
+    decomposed = [unicodedata.normalize("NFD", chr(code)) for code in CODE_POINTS]
+    marks = [f"a{chr(code)}\u0334 a\u0345{chr(code)}" for code in CODE_POINTS if code < 0x20000]
+    recent = ["\U00011935\U00011930", "\U000105d2\u0307", "\U00011382\U000113c9", "\U00016d63\U00016d67"]
+    texts = [text for text in decomposed if len(text) > 1] + ["".join(marks[at : at + 8]) for at in range(0, len(marks), 8)]
+    assert differences(SHAPES[shape](), texts + recent)[:5] == []
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ def export(
     dtype: Annotated[Text, Option(help="Of the written ids.")] = None,
     seq_len: Annotated[int | None, Option(help="For npy: the length of a row.")] = None,
     offset: Annotated[int | None, Option(help="For jtok: added to each id (1).")] = None,
-    overwrite: Overwrite = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier export's files.")] = False,
     as_json: Json = False,
 ) -> None:
     """Write a cache out in another format."""

@@ -98,7 +98,10 @@ class FastEngine:
 
     def _exceptions(self, texts: list[str], encoded: Encoded) -> list[int]:
         """The texts that only the reference gets right."""
+        # It takes U+180E for whitespace, and with the o200k regex it errs after a contraction with a long s.
         found = {at for at, text in enumerate(texts) if "\u180e" in text}
+        if self._shape == "regex":
+            found.update(at for at, text in enumerate(texts) if "\u017f" in text)
         if self._shape == "regex" and self._reference.kind == "tiktoken":
             found.update(at for at, text in enumerate(texts) if self._has_ragged_end(text))
         if self._marks and encoded.ids.max(initial=0) >= self._vocab_size:

@@ -46,6 +46,7 @@ class Curriculum:
             the `seq_len`s. A stage whose `seq_len` does not divide it starts a fresh pass.
 
     Attributes:
+        caches: The open `TokMap`s that the stages use, by name.
         stages: The `Stage`s. `curriculum.stages[loader.stage]` is the current one.
     """
 
@@ -71,7 +72,7 @@ class Curriculum:
         self.extent = size(
             "extent", math.lcm(*(s.seq_len for s in self.stages)) if extent is None else extent
         )
-        self._caches = self._open(caches)
+        self.caches = self._open(caches)
         self._rings: dict[tuple[str, int], Ring] = {}
         self._layouts = [self._lay_out(stage) for stage in self.stages]
 
@@ -104,7 +105,7 @@ class Curriculum:
         20
         """
         sizes = whole("batch_size", batch_size), whole("world_size", world_size)
-        passes = dict.fromkeys(self._caches, 0.0)
+        passes = dict.fromkeys(self.caches, 0.0)
         pairs = zip(self.stages, self._layouts, strict=True)
         return Plan(self.extent, tuple(plan_stage(*pair, self.extent, *sizes, passes) for pair in pairs))
 
@@ -122,9 +123,9 @@ class Curriculum:
     def _lay_out(self, stage: Stage) -> Blended:
         extent = stage.seq_len if self.extent % stage.seq_len else self.extent
         for name in stage._shares:
-            check_fit(self._caches[name], stage.seq_len + self._overlap, stage.seq_len)
+            check_fit(self.caches[name], stage.seq_len + self._overlap, stage.seq_len)
             if (name, extent) not in self._rings:
-                self._rings[name, extent] = Ring(name, self._caches[name], extent, self._overlap, self.seed)
+                self._rings[name, extent] = Ring(name, self.caches[name], extent, self._overlap, self.seed)
         rings = {name: self._rings[name, extent] for name in stage._shares}
         blend = Blend(list(stage._shares.values()))
         if stage.tokens is None:
@@ -147,7 +148,7 @@ class Curriculum:
     def _datasets(self) -> list["Samples"]:
         from tokmap.readers.samples import Samples  # planning needs neither torch nor the shards
 
-        check_room(self._caches.values())
+        check_room(self.caches.values())
         pairs = zip(self._layouts, self.stages, strict=True)
         return [Samples(layout, stage.seq_len, self.output, self.mask_documents) for layout, stage in pairs]
 

@@ -42,7 +42,7 @@ def _guarded(slices: Slices, part: FilePart) -> Slices:
     try:
         for number, rows, progress in slices:
             yield number, rows.to_pydict(), progress
-    except (pyarrow.ArrowException, OSError, EOFError, UnicodeDecodeError) as error:
+    except (pyarrow.ArrowException, OSError, EOFError, MemoryError, UnicodeDecodeError) as error:
         raise TokMapError(
             f"{part.file.name}: cannot be read as {part.format} ({error}). If it is truncated, fetch it again."
         ) from error
@@ -64,7 +64,10 @@ def _parquet_slices(stored: BinaryIO, part: FilePart, reading: Reading) -> Slice
 
 def _arrow_slices(stored: BinaryIO, part: FilePart, reading: Reading) -> Slices:
     stream = decompressed(stored, part.file.compression)
-    is_file = stream.read(6) == b"ARROW1"
+    magic = stream.read(6)
+    is_file = magic == b"ARROW1"
+    if not is_file and not magic.startswith(b"\xff" * 4):  # pyarrow would take these bytes for a length
+        raise pyarrow.ArrowInvalid(f"it starts with {magic!r}")
     stream.seek(0)
     reader = (pyarrow.ipc.open_file if is_file else pyarrow.ipc.open_stream)(stream)
     columns = _columns(reader.schema.names, part, reading)

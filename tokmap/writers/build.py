@@ -13,7 +13,7 @@ from tokmap.encoders.loading import load_tokenizer
 from tokmap.errors import TokMapError, UsageError
 from tokmap.format.manifest import BuildRecord, Manifest, checked_metadata, parse_manifest
 from tokmap.format.sink import SHARD_TOKENS
-from tokmap.format.store import MANIFEST, UNFINISHED, Store, open_store
+from tokmap.format.store import LOCK, MANIFEST, UNFINISHED, Store, open_store
 from tokmap.format.transaction import Transaction, litter, transaction
 from tokmap.sources.units import Inputs, MissingInputs, plan_inputs
 from tokmap.writers.driver import Driver
@@ -158,7 +158,8 @@ def _reuse(store: Store, settings: dict[str, Any], lanes: list[Lane], mark: byte
             + "\n  ".join(found[:8])
             + f"{more}\nPass overwrite=True (--overwrite) to build it again, or choose another path."
         )
-    if litter(store.names(), existing) and store.read(UNFINISHED) in (None, mark):
+    names = store.names()
+    if (LOCK in names or litter(names, existing)) and store.read(UNFINISHED) in (None, mark):
         # This build was stopped between its commit and its clean-up.
         with suppress(TokMapError), transaction(store.location) as held:
             held.commit(held.current() or existing)

@@ -1,0 +1,31 @@
+"""Pretrain a small Llama on packed documents with transformers' Trainer.
+
+python readers/train_trainer.py CACHE OUTPUT_DIR [STEPS]
+"""
+
+import sys
+
+from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
+
+import tokmap
+
+
+def main(cache: str, output_dir: str, steps: str = "200") -> None:
+    dataset = tokmap.TokMapDataset(cache, seq_len=256, mode="packed", output="hf", mask_documents=True)
+    config = LlamaConfig(
+        vocab_size=dataset.cache.vocab_size,
+        hidden_size=64,
+        intermediate_size=256,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        use_cache=False,  # position_ids keep packed documents apart only when there is no key-value cache
+    )
+    # Trainer shuffles and shards by rank itself, so it takes the dataset and no sampler.
+    arguments = TrainingArguments(output_dir, max_steps=int(steps), learning_rate=3e-3, logging_steps=10, report_to="none")
+    Trainer(LlamaForCausalLM(config), arguments, train_dataset=dataset).train()
+
+
+if __name__ == "__main__":
+    if len(sys.argv) not in (3, 4):
+        sys.exit(__doc__)
+    main(*sys.argv[1:])

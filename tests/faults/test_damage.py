@@ -1,0 +1,50 @@
+"""Every truncation and every flipped byte of a small cache."""
+
+from contextlib import suppress
+
+import pytest
+
+import tokmap
+from tests.support import LONG, write_ids
+from tokmap import TokMapError
+from tokmap.format.opening import open_cache
+from tokmap.format.verify import find_damage
+from tokmap.readers.describe import describe
+
+
+def is_caught(path):
+    try:
+        return bool(find_damage(open_cache(path)))
+    except TokMapError:
+        return True
+
+
+def read_every_way(path):
+    """Each may give wrong ids, since only `verify` reads every byte. None may fail in any other way."""
+    for read in (
+        lambda: list(tokmap.open(path)),
+        lambda: describe(path),
+        lambda: list(tokmap.TokMapDataset(path, 3, output="hf", mask_documents=True)),
+        lambda: list(tokmap.TokMapDataset(path, 3, mode="packed")),
+        lambda: tokmap.TokMapLoader(tokmap.TokMapDataset(path, 2), 3).locate(0),
+    ):
+        with suppress(TokMapError):
+            read()
+
+
+@pytest.mark.parametrize("file", ["manifest", "first shard", "last shard"])
+def test_verify_catches_all_damage_and_no_read_crashes(tmp_path, file):
+    write_ids(tmp_path, [[1, 2, 3], [], [4, 5, 6, 7], [8], [9, 10]], shard_tokens=5)
+    shards = [entry.name for entry in open_cache(tmp_path).manifest.streams[0].shards]
+    path = tmp_path / {"manifest": "tokmap.json", "first shard": shards[0], "last shard": shards[-1]}[file]
+    whole = path.read_bytes()
+    assert not is_caught(tmp_path)
+    for at in range(len(whole)):
+        is_padding = 224 <= at < 4088 and file != "manifest"
+        masks = [1 << bit for bit in range(8)] if LONG > 1 else [1 << at % 8] if is_padding else [0x01, 0x80]
+        for damaged in [whole[:at], *(whole[:at] + bytes([whole[at] ^ mask]) + whole[at + 1 :] for mask in masks)]:
+            path.unlink()  # truncating in place would pull the file from under a live map
+            path.write_bytes(damaged)
+            assert is_caught(tmp_path), (at, len(damaged))
+            if not is_padding:
+                read_every_way(tmp_path)

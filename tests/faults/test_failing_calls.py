@@ -1,0 +1,170 @@
+"""Fail the Nth write, fsync, rename and unlink, for every N, in every way of writing.
+
+"once" is an error that passes. "for good" fails that call and all later ones, which leaves the files as a crash
+at that point would, with no clean-up.
+"""
+
+import builtins
+import errno
+import io
+import itertools
+import os
+import shutil
+from contextlib import suppress
+
+import numpy as np
+import pytest
+
+import tokmap
+from tests.support import TOKENIZER, snapshot, texts, write_ids, write_jsonl
+from tokmap import TokMapError
+
+pytestmark = pytest.mark.filterwarnings("ignore:The cache is complete")
+OLD, NEW = [[1, 2, 3], [4, 5]], [[6, 7, 8, 9], [1]]
+
+
+class Saboteur:
+    def __init__(self, patch, folder, nth, for_good):
+        self.calls, self.folder, self.nth, self.for_good = [], str(folder), nth, for_good
+        for name in ("replace", "rename", "unlink", "remove", "rmdir"):
+            patch.setattr(os, name, self.guard(name, getattr(os, name)))
+        patch.setattr(os, "fsync", lambda descriptor: self.count("fsync"))  # a real one would only be slow
+        real_open, saboteur = io.open, self
+
+        class Raw(io.FileIO):
+            def write(self, data):
+                saboteur.count("write")
+                return super().write(data)
+
+        def guarded_open(file, mode="r", *arguments, **options):
+            if not set(mode) & set("wxa") or not str(file).startswith(self.folder):
+                return real_open(file, mode, *arguments, **options)
+            buffered = (io.BufferedRandom if "+" in mode else io.BufferedWriter)(Raw(file, mode.replace("b", "")))
+            return buffered if "b" in mode else io.TextIOWrapper(buffered, "utf-8")
+
+        patch.setattr(io, "open", guarded_open)
+        patch.setattr(builtins, "open", guarded_open)
+
+    def guard(self, name, real):
+        def call(path, *arguments, **options):
+            if str(path).startswith(self.folder) or options.get("dir_fd"):
+                self.count(name)
+            return real(path, *arguments, **options)
+
+        return call
+
+    def count(self, name):
+        self.calls.append(name)
+        if len(self.calls) == self.nth or (self.for_good and len(self.calls) > self.nth):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def build(folder, **options):
+    tokmap.build(folder / "out", folder / "in.jsonl", tokenizer=TOKENIZER, shard_tokens=150, val_tokens=30, **options)
+
+
+def leave_unfinished(folder):
+    with suppress(TokMapError), pytest.MonkeyPatch.context() as patch:
+        Saboteur(patch, folder, 20, for_good=True)
+        build(folder)
+    assert len(list((folder / "out").glob("*.journal"))) == 2
+
+
+def old_cache(folder):
+    write_ids(folder / "out", OLD, shard_tokens=3)
+
+
+# What is there before, and the operation. All but an append can simply be run again.
+OPERATIONS = {
+    "create": (None, lambda folder: write_ids(folder / "out", NEW, shard_tokens=3, mode="w")),
+    "replace": (old_cache, lambda folder: write_ids(folder / "out", NEW, shard_tokens=3, mode="w")),
+    "append": (old_cache, lambda folder: write_ids(folder / "out", NEW, shard_tokens=3, mode="a")),
+    "build": (None, build),
+    "rebuild": (old_cache, lambda folder: build(folder, overwrite=True)),
+    "resume": (leave_unfinished, build),
+    "merge": (old_cache, lambda folder: tokmap.merge([folder / "in"] * 2, folder / "out", overwrite=True)),
+    "convert": (old_cache, lambda folder: tokmap.convert(folder / "in.npy", folder / "out", overwrite=True)),
+}
+
+
+def prepared(folder):
+    folder.mkdir()
+    write_jsonl(folder / "in.jsonl", texts(8))
+    write_ids(folder / "in", NEW)
+    np.save(folder / "in.npy", np.arange(9, dtype=np.uint16))
+    return folder
+
+
+def content(path):
+    """The manifest's bytes, once every file that it names has proved whole. None if there is no cache."""
+    from tokmap.format.opening import open_cache
+    from tokmap.format.verify import find_damage
+
+    if not (path / "tokmap.json").exists():
+        with pytest.raises(TokMapError):
+            tokmap.open(path)
+        return None
+    assert find_damage(open_cache(path)) == []
+    return (path / "tokmap.json").read_bytes()
+
+
+def failures(folder, for_good, operation):
+    """Runs the operation from the same start with each call failing in turn, and yields after each run."""
+    start = shutil.copytree(folder, folder.with_name("start"))
+    for nth in itertools.count(1):
+        shutil.rmtree(folder)
+        shutil.copytree(start, folder)
+        with pytest.MonkeyPatch.context() as patch, suppress(TokMapError):
+            saboteur = Saboteur(patch, folder, nth, for_good)
+            operation(folder)
+        if len(saboteur.calls) < nth:
+            assert {"write", "fsync"} < set(saboteur.calls)
+            return
+        yield
+
+
+@pytest.fixture(autouse=True)
+def quick_fsync(monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+
+
+@pytest.mark.parametrize("for_good", [False, True], ids=["once", "for good"])
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_the_path_holds_the_old_cache_or_the_new_and_a_rerun_leaves_no_litter(tmp_path, name, for_good):
+    (prepare, operation), folder = OPERATIONS[name], prepared(tmp_path / "work")
+    if prepare:
+        prepare(folder)
+    out, old = folder / "out", content(folder / "out")
+    shutil.copytree(folder, tmp_path / "before")
+    operation(folder)
+    new, expected = content(out), snapshot(out)
+    shutil.rmtree(folder)
+    (tmp_path / "before").rename(folder)
+
+    outcomes = set()
+    for _ in failures(folder, for_good, operation):
+        outcomes.add(found := content(out))
+        if name != "append" or found == old:
+            operation(folder)
+            assert snapshot(out) == expected
+    assert outcomes == {old, new}
+
+
+@pytest.mark.parametrize("for_good", [False, True], ids=["once", "for good"])
+@pytest.mark.parametrize("existing", [False, True])
+def test_an_export_appears_whole_or_not_at_all(tmp_path, existing, for_good):
+    def export(folder, source="in"):
+        tokmap.export(folder / source, folder / "flat", format="megatron", overwrite=True)
+
+    folder = prepared(tmp_path / "work")
+    old_cache(folder)
+    export(folder)
+    new, names = snapshot(folder / "flat"), set(os.listdir(folder))
+    export(folder, "out")
+    old = snapshot(folder / "flat")
+    if not existing:
+        shutil.rmtree(folder / "flat")
+    for _ in failures(folder, for_good, export):
+        assert not (folder / "flat").exists() or snapshot(folder / "flat") in (old, new)
+        export(folder)
+        assert (snapshot(folder / "flat"), set(os.listdir(folder))) == (new, names)
