@@ -84,9 +84,7 @@ def open_streams(folder, split="train", source=None):
     if manifest["version"] > 1 or manifest["requires"]:
         raise ValueError(f"{folder} needs a newer version of the format: upgrade this reader")
     dtype = np.dtype(manifest["dtype"]).newbyteorder("<")
-    entries = [
-        each for each in manifest["streams"] if each["split"] == split and source in (None, each["source"])
-    ]
+    entries = [each for each in manifest["streams"] if each["split"] == split and source in (None, each["source"])]
     if not entries:
         raise ValueError(f"{folder} has no stream with split {split!r} and source {source!r}")
     return [Stream(folder, entry, dtype) for entry in entries]

@@ -21,7 +21,9 @@ def main(cache: str, output_dir: str, steps: str = "200") -> None:
         use_cache=False,  # position_ids keep packed documents apart only when there is no key-value cache
     )
     # Trainer shuffles and shards by rank itself, so it takes the dataset and no sampler.
-    arguments = TrainingArguments(output_dir, max_steps=int(steps), learning_rate=3e-3, logging_steps=10, report_to="none")
+    arguments = TrainingArguments(
+        output_dir, max_steps=int(steps), learning_rate=3e-3, logging_steps=10, report_to="none"
+    )
     Trainer(LlamaForCausalLM(config), arguments, train_dataset=dataset).train()
 
 

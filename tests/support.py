@@ -74,7 +74,8 @@ def run(*arguments, **options):
 def texts(count, seed=0, words=(1, 40)):
     """Distinct documents of varied length."""
     draw = random.Random(seed)
-    vocabulary = "the baker painted a paper lantern before breakfast seven blue kettles 老木匠 naïve 42".split()
+    sentence = "the baker painted a paper lantern before breakfast seven blue kettles 老木匠 naïve 42"
+    vocabulary = sentence.split()
     return [f"{seed}.{n} " + " ".join(draw.choices(vocabulary, k=draw.randint(*words))) for n in range(count)]
 
 
@@ -84,8 +85,13 @@ def flat(docs):
 
 def fuzz(examples):
     """Seeded hypothesis settings. TOKMAP_TEST_LONG=1 tries twenty times as many examples."""
-    return settings(max_examples=examples * LONG, derandomize=True, deadline=None, database=None,
-                    suppress_health_check=list(HealthCheck))
+    return settings(
+        max_examples=examples * LONG,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
 
 
 def rewrite_manifest(path, edit):

@@ -28,7 +28,10 @@ def test_info_describes_the_cache(cache):
     lengths = [len(document) for document in encoded([*TEXTS, "a fox 🦊"])]
     assert (facts["tokens"], facts["documents"], facts["dtype"]) == (sum(lengths), 51, "uint16")
     assert facts["bytes"] == sum(file.stat().st_size for file in cache.iterdir() if file.name != "tokmap.json")
-    assert [(s["split"], s["source"], s["skipped"]) for s in facts["streams"]] == [("train", "notes", {"empty": 1}), ("val", "notes", {})]
+    assert [(s["split"], s["source"], s["skipped"]) for s in facts["streams"]] == [
+        ("train", "notes", {"empty": 1}),
+        ("val", "notes", {}),
+    ]
     assert facts["histogram_documents"] == 51
     for one in facts["histogram"]:
         assert one["documents"] == sum(one["min"] <= length <= one["max"] for length in lengths)

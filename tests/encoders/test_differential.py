@@ -104,10 +104,15 @@ def differences(given, texts, parse_special=False):
     reference = load_tokenizer(given, parse_special)
     encoder = Encoder(reference, identify(reference, None, None), "auto")
     assert encoder.engine == "fast", encoder.reason
-    ours, theirs = encoder._choice[0]._encode(texts), reference.encode(texts)
-    if np.array_equal(ours.ids, theirs.ids) and np.array_equal(ours.edges, theirs.edges):
-        return []
-    return [text for at, text in enumerate(texts) if not np.array_equal(ours.document(at), theirs.document(at))]
+    found = []
+    for first in range(0, len(texts), 10_000):
+        some = texts[first : first + 10_000]
+        ours, theirs = encoder._choice[0]._encode(some), reference.encode(some)
+        if not (np.array_equal(ours.ids, theirs.ids) and np.array_equal(ours.edges, theirs.edges)):
+            found += [
+                text for at, text in enumerate(some) if not np.array_equal(ours.document(at), theirs.document(at))
+            ]
+    return found
 
 
 @pytest.mark.parametrize("parse_special", [False, True])
@@ -133,7 +138,9 @@ def test_composing_characters_gives_the_ids_of_the_reference(shape):
     decomposed = [unicodedata.normalize("NFD", chr(code)) for code in CODE_POINTS]
     marks = [f"a{chr(code)}\u0334 a\u0345{chr(code)}" for code in CODE_POINTS if code < 0x20000]
     recent = ["\U00011935\U00011930", "\U000105d2\u0307", "\U00011382\U000113c9", "\U00016d63\U00016d67"]
-    texts = [text for text in decomposed if len(text) > 1] + ["".join(marks[at : at + 8]) for at in range(0, len(marks), 8)]
+    texts = [text for text in decomposed if len(text) > 1] + [
+        "".join(marks[at : at + 8]) for at in range(0, len(marks), 8)
+    ]
     assert differences(SHAPES[shape](), texts + recent)[:5] == []
 
 

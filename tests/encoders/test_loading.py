@@ -147,7 +147,12 @@ def test_a_step_written_in_python_runs_as_it_is(tmp_path):
 
 @pytest.mark.parametrize(
     ("given", "message"),
-    [("absent.json", "no such file"), (__file__, "not a tokenizer.json"), ("tiktoken:no", "cl100k_base"), (5, "not int")],
+    [
+        ("absent.json", "no such file"),
+        (__file__, "not a tokenizer.json"),
+        ("tiktoken:no", "cl100k_base"),
+        (5, "not int"),
+    ],
 )
 def test_what_is_not_a_tokenizer_is_refused(tmp_path, given, message):
     with pytest.raises(TokMapError, match=message):

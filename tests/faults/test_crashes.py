@@ -30,10 +30,13 @@ def test_everything_is_on_disk_before_what_depends_on_it(tmp_path, monkeypatch):
 
     monkeypatch.setattr(os, "fsync", synced)
     monkeypatch.setattr(os, "replace", renamed)
-    monkeypatch.setattr(os, "unlink", lambda path, **options: (events.append(("remove", path)), unlink(path, **options)))
+    monkeypatch.setattr(
+        os, "unlink", lambda path, **options: (events.append(("remove", path)), unlink(path, **options))
+    )
     write_ids(cache, [[2, 3]], shard_tokens=1, mode="w")
     assert [event for event in events if "lock" not in str(event) and "probe" not in str(event)] == [
-        ("put", ".tokmap"), ("put", ".tokmap"), ("sync", "folder"), ("put", ".json"), ("sync", "folder"), ("remove", old_shard),
+        ("put", ".tokmap"), ("put", ".tokmap"), ("sync", "folder"),
+        ("put", ".json"), ("sync", "folder"), ("remove", old_shard),
     ]  # fmt: skip
 
 

@@ -23,8 +23,14 @@ from tokmap.writers import recipe_file
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 numbers = st.sampled_from([0, 1, -1, 2, 7, 4096, 2**31, 2**32 + 1, 2**62, 2**63 - 1, 0.5, 1e-9, 1e300])
-words = st.sampled_from(["", "a", "train", "none", "1M", "in.jsonl", "lines", "a > 1", "hf", "\0", "../x", "utf-16", "rot13"])
-values = st.recursive(numbers | words | st.booleans(), lambda inner: st.lists(inner, max_size=2) | st.dictionaries(words, inner, max_size=2), max_leaves=3)
+words = st.sampled_from(
+    ["", "a", "train", "none", "1M", "in.jsonl", "lines", "a > 1", "hf", "\0", "../x", "utf-16", "rot13"]
+)
+values = st.recursive(
+    numbers | words | st.booleans(),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(words, inner, max_size=2),
+    max_leaves=3,
+)
 
 
 @contextmanager
@@ -50,7 +56,11 @@ def folder(tmp_path_factory):
 
 
 @fuzz(300)
-@given(st.lists(st.tuples(st.integers(2, 54).map(lambda word: 4 * word), numbers.map(lambda n: int(n) % 2**64)), max_size=3))
+@given(
+    st.lists(
+        st.tuples(st.integers(2, 54).map(lambda word: 4 * word), numbers.map(lambda n: int(n) % 2**64)), max_size=3
+    )
+)
 def test_headers_with_a_valid_checksum(edits):
     data = bytearray(next((GOLDEN / "v1-uint8").glob("*.tokmap")).read_bytes()[:4096])
     for offset, number in edits:
@@ -79,7 +89,11 @@ paths = st.lists(st.integers(0, 30), min_size=1, max_size=5)
 def test_manifests_with_a_valid_checksum(folder, choices, value):
     path = shutil.copytree(GOLDEN / "v1-uint16", folder / "cache", dirs_exist_ok=True)
     rewrite_manifest(path, lambda manifest: replace_one(manifest, choices, value))
-    for read in (describe, lambda path: tokmap.open(path).text(0), lambda path: list(tokmap.TokMapDataset(path, 4, mode="packed"))):
+    for read in (
+        describe,
+        lambda path: tokmap.open(path).text(0),
+        lambda path: list(tokmap.TokMapDataset(path, 4, mode="packed")),
+    ):
         with capped():
             read(path)
 
@@ -117,7 +131,12 @@ def settings(keys, *leaving_out):
     settings(recipe_file._SOURCE_KEYS, "hub"),
 )
 def test_recipes(folder, top, source):
-    recipe = {"path": "out", "tokenizer": str(TOKENIZER), "engine": "reference", "sources": [{"path": "in.jsonl"} | source]}
+    recipe = {
+        "path": "out",
+        "tokenizer": str(TOKENIZER),
+        "engine": "reference",
+        "sources": [{"path": "in.jsonl"} | source],
+    }
     shutil.rmtree(folder / "out", ignore_errors=True)
     with capped():
         tokmap.build(**recipe_file.read_recipe(saved(folder / "recipe.toml", recipe | top)))
@@ -135,7 +154,11 @@ def test_curricula(folder, top, stage):
 
 
 @fuzz(500)
-@given(st.lists(st.sampled_from([*"a1.-e'\"[](), <>=!\n\\", " in ", " not ", "9" * 5000, " " * 5000, "a," * 2000]), max_size=9))
+@given(
+    st.lists(
+        st.sampled_from([*"a1.-e'\"[](), <>=!\n\\", " in ", " not ", "9" * 5000, " " * 5000, "a," * 2000]), max_size=9
+    )
+)
 def test_where(parts):
     with capped():
         parse_where("a " + "".join(parts))
@@ -144,7 +167,10 @@ def test_where(parts):
 @fuzz(300)
 @given(
     st.sampled_from(["jsonl", "csv", "txt", "jsonl.gz", "csv.zst", "parquet", "arrow"]),
-    st.lists(st.sampled_from([b"text", b'{"text":', *(bytes([c]) for c in b'"{}[],;\n\r\0\xff\\1 '), b"NaN", b"\\ud800"]), max_size=12),
+    st.lists(
+        st.sampled_from([b"text", b'{"text":', *(bytes([c]) for c in b'"{}[],;\n\r\0\xff\\1 '), b"NaN", b"\\ud800"]),
+        max_size=12,
+    ),
     st.sampled_from(["raise", "skip"]),
 )
 def test_input_files(folder, extension, parts, on_error):

@@ -12,7 +12,18 @@ import s3fs
 from torch.utils.data import DataLoader
 
 import tokmap
-from tests.support import TOKENIZER, documents, encoded, free_port, run, snapshot, texts, wait_for, write_ids, write_jsonl
+from tests.support import (
+    TOKENIZER,
+    documents,
+    encoded,
+    free_port,
+    run,
+    snapshot,
+    texts,
+    wait_for,
+    write_ids,
+    write_jsonl,
+)
 from tokmap import TokMapError
 from tokmap.arguments import redact
 
@@ -87,7 +98,10 @@ def test_shards_are_fetched_on_first_use_and_shared_by_workers(bucket, tmp_path)
 @pytest.mark.parametrize("existing", [False, True])
 def test_of_two_writers_one_fails_cleanly(s3, bucket, existing):
     url = write_ids(f"{bucket}/cache", [[1]]) if existing else f"{bucket}/cache"
-    with pytest.raises(TokMapError, match="another writer committed first"), tokmap.TokMapWriter(url, vocab_size=9, mode="w") as slow:
+    with (
+        pytest.raises(TokMapError, match="another writer committed first"),
+        tokmap.TokMapWriter(url, vocab_size=9, mode="w") as slow,
+    ):
         slow.add_docs([[2]])
         write_ids(url, [[3]], mode="w")
     assert (documents(url), len(stored(s3, url))) == ([[3]], 2)

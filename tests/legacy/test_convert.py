@@ -137,11 +137,7 @@ def test_a_cache_is_replaced_only_on_request(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "data", "message"),
-    [
-        ("a.txt", b"words", "tokmap build"),
-        ("a.bin", jtok([]), "holds no tokens"),
-        ("gone.bin", None, "No such"),
-    ],
+    [("a.txt", b"words", "tokmap build"), ("a.bin", jtok([]), "holds no tokens"), ("gone.bin", None, "No such")],
 )
 def test_input_without_tokens_is_refused_and_leaves_no_folder(tmp_path, name, data, message):
     with pytest.raises(TokMapError, match=message):

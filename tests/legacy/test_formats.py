@@ -105,11 +105,7 @@ def test_npy_is_read_in_row_order_however_it_is_stored(folder, converted, array)
 
 @pytest.mark.parametrize(
     ("array", "message"),
-    [
-        (np.ones(3), "float64 values"),
-        (np.array([[1], None], object), "object"),
-        (np.ones((2, 2, 2), int), "shape"),
-    ],
+    [(np.ones(3), "float64 values"), (np.array([[1], None], object), "object"), (np.ones((2, 2, 2), int), "shape")],
 )
 def test_npy_that_is_not_ids_is_refused(folder, refused, array, message):
     np.save(folder / "train.npy", array)

@@ -48,8 +48,7 @@ def test_every_plain_container_gives_its_ids_in_order(tmp_path, value, protocol)
 
 
 @pytest.mark.parametrize(
-    ("rows", "expected", "boundaries"),
-    [(DOCS, DOCS, "exact"), ([[1, 2], [3, 4], [5]], [[1, 2, 3, 4, 5]], "none")],
+    ("rows", "expected", "boundaries"), [(DOCS, DOCS, "exact"), ([[1, 2], [3, 4], [5]], [[1, 2, 3, 4, 5]], "none")]
 )
 def test_rows_are_documents_only_if_they_were_not_cut_to_one_length(tmp_path, rows, expected, boundaries):
     tokmap.convert(put(tmp_path / "a.pkl", pickle.dumps(rows)), tmp_path / "cache")

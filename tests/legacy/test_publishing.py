@@ -123,11 +123,7 @@ def test_overwrite_drops_surplus_shards_and_reports_the_files_it_keeps(tmp_path)
     for name in ("train_000000.bin", "train_000001.bin", "train_2024.bin", "val_000000.bin"):
         put(tmp_path / "out" / name, b"old")
     summary = tokmap.export(write_ids(tmp_path / "cache", DOCS), tmp_path / "out", format="llmc", overwrite=True)
-    assert tree(tmp_path / "out") == {
-        "train_000000.bin": llmc(IDS),
-        "train_2024.bin": b"old",
-        "val_000000.bin": b"old",
-    }
+    assert tree(tmp_path / "out") == {"train_000000.bin": llmc(IDS), "train_2024.bin": b"old", "val_000000.bin": b"old"}
     assert summary.notes[-1].endswith("not part of this export: train_2024.bin, val_000000.bin")
 
 

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -22,5 +24,5 @@ def test_it_fills_rows_exactly_as_item_by_item_best_fit_does(case):
     capacity, lengths = case
     items, bounds = pack(np.array(lengths, np.int64), capacity)
     assert sorted(items.tolist()) == list(range(len(lengths)))
-    rooms = [capacity - sum(lengths[item] for item in items[a:b]) for a, b in zip(bounds, bounds[1:], strict=False)]
+    rooms = [capacity - sum(lengths[item] for item in items[a:b]) for a, b in pairwise(bounds)]
     assert sorted(rooms) == best_fit_decreasing(lengths, capacity)

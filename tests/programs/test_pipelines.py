@@ -49,7 +49,13 @@ def test_curriculum_caches(tmp_path, monkeypatch):
             dataset = tokmap.TokMapDataset(f"cache/{name}", seq_len, stride=seq_len + 1)
             assert [[int(x[0]), *y.tolist()] for x, y in dataset][: len(expected)] == expected
     easy, hard = tokmap.open("cache/babylm_easy"), tokmap.open("cache/babylm_hard")
-    assert (easy.text(0), easy.text(1), hard.text(0), len(easy), len(hard)) == ("childes", "switchboard", "gutenberg", 2, 1)
+    assert (easy.text(0), easy.text(1), hard.text(0), len(easy), len(hard)) == (
+        "childes",
+        "switchboard",
+        "gutenberg",
+        2,
+        1,
+    )
 
 
 def test_mixed_400m(tmp_path, tiktoken_gpt2):

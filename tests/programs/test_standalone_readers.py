@@ -93,16 +93,12 @@ def test_the_julia_reader_gives_the_golden_documents(tmp_path):
 @needs_julia
 def test_the_julia_script_counts_ids_from_one_on_request_without_wrapping():
     printed = printed_documents("julia", "--compile=min", JULIA_READER, "--one-based", GOLDEN / "v1-uint32")
-    assert printed == [
-        [token + 1 for token in document] for document in EXPECTED["v1-uint32"]["train"]["default"]
-    ]
+    assert printed == [[token + 1 for token in document] for document in EXPECTED["v1-uint32"]["train"]["default"]]
 
 
 @needs_julia
 def test_the_julia_reader_refuses_what_the_specification_says_it_must(tmp_path):
     folders = [edited_copy(tmp_path / name, *edit) for name, (*edit, _) in DAMAGE.items()]
-    program = (
-        "for folder in ARGS; try TokMap.open_streams(folder) catch failure; println(failure.msg) end end"
-    )
+    program = "for folder in ARGS; try TokMap.open_streams(folder) catch failure; println(failure.msg) end end"
     for line, (*_, message) in zip(printed_lines(*julia(program, *folders)), DAMAGE.values(), strict=True):
         assert message in line

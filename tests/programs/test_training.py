@@ -35,8 +35,15 @@ def test_ddp_resumes_on_other_numbers_of_ranks_with_the_same_global_batches(cach
         launch = ["-m", "torch.distributed.run", "--nproc-per-node", ranks, "--master-addr", "127.0.0.1"]
         program = [ROOT / "readers" / "train_ddp.py", cache, tmp_path / checkpoint, "--steps", steps]
         sizes = ["--global-batch", 8, "--seq-len", 16]
-        log = python(*launch, "--master-port", free_port(), *program, *sizes, GLOO_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES="")
-        rows = sorted(map(json.loads, (f"[{', '.join(row)}]" for row in re.findall("step (.*) rank (.*) loss (.*) starts (.*)", log))))
+        log = python(
+            *launch, "--master-port", free_port(), *program, *sizes, GLOO_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES=""
+        )
+        rows = sorted(
+            map(
+                json.loads,
+                (f"[{', '.join(row)}]" for row in re.findall("step (.*) rank (.*) loss (.*) starts (.*)", log)),
+            )
+        )
         steps = [rows[at : at + ranks] for at in range(0, len(rows), ranks)]
         return [([start for row in step for start in row[3]], sum(row[2] for row in step) / ranks) for step in steps]
 

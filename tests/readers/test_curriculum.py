@@ -1,5 +1,6 @@
 import json
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 from torch.utils.data import DataLoader
@@ -50,7 +51,7 @@ def test_a_cache_continues_on_unseen_tokens_when_seq_len_changes(caches):
 def test_the_blocks_of_an_extent_are_not_served_together(caches):
     first, _ = Curriculum(caches, [Stage("a", 2), Stage("b", 24)])
     extents = [int(x[0]) // 24 for x, _ in first]
-    assert sum(one == other for one, other in zip(extents, extents[1:], strict=False)) < 30
+    assert sum(one == other for one, other in pairwise(extents)) < 30
 
 
 def test_no_batch_holds_two_stages_and_the_loop_sees_which(caches):
@@ -58,7 +59,9 @@ def test_no_batch_holds_two_stages_and_the_loop_sees_which(caches):
     loader, sampler = TokMapLoader(curriculum, 5, drop_last=False), TokMapSampler(curriculum, 5, drop_last=False)
     expected = [(0, 5, 4), (0, 5, 4), (0, 1, 4), (1, 3, 6), (1, 3, 6), (1, 1, 6)]
     assert [(loader.stage, *x.shape) for x, _ in loader] == expected
-    assert [(sampler.stage, *x.shape) for x, _ in DataLoader(curriculum, batch_sampler=sampler, num_workers=1)] == expected
+    assert [
+        (sampler.stage, *x.shape) for x, _ in DataLoader(curriculum, batch_sampler=sampler, num_workers=1)
+    ] == expected
     with pytest.raises(TokMapError, match="needs batch_sampler"):
         next(iter(DataLoader(curriculum, batch_size=2)))
 

@@ -197,6 +197,8 @@ for name in "TokMapDataset", "TokMapLoader", "TokMapSampler", "Mixture", "hub":
     except tokmap.TokMapError as error:
         print(str(error).split("Run: ")[1].split(" (")[0])
 """
-    result = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, env=os.environ)
+    result = subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, env=os.environ
+    )
     lines = ["some text 1", *["pip install 'tokmap[torch]'"] * 4, "pip install 'tokmap[datasets]'"]
     assert result.stdout.splitlines() == lines, result.stderr

@@ -153,14 +153,35 @@ def test_state_from_other_data_or_settings_is_refused_with_what_differs(cache, c
     ]:
         with pytest.raises(TokMapError, match=message):
             loader.load_state_dict(state)
-    for broken, message in [({}, "not a tokmap state"), (state | {"consumed": -1}, "not a"), ({"version": 2}, "Upgrade")]:
+    for broken, message in [
+        ({}, "not a tokmap state"),
+        (state | {"consumed": -1}, "not a"),
+        ({"version": 2}, "Upgrade"),
+    ]:
         with pytest.raises(TokMapError, match=message):
             TokMapLoader(TokMapDataset(cache, 10), 4).load_state_dict(broken)
 
 
 def test_a_state_saved_by_version_1_still_loads():
     loader = TokMapLoader(TokMapDataset(GOLDEN / "v1-uint16", 2), 2)
-    loader.load_state_dict({'version': 1, 'step': 20, 'epoch': 1, 'consumed': 18, 'samples': 23, 'settings': {'shuffle': True, 'seed': 0, 'samples': 23, 'data': '83380459d013adf1', 'mode': 'blocks', 'row width': 3, 'stride': 2}})
+    loader.load_state_dict(
+        {
+            "version": 1,
+            "step": 20,
+            "epoch": 1,
+            "consumed": 18,
+            "samples": 23,
+            "settings": {
+                "shuffle": True,
+                "seed": 0,
+                "samples": 23,
+                "data": "83380459d013adf1",
+                "mode": "blocks",
+                "row width": 3,
+                "stride": 2,
+            },
+        }
+    )
     assert take(loader, 1) == [[224, 36]]
 
 

@@ -35,7 +35,11 @@ def masked(row, firsts):
     positions = []
     for at, token in enumerate(row):
         positions.append(0 if at == 0 or token in firsts else positions[-1] + 1)
-    return {"input_ids": row, "labels": [-100 if token in firsts else token for token in row], "position_ids": positions}
+    return {
+        "input_ids": row,
+        "labels": [-100 if token in firsts else token for token in row],
+        "position_ids": positions,
+    }
 
 
 shardings, lengths = st.integers(3, 200), st.integers(1, 12)
@@ -49,7 +53,9 @@ def test_documents_and_blocks(corpus, shard_tokens, seq_len, stride):
         assert documents(path) == flat(corpus.values())
         assert tokmap.open(path).tokens().tolist() == flat(flat(corpus.values()))
         xy, tokens = (tokmap.TokMapDataset(path, seq_len, stride=stride, output=kind) for kind in ("xy", "tokens"))
-        assert [(x.tolist(), y.tolist()) for x, y in xy] == [(r[:-1], r[1:]) for r in blocks(corpus, seq_len + 1, stride)]
+        assert [(x.tolist(), y.tolist()) for x, y in xy] == [
+            (r[:-1], r[1:]) for r in blocks(corpus, seq_len + 1, stride)
+        ]
         assert [row.tolist() for row in tokens] == blocks(corpus, seq_len, stride)
         hf = tokmap.TokMapDataset(path, seq_len, stride=stride, output="hf", mask_documents=True)
         firsts = {docs[0] for docs in flat(corpus.values()) if docs}

@@ -195,7 +195,10 @@ BAD_FILES = {
     "cut.arrow": (as_table(write_stream)[:-30], "cannot be read as arrow"),
     "array.json": (json.dumps(ROWS).encode(), "holds a JSON array"),
     "pretty.json": (json.dumps(ROWS, indent=1).encode(), "holds a JSON array"),
-    "field.jsonl": (b'{"content": "a", "id": 1}\n', 'line 1: no field "text" \\(found: content, id\\).*--field content'),
+    "field.jsonl": (
+        b'{"content": "a", "id": 1}\n',
+        'line 1: no field "text" \\(found: content, id\\).*--field content',
+    ),
     "field.csv": (b"id;content\n1;a\n", 'no field "text" \\(found: id, content\\)'),
     "field.parquet": (as_table(pyarrow.parquet.write_table, [{"body": "a"}]), "--field body"),
     "twins.jsonl": (b'{"Text": "a", "TEXT": "b"}\n', "both 'Text' and 'TEXT'"),

@@ -23,7 +23,9 @@ def test_a_test_keeps_the_values_that_pass(test, passing, failing):
     assert [value for value in passing + failing if parse_where(test).holds(value)] == passing
 
 
-@pytest.mark.parametrize("test", ["", "score", "score = 3", "a > 1 and b > 1", "__import__('os').getcwd() == 1", "a in b"])
+@pytest.mark.parametrize(
+    "test", ["", "score", "score = 3", "a > 1 and b > 1", "__import__('os').getcwd() == 1", "a in b"]
+)
 def test_anything_else_is_refused_and_never_run(test):
     with pytest.raises(TokMapError, match="not a simple test"):
         parse_where(test)

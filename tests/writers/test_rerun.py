@@ -98,7 +98,9 @@ def test_new_files_appended_documents_and_lost_shards_are_changes(corpus, build,
         build(tmp_path)
 
 
-@pytest.mark.parametrize("make", [lambda path, v: Source(iter(TEXTS), version=v), lambda path, v: Source(path, where=len, version=v)])
+@pytest.mark.parametrize(
+    "make", [lambda path, v: Source(iter(TEXTS), version=v), lambda path, v: Source(path, where=len, version=v)]
+)
 def test_iterables_and_functions_are_reused_only_under_a_version(corpus, build, make):
     build(make(corpus, None))
     with pytest.raises(TokMapError, match="version"):

@@ -66,7 +66,10 @@ def test_a_workers_error_reaches_the_user(tmp_path, sources):
 
 def test_a_filter_with_a_memory_sees_every_row_in_order(tmp_path):
     seen = set()
-    source = Source(write_jsonl(tmp_path / "a.jsonl", texts(200) * 2), where=lambda row: not (row["text"] in seen or seen.add(row["text"])))
+    source = Source(
+        write_jsonl(tmp_path / "a.jsonl", texts(200) * 2),
+        where=lambda row: not (row["text"] in seen or seen.add(row["text"])),
+    )
     summary = build(tmp_path / "out", source, workers=2)
     assert documents(summary.path) == encoded(texts(200))
     assert "ran in this process" in summary.notes[0]

@@ -29,9 +29,7 @@ def build(
     data_files: Annotated[list[str] | None, Option(help="Files within the hub dataset.")] = None,
     revision: Annotated[Text, Option(help="The hub dataset's branch, tag or commit.")] = None,
     format: Annotated[Text, Option(help="text, jsonl, csv, parquet or arrow (by extension).")] = None,
-    docs: Annotated[
-        Text, Option(help="In text: files (the default), lines, raw-lines or paragraphs.")
-    ] = None,
+    docs: Annotated[Text, Option(help="In text: files (the default), lines, raw-lines or paragraphs.")] = None,
     separator: Annotated[Text, Option(help="In text: what lies between documents.")] = None,
     field: Annotated[list[str] | None, Option(help="The field with the text. Repeat for fallbacks.")] = None,
     where: Annotated[Text, Option(help="Keep rows that pass a test, such as 'score >= 3'.")] = None,
@@ -44,9 +42,7 @@ def build(
     split: Annotated[Text, Option(help="The split that the inputs go into (train).")] = None,
     bos: Bos = None,
     eos: Eos = None,
-    parse_special: Annotated[
-        bool, Option("--parse-special", help="Read special tokens in the text.")
-    ] = False,
+    parse_special: Annotated[bool, Option("--parse-special", help="Read special tokens in the text.")] = False,
     max_tokens: Annotated[Text, Option(metavar="SIZE", help="The budget, such as 400M or 1.5B.")] = None,
     scale: Annotated[float | None, Option(help="Multiplies every budget.")] = None,
     stop: Annotated[Text, Option(help="At the budget: after (the default), before or exact.")] = None,
@@ -89,9 +85,7 @@ def build(
     elif "sources" in arguments and (stray := [*origin, *reading, *(["val_input"] if val_input else [])]):
         raise UsageError(f"--{stray[0].replace('_', '-')} describes an input. Put it in the recipe's source.")
     if "path" not in arguments or "sources" not in arguments:
-        raise UsageError(
-            "Give the cache and its inputs: tokmap build OUT INPUT... --tokenizer T, or --recipe FILE."
-        )
+        raise UsageError("Give the cache and its inputs: tokmap build OUT INPUT... --tokenizer T, or --recipe FILE.")
 
     with (
         warnings.catch_warnings(record=True) as caught,

@@ -22,9 +22,7 @@ def info(cache: Cache, as_json: Json = False) -> None:
         say_json(facts)
         return
     tokenizer = facts["tokenizer"]
-    separators = "".join(
-        f", {key.upper()} {tokenizer[key]}" for key in ("bos", "eos") if tokenizer[key] is not None
-    )
+    separators = "".join(f", {key.upper()} {tokenizer[key]}" for key in ("bos", "eos") if tokenizer[key] is not None)
     say(f"{facts['path']}: {facts['tokens']:,} tokens in {facts['documents']:,} documents")
     say(f"tokenizer  {tokenizer['name'] or 'none'}, {tokenizer['vocab_size']:,} ids{separators}")
     say(f"stored     {byte_size(facts['bytes'])} of {facts['dtype']} in {facts['shards']:,} shards")
@@ -41,14 +39,9 @@ def _table(streams: list[dict[str, Any]]) -> str:
     rows = [("split", "source", "tokens", "documents", "boundaries", "skipped")]
     for s in streams:
         skipped = ", ".join(f"{count:,} {why}" for why, count in s["skipped"].items())
-        rows.append(
-            (s["split"], s["source"], f"{s['tokens']:,}", f"{s['documents']:,}", s["boundaries"], skipped)
-        )
+        rows.append((s["split"], s["source"], f"{s['tokens']:,}", f"{s['documents']:,}", s["boundaries"], skipped))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    cells = (
-        [f"{cell:{side}{width}}" for cell, side, width in zip(row, "<<>><<", widths, strict=True)]
-        for row in rows
-    )
+    cells = ([f"{cell:{side}{width}}" for cell, side, width in zip(row, "<<>><<", widths, strict=True)] for row in rows)
     return "\n".join("  ".join(row).rstrip() for row in cells)
 
 
@@ -79,8 +72,7 @@ def show(
     pieces = _pieces(opened, ids) if tokens and can_decode else None
     if as_json:
         say_json(
-            {"ids": ids, "text": opened.text(index) if can_decode else None}
-            | ({"tokens": pieces} if pieces else {})
+            {"ids": ids, "text": opened.text(index) if can_decode else None} | ({"tokens": pieces} if pieces else {})
         )
     elif pieces is not None:
         say("|".join(pieces))
@@ -97,9 +89,7 @@ def _pieces(opened: Any, ids: list[int]) -> list[str]:
         if after.endswith("\ufffd") and stop - first < 4 and stop < len(ids):
             pieces.append("")
         else:
-            pieces.append(
-                after[len(before) :] if after.startswith(before) else opened.decode(ids[first:stop])
-            )
+            pieces.append(after[len(before) :] if after.startswith(before) else opened.decode(ids[first:stop]))
             context, first = first, stop
     return pieces
 
@@ -113,15 +103,7 @@ def verify(cache: Cache, as_json: Json = False) -> None:
     faults, files = find_damage(opened), set(opened.manifest.files())
     size = sum(file.size for file in files)
     if as_json:
-        say_json(
-            {
-                "path": opened.store.place,
-                "ok": not faults,
-                "files": len(files),
-                "bytes": size,
-                "faults": faults,
-            }
-        )
+        say_json({"path": opened.store.place, "ok": not faults, "files": len(files), "bytes": size, "faults": faults})
     elif not faults:
         say(f"{opened.store.place}: ok, {byte_size(size)} in {len(files):,} files")
     for fault in faults:

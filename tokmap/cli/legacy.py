@@ -48,9 +48,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a cache out in another format."""
-    options = given(
-        split=split, source=source, dtype=dtype, seq_len=seq_len, offset=offset, overwrite=overwrite
-    )
+    options = given(split=split, source=source, dtype=dtype, seq_len=seq_len, offset=offset, overwrite=overwrite)
     say_result(tokmap.export(src, dst, format=format, **options), as_json)
 
 

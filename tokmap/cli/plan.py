@@ -16,9 +16,7 @@ def plan(
     curriculum: Annotated[str, Argument(help="A curriculum in TOML.")],
     batch_size: Annotated[int, Option(help="Per rank, for stages that set none.")] = 32,
     world_size: Annotated[int, Option(help="The number of ranks.")] = 1,
-    plot: Annotated[
-        str | None, Option(metavar="FILE", help="Draw the mixture over time, as plan.png.")
-    ] = None,
+    plot: Annotated[str | None, Option(metavar="FILE", help="Draw the mixture over time, as plan.png.")] = None,
     as_json: Json = False,
 ) -> None:
     """Show the steps, tokens, shares and passes of each stage of a curriculum."""

@@ -24,10 +24,7 @@ def listening(style: str) -> Iterator[Callable[[dict[str, Any]], object] | None]
         with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=5) as bar:
             task = bar.add_task("starting", total=None)
             yield lambda state: bar.update(
-                task,
-                total=None if state["done"] is None else 1,
-                completed=state["done"],
-                description=_caption(state),
+                task, total=None if state["done"] is None else 1, completed=state["done"], description=_caption(state)
             )
     else:
         yield None

@@ -39,9 +39,7 @@ class JsonTokenizer(Tokenizer):
             self.declared_eos = last[0] if len(last) == 1 else None
 
     def encode(self, texts: list[str]) -> Encoded:
-        return Encoded.of(
-            [one.ids for one in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
-        )
+        return Encoded.of([one.ids for one in self._backend.encode_batch_fast(texts, add_special_tokens=False)])
 
     def decode(self, ids: list[int]) -> str:
         return str(self._backend.decode(ids, skip_special_tokens=False))
@@ -53,9 +51,7 @@ class JsonTokenizer(Tokenizer):
     def vocabulary(self) -> dict[int, bytes]:
         spec = self.spec()
         tokens = spec["model"]["vocab"]
-        pairs = (
-            tokens.items() if isinstance(tokens, dict) else ((row[0], at) for at, row in enumerate(tokens))
-        )
+        pairs = tokens.items() if isinstance(tokens, dict) else ((row[0], at) for at, row in enumerate(tokens))
         to_bytes = unspell if is_byte_level(spec) else str.encode
         vocabulary = {index: to_bytes(token) for token, index in pairs}
         return vocabulary | {token["id"]: token["content"].encode() for token in spec["added_tokens"]}

@@ -42,16 +42,12 @@ def identify(
         raise TokMapError(f"{tokenizer.name}: has an empty vocabulary. Train the tokenizer first.")
     size = max(vocabulary) + 1  # a tokenizer's own count can leave out added tokens and gaps
     if vocab_size is not None and vocab_size < size:
-        raise UsageError(
-            f"vocab_size is {vocab_size:,}, but {tokenizer.name} has {size:,} ids. Leave it out."
-        )
+        raise UsageError(f"vocab_size is {vocab_size:,}, but {tokenizer.name} has {size:,} ids. Leave it out.")
     size = int(vocab_size or size)
     bos_id = _auto_bos(tokenizer) if bos == "auto" else _separator("bos", bos, tokenizer, size)
     eos_id = _auto_eos(tokenizer) if eos == "auto" else _separator("eos", eos, tokenizer, size)
     pack = struct.Struct("<II").pack
-    words = xxh3_128_hexdigest(
-        b"".join([pack(at, len(data)) + data for at, data in sorted(vocabulary.items())])
-    )
+    words = xxh3_128_hexdigest(b"".join([pack(at, len(data)) + data for at, data in sorted(vocabulary.items())]))
     rules = [words, tokenizer.rules(), bos_id, eos_id, tokenizer.parse_special]
     return TokenizerInfo(
         name=tokenizer.name,
@@ -81,9 +77,7 @@ def _separator(name: str, given: object, tokenizer: Tokenizer | None, vocab_size
             raise TokMapError(f"{name}={given!r} is not a token of {tokenizer.name}. {_specials(tokenizer)}")
         return index
     if isinstance(given, bool) or not isinstance(given, Integral) or not 0 <= int(given) < vocab_size:
-        raise UsageError(
-            f"{name} must be a token, an id below {vocab_size:,}, None or 'auto', not {given!r}."
-        )
+        raise UsageError(f"{name} must be a token, an id below {vocab_size:,}, None or 'auto', not {given!r}.")
     return int(given)
 
 

@@ -41,9 +41,7 @@ def load_saved(kind: str, data: bytes, parse_special: bool = False) -> Tokenizer
         from tokmap.encoders.openai import TiktokenTokenizer
 
         return TiktokenTokenizer.from_saved(data, parse_special)
-    raise TokMapError(
-        f"The cache keeps a tokenizer of the kind {kind!r}, which cannot be run. Upgrade tokmap."
-    )
+    raise TokMapError(f"The cache keeps a tokenizer of the kind {kind!r}, which cannot be run. Upgrade tokmap.")
 
 
 def load_decoder(kind: str, data: bytes) -> Callable[[list[int]], str]:
@@ -105,9 +103,7 @@ def _read_backend(path: Path) -> tokenizers.Tokenizer:
         raise TokMapError(f"{path}: not a tokenizer.json ({error}). Give {_FORMS}.") from error
 
 
-def _from_pretrained(
-    place: str, name: str, parse_special: bool, find: Callable[[str, str], Path | None]
-) -> Tokenizer:
+def _from_pretrained(place: str, name: str, parse_special: bool, find: Callable[[str, str], Path | None]) -> Tokenizer:
     """Reads the files that transformers saves, without the seconds it takes to import transformers."""
     config = _read_config(find(place, "tokenizer_config.json"))
     if "auto_map" in config:

@@ -91,12 +91,7 @@ class TiktokenTokenizer(Tokenizer):
         if any(one != other and other.startswith(one) for one in specials for other in specials):
             raise Unverified("one special token starts with another")
         regex = _EQUIVALENTS[self._encoding._pat_str]
-        split = {
-            "type": "ByteLevel",
-            "add_prefix_space": False,
-            "trim_offsets": False,
-            "use_regex": not regex,
-        }
+        split = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": not regex}
         if regex:
             isolate = {"type": "Split", "pattern": {"Regex": regex}, "behavior": "Isolated", "invert": False}
             split = {"type": "Sequence", "pretokenizers": [isolate, split]}

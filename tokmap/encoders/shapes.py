@@ -18,10 +18,7 @@ O200K = (
     f"{_LEAD}{_UPPER}*{_LOWER}+{_CONTRACTION}?|{_LEAD}{_UPPER}+{_LOWER}*{_CONTRACTION}?|"
     r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + _SPACE
 )
-_LLAMA2 = [
-    {"type": "Prepend", "prepend": "▁"},
-    {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},
-]
+_LLAMA2 = [{"type": "Prepend", "prepend": "▁"}, {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}]
 
 
 def verified_shape(spec: dict[str, Any], parse_special: bool) -> str:
@@ -70,9 +67,7 @@ def _digits_stand_alone(spec: dict[str, Any]) -> bool:
     )
 
 
-def _check_added_tokens(
-    tokens: list[dict[str, Any]], normalizers: list[dict[str, Any]], parse_special: bool
-) -> None:
+def _check_added_tokens(tokens: list[dict[str, Any]], normalizers: list[dict[str, Any]], parse_special: bool) -> None:
     if not parse_special and all(token["special"] for token in tokens):
         return  # none of them can match
     kinds: dict[tuple[bool, bool], list[str]] = {}
@@ -88,7 +83,5 @@ def _check_added_tokens(
         others = [content for other in kinds if other != kind for content in kinds[other]]
         openings = {other[:length] for other in others for length in range(1, len(other))}
         for content in contents:
-            if any(content[at:] in openings for at in range(len(content))) or any(
-                o in content for o in others
-            ):
+            if any(content[at:] in openings for at in range(len(content))) or any(o in content for o in others):
                 raise Unverified(f"the added token {content!r} overlaps one that is matched differently")

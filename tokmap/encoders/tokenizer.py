@@ -26,9 +26,7 @@ class Encoded(NamedTuple):
         return self.ids[self.edges[index] : self.edges[index + 1]]
 
     def slice(self, first: int, stop: int) -> "Encoded":
-        return Encoded(
-            self.ids[self.edges[first] : self.edges[stop]], self.edges[first : stop + 1] - self.edges[first]
-        )
+        return Encoded(self.ids[self.edges[first] : self.edges[stop]], self.edges[first : stop + 1] - self.edges[first])
 
     def select(self, wanted: NDArray[np.bool_]) -> "Encoded":
         lengths = np.diff(self.edges)

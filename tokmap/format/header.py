@@ -48,9 +48,7 @@ class Header(NamedTuple):
             self.digest,
         )  # fmt: skip
         for name, section in self.sections.items():
-            body += _SECTION.pack(
-                name.encode(), section.dtype, section.required, section.offset, section.length
-            )
+            body += _SECTION.pack(name.encode(), section.dtype, section.required, section.offset, section.length)
         body = body.ljust(_BODY, b"\0")
         return body + _CHECKSUM.pack(xxh3_64_intdigest(body))
 
@@ -62,9 +60,7 @@ def parse_header(data: bytes, place: object) -> Header:
         raise TokMapError(f"{place}: truncated to {len(data)} bytes, inside its header. {RESTORE}")
     _, major, _, width, count, tokens, documents, length, digest = _FIXED.unpack_from(data)
     if major > MAJOR:
-        raise TokMapError(
-            f"{place}: has format version {major}, and this tokmap reads up to {MAJOR}. Upgrade tokmap."
-        )
+        raise TokMapError(f"{place}: has format version {major}, and this tokmap reads up to {MAJOR}. Upgrade tokmap.")
     table_end = _FIXED.size + count * _SECTION.size
     if _CHECKSUM.unpack_from(data, _BODY)[0] != xxh3_64_intdigest(data[:_BODY]) or table_end > _BODY:
         raise TokMapError(f"{place}: the header is damaged (its checksum does not match). {RESTORE}")

@@ -16,11 +16,7 @@ LLMC_OTHERS = {
     20240527: "a training state",
     20240803: "Llama 3 weights",
 }
-SPLIT_WORDS = {
-    "train": "train",
-    "test": "test",
-    **dict.fromkeys(("val", "valid", "validation", "eval", "dev"), "val"),
-}
+SPLIT_WORDS = {"train": "train", "test": "test", **dict.fromkeys(("val", "valid", "validation", "eval", "dev"), "val")}
 
 _BY_MAGIC = {
     JTOK_MAGIC: "jtok",

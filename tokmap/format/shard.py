@@ -11,18 +11,7 @@ from xxhash import xxh3_64, xxh3_64_intdigest, xxh3_128_digest, xxh3_128_hexdige
 
 from tokmap.errors import TokMapError, os_errors
 from tokmap.format.arrays import Int64s, Tokens
-from tokmap.format.header import (
-    ALIGNMENT,
-    BYTES,
-    CHUNK,
-    INT64,
-    RESTORE,
-    SIZE,
-    UINT64,
-    Header,
-    Section,
-    parse_header,
-)
+from tokmap.format.header import ALIGNMENT, BYTES, CHUNK, INT64, RESTORE, SIZE, UINT64, Header, Section, parse_header
 from tokmap.format.manifest import FileEntry, ShardEntry, TokenizerInfo
 from tokmap.format.mapping import map_file
 

@@ -69,9 +69,7 @@ class Tape:
         maps = self._maps
         if self._cold and _is_scattered(starts, stops):
             size = self.dtype.itemsize
-            mapping.will_need(
-                [(maps[n].address + a * size, (b - a) * size) for n, a, b in zip(*spans, strict=True)]
-            )
+            mapping.will_need([(maps[n].address + a * size, (b - a) * size) for n, a, b in zip(*spans, strict=True)])
         data = bytearray().join([maps[n][0][a:b] for n, a, b in zip(*spans, strict=True)])
 
         # Hints make cold reads many times faster and warm ones three times slower, so they follow the disk.

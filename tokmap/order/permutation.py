@@ -42,9 +42,7 @@ def _by_feistel(values: Keys, sizes: Keys, keys: Keys) -> Keys:
         shift *= rows
         shift >>= _HALF
         left += shift
-        np.minimum(
-            left, left - rows, out=left
-        )  # modulo rows: below it, the difference wraps to something huge
+        np.minimum(left, left - rows, out=left)  # modulo rows: below it, the difference wraps to something huge
         left, right, rows, columns = right, left, columns, rows
     values = left * columns + right
     beyond = values >= sizes

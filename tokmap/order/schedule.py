@@ -23,9 +23,7 @@ class Run(NamedTuple):
 class Schedule:
     """The steps from `start` on. A step is one global batch, and never spans two stages."""
 
-    def __init__(
-        self, sizes: Sequence[int], batches: Sequence[int], drop_last: bool, start: Position
-    ) -> None:
+    def __init__(self, sizes: Sequence[int], batches: Sequence[int], drop_last: bool, start: Position) -> None:
         self.sizes, self.batches, self.drop_last, self.start = sizes, batches, drop_last, start
         self._bases = [0, *accumulate(sizes)]
         self._opening, self._full = self._runs(start.consumed), self._runs(0)

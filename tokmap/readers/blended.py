@@ -45,9 +45,7 @@ class Blended(Layout):
         return Spans.interleave(len(index), pieces)
 
     def settings(self) -> dict[str, Any]:
-        parts = {
-            name: {"weight": float(self.shares[name])} | self.parts[name].settings() for name in self.parts
-        }
+        parts = {name: {"weight": float(self.shares[name])} | self.parts[name].settings() for name in self.parts}
         return {"names": list(self.parts), "sources": parts}
 
 

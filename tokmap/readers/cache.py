@@ -27,7 +27,7 @@ class TokMap:
     >>> len(cache), cache.num_tokens, cache.dtype.name
     (200, 2200, 'uint16')
     >>> cache[0][-3:]
-    array([  994,    13, 50256], dtype=uint16)
+    array([  340,    13, 50256], dtype=uint16)
 
     Attributes:
         path, split: What was opened.

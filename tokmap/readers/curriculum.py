@@ -61,17 +61,11 @@ class Curriculum:
         mask_documents: bool = False,
     ) -> None:
         self.stages = tuple(stages)
-        if (
-            not isinstance(caches, Mapping)
-            or not self.stages
-            or not all(isinstance(s, Stage) for s in self.stages)
-        ):
+        if not isinstance(caches, Mapping) or not self.stages or not all(isinstance(s, Stage) for s in self.stages):
             raise UsageError("A Curriculum takes a dict of caches by name, and a list of at least one Stage.")
         self._overlap = row_width(0, output, mask_documents)
         self.output, self.mask_documents, self.seed = output, mask_documents, seed_number(seed)
-        self.extent = size(
-            "extent", math.lcm(*(s.seq_len for s in self.stages)) if extent is None else extent
-        )
+        self.extent = size("extent", math.lcm(*(s.seq_len for s in self.stages)) if extent is None else extent)
         self.caches = self._open(caches)
         self._rings: dict[tuple[str, int], Ring] = {}
         self._layouts = [self._lay_out(stage) for stage in self.stages]
@@ -133,15 +127,10 @@ class Curriculum:
         else:
             samples = stage.tokens // stage.seq_len
         counts = zip(rings.items(), blend.counts(samples), strict=True)
-        return Blended(
-            {name: ring.deal(stage.seq_len, n) for (name, ring), n in counts}, stage._shares, samples
-        )
+        return Blended({name: ring.deal(stage.seq_len, n) for (name, ring), n in counts}, stage._shares, samples)
 
     def _settings(self) -> dict[str, Any]:
-        stages = [
-            {"row width": layout.width, "samples": layout.size} | layout.settings()
-            for layout in self._layouts
-        ]
+        stages = [{"row width": layout.width, "samples": layout.size} | layout.settings() for layout in self._layouts]
         return {"curriculum seed": self.seed, "extent": self.extent, "stages": stages}
 
     @cached_property
@@ -180,9 +169,7 @@ def _until_first_gives(blend: Blend, wanted: int) -> int:
 
 
 def _cache_from_toml(file: PathLike, name: str, given: object) -> TokMap:
-    options = table(
-        f"cache {name}", {"path": given} if isinstance(given, str) else given, ("path", "split", "source")
-    )
+    options = table(f"cache {name}", {"path": given} if isinstance(given, str) else given, ("path", "split", "source"))
     path = options.pop("path", None)
     if not isinstance(path, str):
         raise UsageError(f"cache {name}: needs a path.")

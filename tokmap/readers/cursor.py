@@ -46,9 +46,7 @@ class Cursor:
     ) -> None:
         if not isinstance(dataset, Samples | Curriculum):
             kind = type(dataset).__name__
-            raise UsageError(
-                f"Give a TokMapDataset, a Mixture, a Curriculum or one of its stages, not a {kind}."
-            )
+            raise UsageError(f"Give a TokMapDataset, a Mixture, a Curriculum or one of its stages, not a {kind}.")
         self.dataset = dataset
         self.batch_size = whole("batch_size", batch_size)
         self.rank, self.world_size = _rank_and_world(rank, world_size)
@@ -59,8 +57,7 @@ class Cursor:
         self._seed = seed_number(seed) if shuffle else None
         if seed and not shuffle:
             warnings.warn(
-                "seed has no effect, as nothing is shuffled here. A Mixture or Curriculum takes its own.",
-                stacklevel=2,
+                "seed has no effect, as nothing is shuffled here. A Mixture or Curriculum takes its own.", stacklevel=2
             )
         batches = [(size or self.batch_size) * self.world_size for size in own_sizes]
         sizes = [len(stage) for stage in self._stages]
@@ -201,9 +198,7 @@ class Cursor:
         index = first + self.rank * rows + np.arange(count, dtype=np.int64)[:, None] * batch + np.arange(rows)
         real = index < size
         if self._seed is not None and real.any():
-            index[real] = permute(
-                index[real], size, child_keys(root_key(self._seed, "shuffle", stage), epoch)
-            )
+            index[real] = permute(index[real], size, child_keys(root_key(self._seed, "shuffle", stage), epoch))
         index[~real] = FILLER
         return Chunk(range(step, step + count), epoch, stage, index)
 

@@ -62,11 +62,7 @@ def goes_to_default_collate(caller: FrameType | None) -> bool:
     """Whether what `__getitems__` returns to `caller` is handed straight to `default_collate`."""
     while caller and caller.f_code is _SUBSET:
         caller = caller.f_back
-    return (
-        caller is not None
-        and caller.f_code is _FETCH
-        and caller.f_locals["self"].collate_fn is default_collate
-    )
+    return caller is not None and caller.f_code is _FETCH and caller.f_locals["self"].collate_fn is default_collate
 
 
 def batches_ahead(caller: FrameType) -> int:

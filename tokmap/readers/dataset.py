@@ -58,9 +58,7 @@ class TokMapDataset(Samples):
             if is_given and mode != its_mode:
                 raise UsageError(f'{name} applies to mode="{its_mode}", not "{mode}". Leave it out.')
         if mode == "packed" and output == "tokens":
-            raise UsageError(
-                'mode="packed" pads rows, and output="tokens" cannot say where. Use "xy" or "hf".'
-            )
+            raise UsageError('mode="packed" pads rows, and output="tokens" cannot say where. Use "xy" or "hf".')
         self._width = width
         self._stride = seq_len if stride is None else whole("stride", stride)
         self._num_samples = None if num_samples is None else size("num_samples", num_samples)
@@ -81,6 +79,4 @@ class TokMapDataset(Samples):
         return Windows(cache, self._width, count, self._seed)
 
     def __repr__(self) -> str:
-        return (
-            f"<{type(self).__name__} {self.cache.path}: {len(self):,} {self.mode} samples of {self.seq_len}>"
-        )
+        return f"<{type(self).__name__} {self.cache.path}: {len(self):,} {self.mode} samples of {self.seq_len}>"

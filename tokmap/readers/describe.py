@@ -39,9 +39,7 @@ def _histogram(opened: Opened) -> list[dict[str, int]]:
     """Documents by length, in powers of two."""
     streams = [stream for stream in opened.manifest.streams if stream.boundaries != "none"]
     tape = Tape.of(
-        opened.store,
-        [shard for stream in streams for shard in stream.shards],
-        opened.manifest.tokenizer.dtype,
+        opened.store, [shard for stream in streams for shard in stream.shards], opened.manifest.tokenizer.dtype
     )
     counts = np.zeros(65, np.int64)
     total = tape.num_documents

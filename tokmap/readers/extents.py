@@ -56,10 +56,7 @@ class Arc(Layout):
         # Each lap is shuffled on its own, so that nothing repeats before all has been seen.
         block = index + self._first
         lap_start = block // lap_size * lap_size
-        low, high = (
-            np.maximum(lap_start, self._first),
-            np.minimum(lap_start + lap_size, self._first + self.size),
-        )
+        low, high = (np.maximum(lap_start, self._first), np.minimum(lap_start + lap_size, self._first + self.size))
         block = low - lap_start + permute(block - low, high - low, child_keys(key, low))
         place, within = np.divmod(block, self._per_extent)
         starts = ring.grid.starts(permute(place, ring.grid.size, key))

@@ -68,9 +68,7 @@ class Layout(ABC):
     def __getstate__(self) -> dict[str, Any]:
         """Leaves out whatever is cached, so that a dataset pickles to little more than its settings."""
         kind = type(self)
-        return {
-            k: v for k, v in vars(self).items() if not isinstance(getattr(kind, k, None), cached_property)
-        }
+        return {k: v for k, v in vars(self).items() if not isinstance(getattr(kind, k, None), cached_property)}
 
 
 def check_room(caches: Iterable[TokMap]) -> None:

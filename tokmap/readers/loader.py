@@ -11,9 +11,7 @@ from tokmap.readers.layout import Spans
 from tokmap.readers.rows import Rows, read_rows, widen
 from tokmap.readers.samples import Samples
 
-_READ_TOKENS = (
-    1 << 18
-)  # read at once: enough to spread the cost of a gather, and still within the CPU's cache
+_READ_TOKENS = 1 << 18  # read at once: enough to spread the cost of a gather, and still within the CPU's cache
 
 
 class _Read(NamedTuple):
@@ -57,13 +55,7 @@ class TokMapLoader(Cursor):
         device: "torch.device | str | int | None" = None,
     ) -> None:
         super().__init__(
-            dataset,
-            batch_size,
-            shuffle=shuffle,
-            seed=seed,
-            drop_last=drop_last,
-            rank=rank,
-            world_size=world_size,
+            dataset, batch_size, shuffle=shuffle, seed=seed, drop_last=drop_last, rank=rank, world_size=world_size
         )
         self._planned: tuple[Chunk, Spans] | None = None
         self._read: _Read | None = None

@@ -52,9 +52,7 @@ class Mixture(Samples):
             shares = {name: Fraction(part.size) for name, part in parts.items()}
         if not isinstance(datasets, TokMapDataset):
             check_same_vocabulary({name: part.caches[0]._info for name, part in parts.items()})
-        count = (
-            sum(p.size for p in parts.values()) if num_samples is None else size("num_samples", num_samples)
-        )
+        count = sum(p.size for p in parts.values()) if num_samples is None else size("num_samples", num_samples)
         layout = Mixed(parts, shares, count, seed_number(seed), repeat)
         check_room(layout.caches)
         super().__init__(layout, first.seq_len, first.output, first.mask_documents)
@@ -81,9 +79,7 @@ def _shares(names: tuple[str, ...], weights: Mapping[str, float] | None) -> dict
     if weights is None:
         return dict.fromkeys(names, Fraction(1))
     if not isinstance(weights, Mapping) or set(weights) != set(names):
-        raise UsageError(
-            f"weights must be a dict with a number, or 0, for each of: {', '.join(map(str, names))}."
-        )
+        raise UsageError(f"weights must be a dict with a number, or 0, for each of: {', '.join(map(str, names))}.")
     shares = {name: weight(f"The weight of {name}", weights[name]) for name in names}
     if not any(shares.values()):
         raise UsageError("All the weights are 0. Raise at least one.")

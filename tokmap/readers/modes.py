@@ -119,18 +119,14 @@ class Packed(Layout):
             counts.append(np.diff(bounds))
         short, long = np.concatenate(order), np.flatnonzero(full)
         starts = documents[short + 1] - rest[short]
-        return _Packing(
-            documents[long], edges(full[long]), starts, rest[short], edges(np.concatenate(counts))
-        )
+        return _Packing(documents[long], edges(full[long]), starts, rest[short], edges(np.concatenate(counts)))
 
     def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
         plan = self._packing
         is_full = index < plan.long_rows[-1]
         rows = index[is_full]
         owners = plan.long_rows.searchsorted(rows, "right") - 1
-        full = Spans.single(
-            plan.long_starts[owners] + (rows - plan.long_rows[owners]) * self.width, self.width
-        )
+        full = Spans.single(plan.long_starts[owners] + (rows - plan.long_rows[owners]) * self.width, self.width)
 
         rows = index[~is_full] - plan.long_rows[-1]
         firsts, counts = plan.bounds[rows, None], (plan.bounds[rows + 1] - plan.bounds[rows])[:, None]

@@ -47,9 +47,7 @@ class Plan:
             ]
             lines += [f"  note: {note}" for note in stage.notes]
         steps, tokens = sum(s.steps for s in self.stages), sum(s.tokens for s in self.stages)
-        return "\n".join(
-            [*lines, f"total: {steps:,} steps, {tokens:,} tokens, in extents of {self.extent:,}"]
-        )
+        return "\n".join([*lines, f"total: {steps:,} steps, {tokens:,} tokens, in extents of {self.extent:,}"])
 
 
 def plan_stage(

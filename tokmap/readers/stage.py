@@ -45,19 +45,13 @@ class Stage:
         ratio = weight("replay_ratio", 0 if replay_ratio is None else replay_ratio)
         replayed = _normalised("replay", replay) if replay else {}
         if (replayed and replay_ratio is None) or (ratio and not replayed):
-            raise UsageError(
-                f"Stage {self.name}: replay and replay_ratio go together. Give both, or neither."
-            )
+            raise UsageError(f"Stage {self.name}: replay and replay_ratio go together. Give both, or neither.")
         if ratio >= 1:
-            raise UsageError(
-                f"Stage {self.name}: replay_ratio is a share below 1, such as 0.2, not {replay_ratio}."
-            )
+            raise UsageError(f"Stage {self.name}: replay_ratio is a share below 1, such as 0.2, not {replay_ratio}.")
         if self.tokens is None and (len(self._main) > 1 or self._main.keys() & replayed.keys()):
             raise UsageError(f"Stage {self.name}: has no single main cache to pass over once. Give tokens.")
         if self.tokens is not None and self.tokens < self.seq_len:
-            raise UsageError(
-                f"Stage {self.name}: {self.tokens:,} tokens are less than one sample. Raise tokens."
-            )
+            raise UsageError(f"Stage {self.name}: {self.tokens:,} tokens are less than one sample. Raise tokens.")
         shares = {
             cache: (1 - ratio) * self._main.get(cache, 0) + ratio * replayed.get(cache, 0)
             for cache in self._main | replayed

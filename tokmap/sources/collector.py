@@ -93,9 +93,7 @@ class Collector:
 
     def reject_bytes(self, number: int, error: UnicodeDecodeError) -> None:
         cause = f"is not valid {self.reading.encoding or 'UTF-8'} (byte 0x{error.object[error.start]:02x})"
-        self.reject(
-            number, "bad bytes", cause, "Give the file's real encoding, such as --encoding cp1252 or utf-16"
-        )
+        self.reject(number, "bad bytes", cause, "Give the file's real encoding, such as --encoding cp1252 or utf-16")
 
     def check_fields(self, min_rows: int = 1) -> None:
         """Stop if no row so far had the field for the text, or the one that `where` tests."""
@@ -122,9 +120,7 @@ class Collector:
         if text is None or text != text:  # pandas writes a missing text as NaN
             self._batch.skip("missing")
         elif not isinstance(text, str):
-            self.reject(
-                number, "broken", f"its text is {text!r:.40}, which is not a string", "Check the field"
-            )
+            self.reject(number, "broken", f"its text is {text!r:.40}, which is not a string", "Check the field")
         elif not text or (self.reading.skip_blank and text.isspace()):
             self._batch.skip("empty")
         elif 4 * len(text) > limit and len(text.encode(errors="replace")) > limit:

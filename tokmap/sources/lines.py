@@ -21,9 +21,7 @@ _DELIMITERS = ",;\t|"
 _HEADER_LINES = 20  # a spreadsheet's export can have a title above its header
 
 
-def _read(
-    part: FilePart, reading: Reading, add: Callable[[Collector, Records, list[bytes]], None]
-) -> Iterator[Batch]:
+def _read(part: FilePart, reading: Reading, add: Callable[[Collector, Records, list[bytes]], None]) -> Iterator[Batch]:
     records = Records(part, reading)
     collector = Collector(reading, records.place)
     try:
@@ -56,9 +54,7 @@ def read_text(part: FilePart, reading: Reading) -> Iterator[Batch]:
             except UnicodeDecodeError:
                 pass  # the loop below finds the line
             else:
-                collector.add_texts(
-                    texts if reading.docs == "raw-lines" else [*map(str.strip, texts)], records.line
-                )
+                collector.add_texts(texts if reading.docs == "raw-lines" else [*map(str.strip, texts)], records.line)
                 return
         line = records.line
         for record in some:
@@ -98,9 +94,7 @@ def _parse_leniently(line: bytes, number: int, collector: Collector) -> Any:
         collector.reject_bytes(number, error)
     except (ValueError, RecursionError) as error:
         cause = f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-        collector.reject(
-            number, "broken", f"is not valid JSON ({cause})", "Put one whole object on each line"
-        )
+        collector.reject(number, "broken", f"is not valid JSON ({cause})", "Put one whole object on each line")
     return ABSENT
 
 
@@ -141,9 +135,7 @@ def read_csv(part: FilePart, reading: Reading) -> Iterator[Batch]:
                 yield collector.take(records.progress())
                 size = 0
     except csv.Error as error:
-        raise TokMapError(
-            f"{records.place(skipped)}: the header is not valid CSV ({error}). Mend it."
-        ) from None
+        raise TokMapError(f"{records.place(skipped)}: the header is not valid CSV ({error}). Mend it.") from None
     except TokMapError:
         yield collector.take()
         raise
@@ -154,9 +146,7 @@ def read_csv(part: FilePart, reading: Reading) -> Iterator[Batch]:
 def _decoded_lines(records: Records) -> Iterator[str]:
     for some in records:
         if some is None:  # it cannot be skipped: there is no telling where its quotes end
-            raise TokMapError(
-                f"{records.place(records.line)}: is longer than max_doc_bytes. Raise that limit."
-            )
+            raise TokMapError(f"{records.place(records.line)}: is longer than max_doc_bytes. Raise that limit.")
         for line in some:
             yield line.decode(errors="surrogateescape")  # bad bytes are judged a row at a time
 
@@ -186,9 +176,7 @@ def _find_header(head: list[str], part: FilePart, reading: Reading) -> tuple[int
         for delimiter in reading.delimiter or usual + _DELIMITERS:
             try:
                 names = next(csv.reader([line], delimiter=delimiter), [])
-                named = [
-                    field for field in reading.fields if look_up(dict.fromkeys(names), field) is not ABSENT
-                ]
+                named = [field for field in reading.fields if look_up(dict.fromkeys(names), field) is not ABSENT]
             except (csv.Error, LookupError) as error:
                 raise TokMapError(f"{part.file.name}, line {number + 1}: {error}. Mend the header.") from None
             if any(names.count(field) > 1 for field in named):
@@ -200,7 +188,5 @@ def _find_header(head: list[str], part: FilePart, reading: Reading) -> tuple[int
             if len(names) > len(first) and not "".join(head[:number]).strip():
                 first = names
     if not "".join(head).isprintable() and any("\udc80" <= letter <= "\udcff" for letter in head[0]):
-        raise TokMapError(
-            f"{part.file.name}, line 1: is not UTF-8. Give its encoding, such as --encoding utf-16."
-        )
+        raise TokMapError(f"{part.file.name}, line 1: is not UTF-8. Give its encoding, such as --encoding utf-16.")
     raise no_field(f"{part.file.name}, line 1", reading.fields, first)

@@ -60,9 +60,10 @@ class Records:
         """Names a line of the part by its number in the file."""
         if self._separator is None and not line:
             return self._part.file.name
-        with open_stored(self._part.file) as stored:
-            for at in range(0, self._start, BATCH_SIZE):
-                line += stored.read(min(BATCH_SIZE, self._start - at)).count(NEWLINE)
+        if self._start:
+            with open_stored(self._part.file) as stored:
+                for at in range(0, self._start, BATCH_SIZE):
+                    line += stored.read(min(BATCH_SIZE, self._start - at)).count(NEWLINE)
         return f"{self._part.file.name}, line {line + 1}"
 
     def progress(self) -> int:
@@ -112,9 +113,7 @@ class Records:
         held, is_start = b"", self._part.index == 0
         for chunk in self._utf8():
             chunk = held + (chunk.removeprefix(codecs.BOM_UTF8) if is_start else chunk)
-            chunk, held, is_start = (
-                (chunk[:-1], b"\r", False) if chunk.endswith(b"\r") else (chunk, b"", False)
-            )
+            chunk, held, is_start = (chunk[:-1], b"\r", False) if chunk.endswith(b"\r") else (chunk, b"", False)
             if chunk:
                 yield _unix(chunk)
         if held:

@@ -106,9 +106,7 @@ class Source:
             for name in (*_HUB_OPTIONS, "hub_split"):
                 if getattr(self, name) != getattr(Source, name):
                     raise UsageError(f"{name} applies to a hub dataset. Give hub=, or leave it out.")
-            if self._paths() is None and (
-                isinstance(self.path, Mapping | bytes) or not _is_iterable(self.path)
-            ):
+            if self._paths() is None and (isinstance(self.path, Mapping | bytes) or not _is_iterable(self.path)):
                 raise UsageError(
                     f"A Source cannot read a {type(self.path).__name__}. Give paths, or an iterable of texts "
                     "or rows, such as one split of a dataset."
@@ -167,9 +165,7 @@ class Source:
                 settings[field.name] = _plain(field.name, value)
         if self.hub is None:
             paths = self._paths()
-            settings["path"] = (
-                f"<{type(self.path).__name__}>" if paths is None else [*map(redact, paths[:100])]
-            )
+            settings["path"] = f"<{type(self.path).__name__}>" if paths is None else [*map(redact, paths[:100])]
         return settings
 
 

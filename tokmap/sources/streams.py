@@ -32,27 +32,18 @@ def hub_parts(source: Source) -> tuple[list[StreamPart], list[tuple[str, str]]]:
     name = redact(str(source.hub))
     options = {key: getattr(source, key) for key in ("data_dir", "data_files", "revision")}
 
-    def load() -> Iterator[tuple[Any, Any]]:
-        builder = datasets.load_dataset_builder(str(source.hub), source.config, **options)
-        yield (
-            builder,
-            datasets.load_dataset(
-                str(source.hub), source.config, split=source.hub_split, streaming=True, **options
-            ),
-        )
+    def load() -> list[tuple[Any, Any]]:
+        path, split = str(source.hub), source.hub_split
+        builder = datasets.load_dataset_builder(path, source.config, **options)
+        return [(builder, datasets.load_dataset(path, source.config, split=split, streaming=True, **options))]
 
     builder, dataset = next(_retried(StreamPart(name, load), lambda row: None, WAITS[:2]))
     # On the hub these are URLs that name the commit, so they change when the data does.
     files = list((builder.config.data_files or {}).get(source.hub_split, ()))
     local = find_files([file for file in files if not is_url(file)], any_kind=True).files
-    stamps = [(file.name, file.stamp) for file in local] + [
-        (redact(f), redact(f)) for f in files if is_url(f)
-    ]
+    stamps = [(file.name, file.stamp) for file in local] + [(redact(f), redact(f)) for f in files if is_url(f)]
     count = dataset.num_shards
-    parts = [
-        StreamPart(f"{name}, file {at + 1} of {count}", partial(dataset.shard, count, at))
-        for at in range(count)
-    ]
+    parts = [StreamPart(f"{name}, file {at + 1} of {count}", partial(dataset.shard, count, at)) for at in range(count)]
     return parts, stamps
 
 

@@ -43,9 +43,7 @@ def parse_where(text: str) -> Condition:
         if comparison and re.fullmatch(_VALUE, rest):
             return Condition(field, {"==": "in", "!=": "not in"}.get(comparison, comparison), (_value(rest),))
         if membership and _LIST.fullmatch(rest):
-            return Condition(
-                field, " ".join(membership.split()), tuple(map(_value, re.findall(_VALUE, rest)))
-            )
+            return Condition(field, " ".join(membership.split()), tuple(map(_value, re.findall(_VALUE, rest))))
     raise UsageError(
         f"where={text!r:.200} is not a simple test. Write one such as score >= 3, lang == 'en' or "
         "source in ['a', 'b']. In Python it can also be a function of the row."

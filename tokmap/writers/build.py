@@ -73,18 +73,14 @@ def build(
             `tokens_per_second`, `seconds` and `seconds_left`. What cannot be known is None.
     """
     store = open_store(path)
-    recipe = Recipe.checked(
-        sources, max_tokens, scale, stop, strict, val, val_tokens, val_tail, seed, shard_tokens
-    )
+    recipe = Recipe.checked(sources, max_tokens, scale, stop, strict, val, val_tokens, val_tail, seed, shard_tokens)
     metadata = checked_metadata(metadata)
     choice("engine", engine, ENGINES)
     flag("overwrite", overwrite)
     if workers is not None and whole("workers", workers) and executor is not None:
         raise UsageError("An executor has its own workers. Give workers or executor, not both.")
     if tokenizer is None:
-        raise UsageError(
-            "A build needs a tokenizer, such as tokenizer='openai-community/gpt2' (--tokenizer)."
-        )
+        raise UsageError("A build needs a tokenizer, such as tokenizer='openai-community/gpt2' (--tokenizer).")
     inputs = _plan(recipe)
     loaded = load_tokenizer(tokenizer, flag("parse_special", parse_special))
     encoder = Encoder(loaded, identify(loaded, bos, eos), engine)
@@ -126,10 +122,7 @@ def build(
     if resumed := sum(lane.resumed for lane in lanes):
         notes = [*notes, f"continued an unfinished build, which had {resumed:,} tokens done"]
     if (executor or (workers or 1) > 1) and (local := [lane.entry.name for lane in lanes if lane.is_local]):
-        notes = [
-            *notes,
-            f"{', '.join(local)} ran in this process: iterables and unversioned code cannot be shared",
-        ]
+        notes = [*notes, f"{', '.join(local)} ran in this process: iterables and unversioned code cannot be shared"]
     return summarise(store.place, manifest, engine=encoder.engine, engine_reason=encoder.reason, notes=notes)
 
 

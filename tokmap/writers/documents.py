@@ -45,9 +45,7 @@ def _is_iterable(docs: object) -> bool:
 def _as_ids(document: Any, place: str) -> Tokens:
     if isinstance(document, Mapping):
         keys = ", ".join(map(str, document))
-        raise TokMapError(
-            f"{place}: is a mapping (keys: {keys}). Pass one field: (row['text'] for row in rows)."
-        )
+        raise TokMapError(f"{place}: is a mapping (keys: {keys}). Pass one field: (row['text'] for row in rows).")
     if isinstance(document, bytes | bytearray):
         raise TokMapError(f"{place}: is bytes. Decode it to str, or pass list(data) to use the bytes as ids.")
     try:
@@ -61,9 +59,7 @@ def _as_ids(document: Any, place: str) -> Tokens:
         )
     if len(ids) and ids.dtype.kind not in "iu":
         wrong = next((item for item in document if type(item) is not int or abs(item) >= 2**63), document[0])
-        raise TokMapError(
-            f"{place}: holds {wrong!r:.40}, which is not an integer id. Pass token ids or a str."
-        )
+        raise TokMapError(f"{place}: holds {wrong!r:.40}, which is not an integer id. Pass token ids or a str.")
     if ids.dtype == np.uint64 and len(ids) and ids.max() >= 2**63:
         raise TokMapError(f"{place}: the id {ids.max()} is beyond any vocabulary. Check the ids.")
     return ids.astype(np.int64)  # a copy, in case the caller fills one buffer again and again

@@ -70,9 +70,7 @@ class Driver:
     def _run_on(self, executor: Executor, window: int, setup: Setup, lanes: list[Lane]) -> None:
         while True:
             for lane in lanes:
-                while len(self._running) < window and (
-                    started := lane.start_next(self._store, self._present)
-                ):
+                while len(self._running) < window and (started := lane.start_next(self._store, self._present)):
                     future = executor.submit(run_packed, pack(setup, started[1]))
                     self._running[future] = lane, started[0]
                     future.add_done_callback(self._finished.put)
@@ -81,9 +79,7 @@ class Driver:
                 return
             try:
                 future = self._finished.get(timeout=2)
-            except (
-                queue.Empty
-            ):  # long units, such as large compressed files, show their progress in the journal
+            except queue.Empty:  # long units, such as large compressed files, show their progress in the journal
                 for lane, index in list(self._running.values())[:64]:
                     lane.running[index] = load_work(self._store, lane.journal_name(index))
                 continue
@@ -94,10 +90,7 @@ class Driver:
         try:
             return future.result()
         except Exception as error:
-            if isinstance(error, BrokenExecutor) or type(error).__name__ in (
-                "KilledWorker",
-                "CancelledError",
-            ):
+            if isinstance(error, BrokenExecutor) or type(error).__name__ in ("KilledWorker", "CancelledError"):
                 raise TokMapError(
                     f"{self._store.place}: a worker was lost ({type(error).__name__}), perhaps for lack of "
                     "memory. Run the build again, with fewer workers if need be; it keeps what is finished."

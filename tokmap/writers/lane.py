@@ -25,9 +25,7 @@ class Lane:
         self.entry, self.inputs = entry, inputs
         source, splits = inputs.source, entry.source.split == "train"
         val, keep_hashes = recipe.val if splits else None, splits and bool(recipe.val_tokens)
-        self._rules = Rules(
-            source._reading(), recipe.stop, recipe.shard_tokens, recipe.seed, val, keep_hashes
-        )
+        self._rules = Rules(source._reading(), recipe.stop, recipe.shard_tokens, recipe.seed, val, keep_hashes)
         has_code = encoder.tokenizer.has_code
         self.is_repeatable = source.version is not None or not (source._is_opaque() or has_code)
         self.is_local = inputs.is_live or source._is_opaque() or has_code

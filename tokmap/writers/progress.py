@@ -20,9 +20,7 @@ class Reporter:
 
     def __call__(self) -> None:
         now = time.monotonic()
-        if not self._listener or (
-            now - self._last < _INTERVAL and not all(lane.is_done for lane in self._lanes)
-        ):
+        if not self._listener or (now - self._last < _INTERVAL and not all(lane.is_done for lane in self._lanes)):
             return
         self._last = now
         totals = [lane.totals() for lane in self._lanes]

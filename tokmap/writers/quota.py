@@ -34,9 +34,7 @@ class Quota:
 
     def choose(self, sources: list[list[Segment]], quotas: list[int]) -> Keys:
         """The sorted hashes of the texts to hold out."""
-        lowest = [
-            self._lowest(segments, _SPARE * quota) for segments, quota in zip(sources, quotas, strict=True)
-        ]
+        lowest = [self._lowest(segments, _SPARE * quota) for segments, quota in zip(sources, quotas, strict=True)]
         candidates = np.unique(np.concatenate(lowest))
         if not len(candidates):
             return candidates

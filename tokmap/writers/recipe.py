@@ -47,9 +47,7 @@ class Recipe:
         shard_tokens: Size,
     ) -> "Recipe":
         if sum(option is not None for option in (val, val_tokens, val_tail)) > 1:
-            raise UsageError(
-                "val, val_tokens and val_tail are three ways to make one split. Give one of them."
-            )
+            raise UsageError("val, val_tokens and val_tail are three ways to make one split. Give one of them.")
         return cls(
             _budgeted(_named(sources), max_tokens, scale),
             choice("stop", stop, ("after", "before", "exact")),
@@ -70,9 +68,7 @@ class Recipe:
         sources: dict[str, list[Any]] = {}
         for entry in self.entries:
             sources.setdefault(entry.name, []).append(entry.source._settings() | {"budget": entry.budget})
-        plain = {
-            key: float(value) if isinstance(value, Fraction) else value for key, value in vars(self).items()
-        }
+        plain = {key: float(value) if isinstance(value, Fraction) else value for key, value in vars(self).items()}
         del plain["entries"]
         return plain | {"order": list(sources), "sources": sources}
 
@@ -101,9 +97,7 @@ def _budgeted(named: list[tuple[str, Source]], max_tokens: Size | None, scale: f
     shares = [None if source.share is None else weight("share", source.share) for _, source in named]
     budgets = [None if s.max_tokens is None else Fraction(size("max_tokens", s.max_tokens)) for _, s in named]
     if max_tokens is None and any(shares):
-        raise UsageError(
-            "A share is a part of max_tokens, which is not given. Give it, or remove the shares."
-        )
+        raise UsageError("A share is a part of max_tokens, which is not given. Give it, or remove the shares.")
     if max_tokens is not None:
         # A ready-made validation set lies outside the budget, unless it is given a share.
         covered = [at for at, (_, source) in enumerate(named) if source.split == "train" or shares[at]]
@@ -118,15 +112,11 @@ def _budgeted(named: list[tuple[str, Source]], max_tokens: Size | None, scale: f
         if abs(total - 1) > 0.011:  # three times 0.33 will do
             raise UsageError(f"The shares add up to {float(total):g}. Make them add up to 1.")
         whole = size("max_tokens", max_tokens)
-        budgets = [
-            whole * share / total if share else own for share, own in zip(shares, budgets, strict=True)
-        ]
+        budgets = [whole * share / total if share else own for share, own in zip(shares, budgets, strict=True)]
 
     factor = weight("scale", scale)
     if not factor or (factor != 1 and not any(budgets)):
-        raise UsageError(
-            "scale multiplies the budgets, so it must be above 0, and there must be a max_tokens."
-        )
+        raise UsageError("scale multiplies the budgets, so it must be above 0, and there must be a max_tokens.")
     entries: list[Entry] = []
     planned = Fraction(0)
     for (name, source), budget in zip(named, budgets, strict=True):

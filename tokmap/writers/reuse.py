@@ -26,9 +26,7 @@ def changes(store: Store, existing: Manifest, settings: dict[str, Any], lanes: l
         if not lane.is_repeatable:
             found.append(f"{lane.entry.name} involves an iterable or code, and has no Source(version=...)")
     present = store.names()
-    return found + [
-        f"its file {entry.name} is missing" for entry in existing.files() if entry.name not in present
-    ]
+    return found + [f"its file {entry.name} is missing" for entry in existing.files() if entry.name not in present]
 
 
 def _differences(name: str, old: Any, new: Any) -> Iterator[str]:
@@ -49,9 +47,7 @@ def _differences(name: str, old: Any, new: Any) -> Iterator[str]:
 
 
 def _are_sources(old: Any, new: Any) -> bool:
-    return (
-        isinstance(old, list) and isinstance(new, list) and len(old) == len(new) and isinstance(old[0], dict)
-    )
+    return isinstance(old, list) and isinstance(new, list) and len(old) == len(new) and isinstance(old[0], dict)
 
 
 def _shown(value: Any) -> str:

@@ -48,18 +48,13 @@ def _divide(
         quota = Quota(store, tokenizer, recipe.shard_tokens)
         chosen = quota.choose(segments, divide(recipe.val_tokens, weights))
         return [quota.move(some, chosen) for some in segments]
-    pairs = [
-        ([s for one in some for s in one.shards], [s for one in some for s in one.held_out])
-        for some in segments
-    ]
+    pairs = [([s for one in some for s in one.shards], [s for one in some for s in one.held_out]) for some in segments]
     if recipe.val_tail:
         return [_cut_tail(shards, recipe.val_tail, store, tokenizer) for shards, _ in pairs]
     return pairs
 
 
-def _cut_tail(
-    shards: Shards, share: Fraction, store: Store, tokenizer: TokenizerInfo
-) -> tuple[Shards, Shards]:
+def _cut_tail(shards: Shards, share: Fraction, store: Store, tokenizer: TokenizerInfo) -> tuple[Shards, Shards]:
     """Only the shard that the cut falls in is rewritten. A document that it falls in becomes two."""
     total = sum(shard.tokens for shard in shards)
     cut = total - int(total * share)
@@ -84,14 +79,8 @@ def _refuse_empty(manifest: Manifest, recipe: Recipe, drew_val: bool, place: str
     for split in dict.fromkeys(stream.split for stream in manifest.streams):
         streams = [stream for stream in manifest.streams if stream.split == split]
         if not any(stream.tokens for stream in streams):
-            skipped = ", ".join(
-                f"{count:,} {why}" for stream in streams for why, count in stream.skipped.items()
-            )
-            advice = (
-                "Hold out less"
-                if split == "train" and drew_val
-                else "Check the inputs, field, where and budget"
-            )
+            skipped = ", ".join(f"{count:,} {why}" for stream in streams for why, count in stream.skipped.items())
+            advice = "Hold out less" if split == "train" and drew_val else "Check the inputs, field, where and budget"
             raise TokMapError(
                 f"{place}: no documents for the split {split!r}{f' (skipped: {skipped})' if skipped else ''}, "
                 f"so nothing was written. {advice}."

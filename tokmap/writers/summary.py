@@ -38,9 +38,7 @@ class Summary:
                 + (f" (skipped: {skipped})" if skipped else "")
             )
         if self.engine:
-            lines.append(
-                f"engine: {self.engine}" + (f" ({self.engine_reason})" if self.engine_reason else "")
-            )
+            lines.append(f"engine: {self.engine}" + (f" ({self.engine_reason})" if self.engine_reason else ""))
         return "\n".join([*lines, *(f"note: {note}" for note in self.notes)])
 
 

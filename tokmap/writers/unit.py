@@ -78,9 +78,7 @@ def _remaining(task: Task) -> Iterator[Batch]:
     for batch in read_unit(task.unit, task.rules.reading):
         if done:
             passed = min(done, len(batch.texts))
-            batch = Batch(
-                batch.texts[passed:], [(at - passed, why) for at, why in batch.skips], batch.progress
-            )
+            batch = Batch(batch.texts[passed:], [(at - passed, why) for at, why in batch.skips], batch.progress)
             done -= passed
         yield batch
 

@@ -44,9 +44,7 @@ def pack(setup: Setup, task: Task) -> bytes:
     try:
         return bytes(cloudpickle.dumps((setup, task)))
     except Exception as error:  # whatever the user's function holds
-        raise TokMapError(
-            f"The where function cannot be sent to a worker ({error}). Pass workers=1."
-        ) from error
+        raise TokMapError(f"The where function cannot be sent to a worker ({error}). Pass workers=1.") from error
 
 
 def run_packed(packed: bytes) -> Work:
@@ -56,9 +54,7 @@ def run_packed(packed: bytes) -> Work:
             if setup.driver != this_process():
                 os.environ.setdefault(THREADS, str(setup.threads))
             if task.store.read(setup.file.name) is None:
-                raise TokMapError(
-                    f"{task.store.location}: a worker cannot see it. Build to storage that all share."
-                )
+                raise TokMapError(f"{task.store.location}: a worker cannot see it. Build to storage that all share.")
             tokenizer = load_saved(setup.file.kind, task.store.attachment(setup.file), setup.parse_special)
             _loaded.clear()
             _loaded[setup] = Encoder(tokenizer, setup.info, setup.engine)

@@ -165,9 +165,7 @@ class TokMapWriter:
                 "committed. Mend the cause and write them again."
             )
         if not self._sinks:
-            raise TokMapError(
-                f"{self._place}: no documents were given, so nothing was written. Check the input."
-            )
+            raise TokMapError(f"{self._place}: no documents were given, so nothing was written. Check the input.")
         manifest, encoder = self._manifest, self._encoder
         before = sum(stream.tokens for stream in manifest.streams)
         if encoder and not manifest.streams:

@@ -1,0 +1,111 @@
+"""Other readers of the same tokens, each set up as its own documentation has it. read.py runs them.
+
+Each function writes what its library needs, checks that it reads back the tokens, and returns a function from
+(batch size, workers) to a shuffled loader.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+
+import tokmap
+
+Loaders = Callable[[int, int], Iterable]
+
+
+def stock(dataset: object, shuffle: bool = True) -> Loaders:
+    return lambda batch, workers: DataLoader(dataset, batch, shuffle=shuffle, num_workers=workers, drop_last=True)
+
+
+def check(row: object, cache: tokmap.TokMap, start: int = 0) -> None:
+    if not np.array_equal(np.asarray(row), cache.tokens(start, start + len(row))):
+        raise SystemExit("a peer read other tokens")
+
+
+def nanogpt(path: Path, batch: int, seq_len: int) -> Iterator:
+    """As its `get_batch` works: a new memmap, random starts, and each row widened and stacked."""
+    while True:
+        tokens = np.memmap(path, np.uint16, "r")
+        starts = torch.randint(len(tokens) - seq_len, (batch,))
+        yield tuple(
+            torch.stack([torch.from_numpy(tokens[at + shift : at + shift + seq_len].astype(np.int64)) for at in starts])
+            for shift in (0, 1)
+        )
+
+
+def datatrove(cache: tokmap.TokMap, folder: Path, seq_len: int) -> Loaders:
+    from datatrove.utils.dataset import DatatroveFolderDataset
+
+    tokmap.export(cache, folder, format="datatrove")
+    dataset = DatatroveFolderDataset(str(folder), seq_len, filename_pattern="**/*.ds")
+    check(dataset[0]["input_ids"], cache)
+    dataset = DatatroveFolderDataset(str(folder), seq_len, filename_pattern="**/*.ds")  # with no file open yet
+    return stock(dataset)
+
+
+def hf_datasets(cache: tokmap.TokMap, folder: Path, seq_len: int) -> Loaders:
+    import datasets
+    import pyarrow
+
+    width = seq_len + 1
+    ids = cache.tokens(0, cache.num_tokens // width * width).astype(np.int32)
+    datasets.Dataset(pyarrow.table({"input_ids": pyarrow.FixedSizeListArray.from_arrays(ids, width)})).save_to_disk(
+        folder
+    )
+    dataset = datasets.load_from_disk(folder).with_format("torch")
+    check(dataset[1]["input_ids"], cache, width)
+    return stock(dataset)
+
+
+def litdata(cache: tokmap.TokMap, folder: Path, seq_len: int) -> Loaders:
+    from litdata import StreamingDataLoader, StreamingDataset, TokensLoader
+    from litdata.streaming import Cache
+
+    writer = Cache(str(folder), chunk_size=2049 * 8012, item_loader=TokensLoader())
+    for number, document in enumerate(cache):
+        writer[number] = torch.from_numpy(document)
+    writer.done()
+    writer.merge()
+    check(StreamingDataset(str(folder), item_loader=TokensLoader(seq_len + 1))[0], cache)
+
+    def loader(batch: int, workers: int) -> Iterable:
+        dataset = StreamingDataset(str(folder), item_loader=TokensLoader(seq_len + 1), shuffle=True, drop_last=True)
+        return StreamingDataLoader(dataset, batch_size=batch, num_workers=workers)
+
+    return loader
+
+
+def megatron(cache: tokmap.TokMap, folder: Path, seq_len: int) -> Loaders:
+    from megatron.core.datasets.gpt_dataset import GPTDataset, GPTDatasetConfig
+    from megatron.core.datasets.indexed_dataset import IndexedDataset
+    from megatron.core.datasets.utils import Split
+
+    tokmap.export(cache, folder, format="megatron")
+    prefix = str(next(folder.glob("*.idx")).with_suffix(""))
+    documents = IndexedDataset(prefix)
+    check(documents[0], cache)
+    config = GPTDatasetConfig(
+        random_seed=0,
+        sequence_length=seq_len,
+        blend=([prefix], None),
+        split="1,0,0",
+        tokenizer=SimpleNamespace(eod=cache.eos_id, vocab_size=cache.vocab_size, unique_identifiers={}),
+        reset_position_ids=False,
+        reset_attention_mask=False,
+        eod_mask_loss=False,
+        create_attention_mask=False,
+    )
+    dataset = GPTDataset(documents, prefix, np.arange(len(documents), dtype=np.int32), None, Split.train, config)
+    return stock(dataset, shuffle=False)  # it is shuffled already
+
+
+PEERS = {  # name: (module it needs, function)
+    "litdata": ("litdata", litdata),
+    "datatrove": ("datatrove", datatrove),
+    "HF datasets": ("datasets", hf_datasets),
+    "Megatron-Core": ("megatron", megatron),
+}

@@ -1,0 +1,97 @@
+"""Building a cache from JSONL, beside each peer that is installed: python -m benchmarks.write CORPUS"""
+
+import shutil
+import statistics
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+import tokmap
+from benchmarks.harness import TOKMAP, Report, arguments, installed, medians, process, seconds, tokenizer_file
+from tokmap.format.opening import open_cache
+from tokmap.format.verify import find_damage
+
+PEERS = {  # name: (function in write_peers.py, module it needs, target)
+    "tiktoken loop": ("tiktoken_loop", "tiktoken", 15),
+    "datatrove": ("datatrove", "datatrove", 25),
+    "datasets.map": ("datasets_map", "datasets", 25),
+}
+OURS, DIGITS, TIKTOKEN, ALONE = "tokmap", "tokmap, SmolLM2", "tokmap, tiktoken:gpt2", "fastokens alone, in memory"
+
+
+def run_peer(function: str, corpus: Path, out: Path) -> float:
+    shutil.rmtree(out, ignore_errors=True)
+    out.mkdir()
+    return process(sys.executable, "-m", "benchmarks.write_peers", function, corpus, tokenizer_file(), out).seconds
+
+
+def check_same(cache: Path, ids: np.ndarray, name: str) -> None:
+    if not np.array_equal(tokmap.open(cache).tokens(), ids):
+        sys.exit(f"{name} gave other tokens")
+
+
+def measure_builds(corpus: Path, scratch: Path, quick: bool, report: Report) -> None:
+    tokenizers = {
+        OURS: tokenizer_file(),
+        DIGITS: tokenizer_file("HuggingFaceTB/SmolLM2-135M-Instruct"),
+        TIKTOKEN: "tiktoken:gpt2",
+    }
+    peers = [name for name, (_, module, _) in PEERS.items() if installed(module) and not quick]
+    times, memory = defaultdict(list), 0.0
+    # The peers take minutes, so each runs once. The quick contenders run twice before and after every one.
+    for peer in [*peers, None]:
+        for _ in range(2 if peers else 5):
+            for name, tokenizer in tokenizers.items():
+                shutil.rmtree(scratch / name, ignore_errors=True)
+                done = process(*TOKMAP, "build", scratch / name, corpus, "--tokenizer", tokenizer)
+                times[name].append(done.seconds)
+                memory = max(memory, done.megabytes if name == OURS else 0)
+            run_peer("fastokens_alone", corpus, scratch / "peer")
+            times[ALONE].append(float((scratch / "peer" / "seconds").read_text()))
+        if peer:
+            times[peer].append(run_peer(PEERS[peer][0], corpus, scratch / "peer"))
+            check_same(scratch / OURS, np.fromfile(scratch / "peer" / "tokens.bin", np.uint16), peer)
+    check_same(scratch / OURS, tokmap.open(scratch / TIKTOKEN).tokens(), TIKTOKEN)
+    if not quick:
+        tokmap.build(scratch / "reference", corpus, tokenizer=tokenizers[DIGITS], engine="reference")
+        check_same(scratch / DIGITS, tokmap.open(scratch / "reference").tokens(), "the reference")
+
+    rates = {name: corpus.stat().st_size / 1e6 / statistics.median(some) for name, some in times.items()}
+    report.rates("Building from JSONL", "MB/s", rates)
+    for peer in peers:
+        report.target(f"against {peer}", rates[OURS] / rates[peer], PEERS[peer][2])
+    report.target(f"against {ALONE}", rates[OURS] / rates[ALONE], 0.6)
+    report.target("SmolLM2 against GPT-2", rates[DIGITS] / rates[OURS], 0.6)
+    report.target("tiktoken:gpt2 against tokenizer.json", rates[TIKTOKEN] / rates[OURS], 0.9)
+    report.target("peak RSS", memory, 400, " MB", at_most=True)
+
+
+def measure_inspection(cache: Path, report: Report) -> None:
+    def read_files() -> None:
+        buffer = bytearray(1 << 20)
+        for path in cache.iterdir():
+            with path.open("rb", buffering=0) as file:
+                while file.readinto(buffer):
+                    pass
+
+    times = medians(
+        {
+            "read": lambda: seconds(read_files),
+            "verify": lambda: seconds(lambda: find_damage(open_cache(cache))),
+            "verify command": lambda: process(*TOKMAP, "verify", cache).seconds,
+            "info": lambda: process(*TOKMAP, "info", cache).seconds,
+        }
+    )
+    print(f"\nreading the files {times['read']:.3f} s; `tokmap verify`, whole process, {times['verify command']:.2f} s")
+    report.target("verify against reading the files", times["read"] / times["verify"], 0.7)
+    report.target("`tokmap info`, whole process", times["info"], 0.4, " s", at_most=True)
+
+
+if __name__ == "__main__":
+    options = arguments(__doc__, quick="leave out the peers that take minutes")
+    with tempfile.TemporaryDirectory(dir=options.scratch) as folder:
+        measure_builds(options.corpus.resolve(), Path(folder), options.quick, Report(options.results))
+        measure_inspection(Path(folder, OURS), Report(options.results))
