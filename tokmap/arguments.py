@@ -87,6 +87,12 @@ def label(name: str, value: object) -> str:
     return value
 
 
+def gives_items(value: object) -> bool:
+    """Whether iterating gives its items. A text gives letters, and a mapping or a data frame gives names."""
+    is_iterable = isinstance(value, Iterable) or hasattr(value, "__getitem__")
+    return is_iterable and not isinstance(value, str | bytes | Mapping) and not hasattr(value, "columns")
+
+
 def read_toml(path: PathLike) -> dict[str, Any]:
     with os_errors(path):
         data = Path(path).read_bytes()

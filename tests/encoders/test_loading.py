@@ -112,13 +112,28 @@ def test_the_dtype_follows_the_largest_id_added_tokens_included(tmp_path, size, 
     assert documents(tmp_path) == [[1, size]]
 
 
-def test_a_transformers_folder_is_read_as_transformers_declares_it(tmp_path):
-    folder = shutil.copytree(FOLDER, tmp_path / "folder")
-    extra = {"600": {"content": "<end>", "special": True}}
-    config = {"add_bos_token": True, "bos_token": {"content": "<bos>"}, "eos_token": "<end>"}
-    (folder / "tokenizer_config.json").write_text(json.dumps(config | {"added_tokens_decoder": extra}))
-    write(tmp_path / "cache", folder, ["a"])
-    assert documents(tmp_path / "cache") == [[2, encoded(["a"])[0][0], 600]]
+@pytest.mark.parametrize(
+    "changes",
+    [{"eos_token": "<bos>"}, {"eos_token": "<end>"}, {"add_bos_token": True}, {"add_prefix_space": True}],
+    ids=str,
+)
+def test_a_transformers_folder_gives_what_transformers_makes_of_it(tmp_path, changes):
+    from transformers import AutoTokenizer
+
+    config = shutil.copytree(FOLDER, tmp_path / "folder") / "tokenizer_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | changes | {"tokenizer_class": "GPT2Tokenizer"}))
+    write(tmp_path / "cache", config.parent, ["baker"])
+    live = AutoTokenizer.from_pretrained(config.parent)
+    assert documents(tmp_path / "cache") == [[*live.encode("baker"), live.eos_token_id]]
+
+
+def test_a_special_token_that_the_model_itself_knows_stays_text(tmp_path):
+    pieces = [("<unk>", 0.0), ("</s>", 0.0), *((letter, -5.0) for letter in "</s>")]
+    tokenizer = Tokenizer(models.Unigram(pieces, unk_id=0))
+    tokenizer.add_special_tokens(["<unk>", "</s>"])
+    tokenizer.add_tokens(["extra"])
+    write(tmp_path, tokenizer, ["</s>extra?"])
+    assert documents(tmp_path) == [[2, 3, 4, 5, 6, 0, 1]]
 
 
 def test_a_subclass_with_its_own_code_runs_as_it_is(tmp_path):

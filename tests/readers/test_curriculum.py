@@ -135,3 +135,13 @@ def test_the_plan_command_reads_toml_and_draws(caches, tmp_path):
     file.write_text(file.read_text().replace("replay_ratio", "replay_ration"))
     with pytest.raises(TokMapError, match="curriculum.toml: stage 0: .*Did you mean 'replay_ratio'"):
         Curriculum.from_toml(file)
+
+
+def test_one_cache_under_two_names_repeats_nothing(caches):
+    stages = Curriculum({"x": caches["a"], "y": caches["a"]}, [Stage("x", 4, tokens=1200), Stage("y", 4, tokens=1200)])
+    assert sorted(flat(map(inputs, stages))) == list(range(2400))
+
+
+def test_an_extent_that_leaves_much_unread_earns_a_warning(caches):
+    with pytest.warns(UserWarning, match="17% of a fills no whole extent of 1,000"):
+        Curriculum(caches, [Stage("a", 8), Stage("a", 125)])

@@ -157,6 +157,7 @@ def test_an_open_cache_stands_for_its_path_and_keeps_its_split(tmp_path):
         writer.add_docs([[5, 6]], split="val", source="b")
     assert starts(DataLoader(TokMapDataset(tokmap.open(tmp_path, "val"), 1))) == [3, 5]
     assert starts(DataLoader(TokMapDataset(tokmap.open(tmp_path), 1, split="val", source="b"))) == [5]
+    assert starts(DataLoader(TokMapDataset(tokmap.open(tmp_path, "val"), 1, split="train"))) == [1]
 
 
 def test_a_cache_replaced_while_it_is_read_gives_old_data_or_a_clear_error(counting):

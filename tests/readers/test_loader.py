@@ -230,3 +230,25 @@ def test_batches_arrive_on_the_device(cache, device):
     for moved, plain in zip(list(TokMapLoader(dataset, 4, device=device)), TokMapLoader(dataset, 4), strict=True):
         assert {tensor.device.type for tensor in moved} == {device}
         torch.testing.assert_close(moved, tuple(tensor.to(device) for tensor in plain))
+
+
+def test_seeking_inside_a_loop_takes_effect_or_is_refused(cache):
+    dataset = TokMapDataset(cache, 10)
+    sampler = TokMapSampler(dataset, 4, shuffle=False)
+    batches = iter(DataLoader(dataset, batch_sampler=sampler))
+    next(batches)
+    sampler.seek(24)
+    assert starts(batches) == [[960, 970, 980, 990]]
+    batches = iter(DataLoader(dataset, batch_sampler=sampler, num_workers=1))
+    sampler.seek(3)
+    with pytest.raises(TokMapError, match="reading ahead"):
+        next(batches)
+
+
+def test_the_sampler_refuses_to_be_sharded_again_by_accelerate(cache):
+    from accelerate.data_loader import prepare_data_loader
+
+    dataset = TokMapDataset(cache, 10)
+    loader = DataLoader(dataset, batch_sampler=TokMapSampler(dataset, 4))
+    with pytest.raises(TokMapError, match="accelerator.prepare"):
+        next(iter(prepare_data_loader(loader, num_processes=2, process_index=0)))

@@ -1,8 +1,12 @@
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
+import os
 import re
+import threading
 
 import pyarrow
 import pyarrow.feather
@@ -66,6 +70,9 @@ SAME = {
     "semicolons.csv": b"\xef\xbb\xbf" + as_csv(";").replace(b"\n", b"\r\n"),
     "tabs.csv": as_csv("\t", ("ID", "TEXT ")),
     "tabs.tsv.gz": gzip.compress(as_csv("\t")),
+    "spaces.csv": re.sub(rb"(?m)^(id|\d),", rb"\1, ", as_csv()).replace(b" padded ", b'" padded "'),
+    "packed.jsonl.xz": lzma.compress(JSONL),
+    "packed.jsonl.bz2": bz2.compress(JSONL),
     "title.csv": b"Export of notes,\n,\n" + as_csv() + b",\n\n",
 }
 
@@ -136,7 +143,7 @@ def test_folders_and_globs_are_read_in_sorted_order(tmp_path, read):
         saved(tmp_path, name, name.encode())
     assert read(tmp_path) == ["B.TXT", "a.md", "a/z.txt", "b.txt"]
     assert "left out 2 files" in read.summary.notes[0]
-    assert read([tmp_path / "photo.png", f"{tmp_path}/**/*.txt"]) == ["photo.png", "a/z.txt", "b.txt"]
+    assert read([tmp_path / "photo.png", f"{tmp_path}/**/**/*.txt"]) == ["photo.png", "a/z.txt", "b.txt"]
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
@@ -167,6 +174,7 @@ BAD_ROWS = {
     "bytes.txt": (b"a\n\xff\nc\n", "line 2: is not valid UTF-8"),
     "long.txt": (b"a\n" + b"b" * 200_001 + b"\nc\n", "line 2: is longer than the limit of 200,000.*max_doc_bytes"),
     "cells.csv": (b"text\na\nb, unquoted\nc\n", "line 3: has 2 cells.*delimiter"),
+    "short.csv": (b"text,id\na,1\nb\nc,3\n", "line 3: has 1 cells"),
     "quotes.csv": (b'text\na\n"b" she said\nc\n', "line 3: is not valid CSV"),
     "bytes.csv": (b"text\na\n\xe9\nc\n", "line 3: is not valid UTF-8"),
 }
@@ -203,6 +211,8 @@ BAD_FILES = {
     "field.parquet": (as_table(pyarrow.parquet.write_table, [{"body": "a"}]), "--field body"),
     "twins.jsonl": (b'{"Text": "a", "TEXT": "b"}\n', "both 'Text' and 'TEXT'"),
     "twins.csv": (b"text,text\na,b\n", "two columns"),
+    "word.csv": (b"type,content\nimage,a cat\ntext,hello\n", 'no field "text" \\(found: type, content\\)'),
+    "rotated.jsonl.1": (JSONL, "Pass format="),
     "open.csv": (b'text\n"never closed\nb\n', "line 2: is not valid CSV"),
 }
 
@@ -225,3 +235,9 @@ def test_an_endless_document_is_refused_without_reading_it_all(tmp_path, read, d
         file.truncate(2**40)
     with pytest.raises(TokMapError, match="longer than the limit of 64,000,000 bytes"):
         read(tmp_path / "huge.txt", docs=docs, shard_tokens=2**28)
+
+
+def test_a_pipe_is_read_once_even_with_a_fallback(tmp_path, read):
+    os.mkfifo(tmp_path / "pipe")
+    threading.Thread(target=(tmp_path / "pipe").write_bytes, args=(JSONL,), daemon=True).start()
+    assert read(tmp_path / "pipe", format="jsonl", fallback=Source("absent.txt")) == TEXTS

@@ -103,3 +103,16 @@ def test_a_fallback_is_used_only_before_the_first_document_and_is_recorded(tmp_p
         read(failing(after=1), fallback=spare)
     with pytest.raises(TokMapError, match="(?s)first.txt.*fallback failed too.*second.txt"):
         read("first.txt", fallback=Source("second.txt"))
+
+
+def test_tables_and_whole_datasets_are_not_taken_for_documents(tmp_path):
+    dataset = datasets.Dataset.from_dict({"text": TEXTS})
+    splits = datasets.DatasetDict(train=dataset, test=dataset)
+    splits.save_to_disk(tmp_path / "saved")
+    for given in (dataset.to_pandas(), splits, tmp_path / "saved"):
+        with pytest.raises(TokMapError, match="one split|one of its folders"):
+            tokmap.build(tmp_path / "out", given, tokenizer=TOKENIZER)
+    with pytest.raises(TokMapError, match="one column"):
+        tokmap.TokMapWriter(tmp_path / "out", TOKENIZER).add_docs(dataset.to_pandas())
+    tokmap.build(tmp_path / "out", tmp_path / "saved" / "train", tokenizer=TOKENIZER)
+    assert documents(tmp_path / "out") == encoded(TEXTS)

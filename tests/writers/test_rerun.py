@@ -161,3 +161,12 @@ def test_an_unversioned_iterable_is_never_resumed(build, tmp_path):
     interrupt(build, 2, iter(TEXTS))
     assert not (tmp_path / "out").exists()
     assert documents(build(iter(TEXTS[::-1])).path) == encoded(TEXTS[::-1])
+
+
+def test_a_truncated_shard_is_neither_resumed_from_nor_called_up_to_date(corpus, build, tmp_path):
+    interrupt(build, 2, corpus)
+    os.truncate(next((tmp_path / "out").glob("*.tokmap")), 100)
+    assert documents(build(corpus).path) == encoded(TEXTS)
+    os.truncate(next((tmp_path / "out").glob("*.tokmap")), 100)
+    with pytest.raises(TokMapError, match="cut short"):
+        build(corpus)

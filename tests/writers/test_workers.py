@@ -133,3 +133,12 @@ def test_a_dask_cluster_survives_losing_a_worker_and_the_driver(tmp_path, slow_b
         for process in cluster:
             process.kill()
             process.wait()
+
+
+def test_a_worker_in_another_folder_reads_the_drivers_file(tmp_path, monkeypatch):
+    (tmp_path / "elsewhere").mkdir()
+    write_jsonl(tmp_path / "a.jsonl", ["right"])
+    write_jsonl(tmp_path / "elsewhere" / "a.jsonl", ["wrong"])
+    monkeypatch.chdir(tmp_path)
+    with ProcessPoolExecutor(1, get_context("spawn"), os.chdir, (tmp_path / "elsewhere",)) as executor:
+        assert documents(build("out", "a.jsonl", executor=executor).path) == encoded(["right"])

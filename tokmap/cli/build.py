@@ -30,7 +30,7 @@ def build(
     revision: Annotated[Text, Option(help="The hub dataset's branch, tag or commit.")] = None,
     format: Annotated[Text, Option(help="text, jsonl, csv, parquet or arrow (by extension).")] = None,
     docs: Annotated[Text, Option(help="In text: files (the default), lines, raw-lines or paragraphs.")] = None,
-    separator: Annotated[Text, Option(help="In text: what lies between documents.")] = None,
+    separator: Annotated[Text, Option(help="In text: what lies between documents. \\n is a newline.")] = None,
     field: Annotated[list[str] | None, Option(help="The field with the text. Repeat for fallbacks.")] = None,
     where: Annotated[Text, Option(help="Keep rows that pass a test, such as 'score >= 3'.")] = None,
     skip_blank: Annotated[bool, Option("--skip-blank", help="Skip texts of only whitespace.")] = False,
@@ -71,8 +71,9 @@ def build(
         data_files=data_files or None, revision=revision, split=split,
     )  # fmt: skip
     reading = given(
-        format=format, docs=docs, separator=separator, field=field or None, where=where, skip_blank=skip_blank,
-        encoding=encoding, delimiter=delimiter, on_error=on_error, max_doc_bytes=max_doc_bytes,
+        format=format, docs=docs, separator=_unescaped(separator), field=field or None, where=where,
+        skip_blank=skip_blank, encoding=encoding, delimiter=_unescaped(delimiter), on_error=on_error,
+        max_doc_bytes=max_doc_bytes,
     )  # fmt: skip
     arguments = (read_recipe(recipe) if recipe else {}) | given(
         path=out, tokenizer=tokenizer, bos=bos, eos=eos, parse_special=parse_special, max_tokens=max_tokens,
@@ -97,6 +98,10 @@ def build(
         if message not in summary.notes:
             warn(message)
     say_result(summary, as_json)
+
+
+def _unescaped(text: str | None) -> str | None:
+    return text and text.replace("\\n", "\n").replace("\\t", "\t")
 
 
 def _parsed(metadata: str | None) -> Any:

@@ -45,7 +45,7 @@ def _draw(plan: "Plan", path: str) -> None:
 
     ticker = require("matplotlib.ticker", "plot")
     axes.set(xlim=(0, max(left, 1)), ylim=(0, 1), xlabel="tokens trained on", ylabel="share of the stage")
-    axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
+    axes.xaxis.set_major_formatter(lambda tokens, _: ticker.EngFormatter(sep="")(tokens).replace("G", "B"))
     axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
     captions = [f"{inert(stage.name)}, seq_len {stage.seq_len}" for stage in plan.stages]
     # Names are the user's, so a dollar sign in one must not be read as mathematics.

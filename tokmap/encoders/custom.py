@@ -77,6 +77,7 @@ def from_custom_components(live: tokenizers.Tokenizer, name: str, parse_special:
             setattr(twin, step, getattr(live, step))
     twin.add_tokens([token for _, token in sorted(live.get_added_tokens_decoder().items())])
     inner = JsonTokenizer(twin, name, parse_special)
+    inner.has_code = True
     custom = CustomTokenizer(name, parse_special, inner.encode, inner.decode, twin.get_vocab(), inner.specials)
     custom.first, custom.declared_eos = inner.first, inner.declared_eos
     return custom

@@ -39,7 +39,23 @@ class JsonTokenizer(Tokenizer):
             self.declared_eos = last[0] if len(last) == 1 else None
 
     def encode(self, texts: list[str]) -> Encoded:
-        return Encoded.of([one.ids for one in self._backend.encode_batch_fast(texts, add_special_tokens=False)])
+        return Encoded.of([one.ids for one in self._encoder.encode_batch_fast(texts, add_special_tokens=False)])
+
+    @cached_property
+    def _encoder(self) -> tokenizers.Tokenizer:
+        """Other models than BPE can match a special token's spelling by themselves, as T5's does `</s>`."""
+        if self.parse_special or self.has_code or isinstance(self._backend.model, tokenizers.models.BPE):
+            return self._backend
+        model = self.spec()["model"]
+        hidden = {token: f"\0 {token}" for token in self.specials if token != model.get("unk_token")}
+        if isinstance(model["vocab"], dict):
+            vocab: Any = {hidden.get(token, token): index for token, index in model["vocab"].items()}
+        else:
+            vocab = [(hidden.get(token, token), score) for token, score in model["vocab"]]
+        twin = tokenizers.Tokenizer.from_buffer(self._saved)
+        twin.model = tokenizers.Tokenizer.from_buffer(msgspec.json.encode({"model": model | {"vocab": vocab}})).model
+        twin.encode_special_tokens = True
+        return twin
 
     def decode(self, ids: list[int]) -> str:
         return str(self._backend.decode(ids, skip_special_tokens=False))

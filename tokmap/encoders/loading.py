@@ -10,7 +10,7 @@ from typing import Any
 import tokenizers
 
 from tokmap.encoders.custom import decode_by_vocabulary, from_custom_class, from_custom_components
-from tokmap.encoders.huggingface import JsonTokenizer
+from tokmap.encoders.huggingface import JsonTokenizer, steps
 from tokmap.encoders.tokenizer import Tokenizer
 from tokmap.errors import TokMapError, UsageError, os_errors, require
 
@@ -111,37 +111,36 @@ def _from_pretrained(place: str, name: str, parse_special: bool, find: Callable[
             f"{place}: this tokenizer comes with code of its own, which tokmap does not run unasked. Load it "
             "with AutoTokenizer.from_pretrained(..., trust_remote_code=True) and pass the object."
         )
-    path = find(place, "tokenizer.json")
-    if path is None:
-        transformers = require("transformers", "transformers")
-        try:
-            return _from_live(transformers.AutoTokenizer.from_pretrained(place), parse_special)
-        except (OSError, ValueError, ImportError) as error:
-            raise TokMapError(f"{place}: holds no tokenizer that loads ({error}). Give {_FORMS}.") from error
-
-    backend = _read_backend(path)
-    for index, token in sorted(config.get("added_tokens_decoder", {}).items(), key=lambda row: int(row[0])):
-        if backend.token_to_id(token["content"]) is None:
-            backend.add_tokens([tokenizers.AddedToken(**token)])
-            if backend.token_to_id(token["content"]) != int(index):
-                raise TokMapError(
-                    f"{place}: its files disagree on the id of {token['content']!r}. "
-                    "Load it with transformers and pass the object."
-                )
-    tokenizer = JsonTokenizer(backend, name, parse_special)
-    if "eos_token" not in config:
-        config = _read_config(find(place, "special_tokens_map.json")) | config
-    bos, eos = (_declared(tokenizer, config.get(key)) for key in ("bos_token", "eos_token"))
-    if config.get("add_bos_token") and bos is not None and not tokenizer.first:
-        tokenizer.first = [bos]
-    if eos is not None:
-        tokenizer.declared_eos = eos
-    return tokenizer
+    if path := find(place, "tokenizer.json"):
+        tokenizer = JsonTokenizer(_read_backend(path), name, parse_special)
+        if "eos_token" not in config:
+            config = _read_config(find(place, "special_tokens_map.json")) | config
+        if _agrees(tokenizer, config):
+            tokenizer.declared_eos = tokenizer.specials.get(_content(config.get("eos_token")), tokenizer.declared_eos)
+            return tokenizer
+    # Only transformers knows what it makes of such a folder.
+    transformers = require("transformers", "transformers")
+    try:
+        return _from_live(transformers.AutoTokenizer.from_pretrained(place), parse_special)
+    except (OSError, ValueError, ImportError) as error:
+        raise TokMapError(f"{place}: holds no tokenizer that loads ({error}). Give {_FORMS}.") from error
 
 
-def _declared(tokenizer: Tokenizer, token: Any) -> int | None:
-    content = token.get("content") if isinstance(token, dict) else token
-    return tokenizer.token_id(content) if content else None
+def _agrees(tokenizer: JsonTokenizer, config: dict[str, Any]) -> bool:
+    """Whether the config asks for nothing that `tokenizer.json` does not do already."""
+    separators = [_content(config[key]) for key in ("bos_token", "eos_token", "pad_token") if config.get(key)]
+    added = config.get("added_tokens_decoder", {})
+    byte_levels = [step for step in steps(tokenizer.spec()["pre_tokenizer"]) if step["type"] == "ByteLevel"]
+    return (
+        all(token in tokenizer.specials for token in separators)
+        and all(tokenizer.token_id(_content(token)) == int(index) for index, token in added.items())
+        and all(config.get("add_prefix_space") in (None, step["add_prefix_space"]) for step in byte_levels)
+        and (bool(tokenizer.first) or not config.get("add_bos_token"))
+    )
+
+
+def _content(token: Any) -> str:
+    return str(token.get("content") if isinstance(token, dict) else token)
 
 
 def _read_config(path: Path | None) -> dict[str, Any]:

@@ -14,7 +14,7 @@ CHUNK = 1 << 20  # bytes that one checksum covers
 ALIGNMENT = 64
 
 BYTES, INT64, UINT64 = 0, 8, 9  # element types; those of tokens are their widths: 1, 2 and 4
-RESTORE = "Restore it from a copy, or build the cache again."
+RESTORE = "Restore it from a copy, or write the cache again with --overwrite."
 
 _FIXED = struct.Struct("<8sHHBxHQQQ16s8x")
 _SECTION = struct.Struct("<16sBB6xQQ")

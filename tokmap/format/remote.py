@@ -47,11 +47,11 @@ class ObjectStore(Store):
     def stage(self) -> Path:
         return self._folder() / super().stage().name
 
-    def names(self) -> set[str]:
+    def sizes(self) -> dict[str, int]:
         with connected(self.location) as (fs, path), suppress(FileNotFoundError):
-            listed = (name for name in fs.ls(path, detail=False) if name.rstrip("/") != path)
-            return {name.rstrip("/").rpartition("/")[2] for name in listed}
-        return set()
+            listed = {file["name"].rstrip("/"): file["size"] for file in fs.ls(path, detail=True)}
+            return {name.rpartition("/")[2]: size for name, size in listed.items() if name != path}
+        return {}
 
     def read(self, name: str) -> bytes | None:
         with connected(f"{self.location}/{name}") as (fs, path), suppress(FileNotFoundError):

@@ -41,7 +41,11 @@ class Store(ABC):
         self._staging = staging
 
     @abstractmethod
-    def names(self) -> set[str]: ...
+    def sizes(self) -> dict[str, int]:
+        """Of every file, by name."""
+
+    def names(self) -> set[str]:
+        return set(self.sizes())
 
     @abstractmethod
     def read(self, name: str) -> bytes | None:
@@ -114,10 +118,13 @@ class FolderStore(Store):
         self._root = Path(path).expanduser().absolute()
         super().__init__(path.rstrip("/") or path, str(self._root), self._root)
 
-    def names(self) -> set[str]:
-        with os_errors(self.place), suppress(FileNotFoundError, NotADirectoryError):
-            return set(os.listdir(self._root))
-        return set()
+    def sizes(self) -> dict[str, int]:
+        sizes = {}
+        with os_errors(self.place), suppress(FileNotFoundError, NotADirectoryError), os.scandir(self._root) as files:
+            for file in files:
+                with suppress(FileNotFoundError):  # a writer may be renaming it
+                    sizes[file.name] = file.stat().st_size
+        return sizes
 
     def read(self, name: str) -> bytes | None:
         with os_errors(f"{self.place}/{name}"), suppress(FileNotFoundError, NotADirectoryError):

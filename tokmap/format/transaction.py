@@ -35,17 +35,17 @@ class Transaction:
 
     def commit(self, manifest: Manifest) -> None:
         # Listed before the commit: where there is no lock, what appears later is the next writer's.
-        names = self.store.names()
+        sizes = self.store.sizes()
         for entry in manifest.files():
-            if entry.name not in names:
+            if sizes.get(entry.name) != entry.size:
                 raise TokMapError(
-                    f"{self.store.place}/{entry.name}: missing, so nothing was committed. Another writer may "
-                    "have replaced the cache meanwhile; if none did, run `tokmap verify` on it."
+                    f"{self.store.place}/{entry.name}: missing or cut short, so nothing was committed. Another "
+                    "writer may have replaced the cache meanwhile; if none did, run `tokmap verify` on it."
                 )
         self.store.commit(manifest.pack())
         self.committed = True
         try:
-            self.sweep(names, manifest)
+            self.sweep(set(sizes), manifest)
         except TokMapError as error:
             warnings.warn(f"The cache is complete, but old files remain in it. {error}", stacklevel=2)
 

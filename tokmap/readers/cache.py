@@ -129,17 +129,18 @@ class TokMap:
         return f"<TokMap {self.path}, {self.split}: {len(self):,} documents, {self.num_tokens:,} tokens>"
 
 
-def open(path: PathLike | TokMap, split: str = "train", source: str | None = None) -> TokMap:
+def open(path: PathLike | TokMap, split: str | None = None, source: str | None = None) -> TokMap:
     """Open a split of a cache, with all its sources or with one. It reads the manifest and nothing else.
 
     >>> tokmap.open("data/wiki", split="val")
     <TokMap data/wiki, val: 20 documents, 220 tokens>
 
-    An open `TokMap` may stand for the path. It keeps its own split and source unless others are named.
+    The split is "train" by default. An open `TokMap` may stand for the path, and its own split and source are then
+    the defaults.
     """
     if not isinstance(path, TokMap):
-        return TokMap(open_cache(path), split, source)
-    if split not in ("train", path.split):
+        return TokMap(open_cache(path), "train" if split is None else split, source)
+    if split is not None and split != path.split:
         return TokMap(path._opened, split, source or path._source)
     if source not in (None, *path.sources) and path._source:
         raise UsageError(f"{path.path}: was opened for the source {path._source!r} alone, not {source!r}.")

@@ -3,7 +3,7 @@
 import inspect
 import math
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -60,7 +60,7 @@ class Curriculum:
         extent: Size | None = None,
         mask_documents: bool = False,
     ) -> None:
-        self.stages = tuple(stages)
+        self.stages = tuple(stages) if isinstance(stages, Iterable) else ()
         if not isinstance(caches, Mapping) or not self.stages or not all(isinstance(s, Stage) for s in self.stages):
             raise UsageError("A Curriculum takes a dict of caches by name, and a list of at least one Stage.")
         self._overlap = row_width(0, output, mask_documents)
@@ -116,11 +116,12 @@ class Curriculum:
 
     def _lay_out(self, stage: Stage) -> Blended:
         extent = stage.seq_len if self.extent % stage.seq_len else self.extent
+        rings = {}
         for name in stage._shares:
-            check_fit(self.caches[name], stage.seq_len + self._overlap, stage.seq_len)
-            if (name, extent) not in self._rings:
-                self._rings[name, extent] = Ring(name, self.caches[name], extent, self._overlap, self.seed)
-        rings = {name: self._rings[name, extent] for name in stage._shares}
+            cache = self.caches[name]
+            check_fit(cache, stage.seq_len + self._overlap, stage.seq_len)
+            key = cache._fingerprint, extent  # one cache under two names is still dealt out once
+            rings[name] = self._rings[key] = self._rings.get(key) or Ring(name, cache, extent, self._overlap, self.seed)
         blend = Blend(list(stage._shares.values()))
         if stage.tokens is None:
             samples = _until_first_gives(blend, next(iter(rings.values())).blocks(stage.seq_len))

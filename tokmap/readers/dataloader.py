@@ -5,10 +5,11 @@ fetches. Both are read here from the calling frame. Where that frame is not what
 "some other collate_fn" and "not ahead", which are right for a direct call.
 """
 
+from traceback import walk_stack
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from tokmap.errors import require
+from tokmap.errors import UsageError, require
 from tokmap.readers.rows import Rows, widen
 
 if TYPE_CHECKING:
@@ -67,5 +68,10 @@ def goes_to_default_collate(caller: FrameType | None) -> bool:
 
 def batches_ahead(caller: FrameType) -> int:
     """How many batches the `DataLoader` that calls a sampler takes before it delivers the first."""
+    if any(frame.f_globals.get("__name__") == "accelerate.data_loader" for frame, _ in walk_stack(caller)):
+        raise UsageError(
+            "accelerate would shard and prefetch this DataLoader again, and its saved position would be wrong. "
+            "TokMapSampler shards by rank already, so leave the DataLoader out of accelerator.prepare()."
+        )
     iterator = caller.f_locals.get("self") if caller.f_code.co_name == "_next_index" else None
     return int(getattr(iterator, "_num_workers", 0) * (getattr(iterator, "_prefetch_factor", None) or 0))

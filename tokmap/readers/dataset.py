@@ -22,7 +22,7 @@ class TokMapDataset(Samples):
 
     Args:
         path: A cache, or an open `TokMap`.
-        split, source: What to read. By default, every source of the split.
+        split, source: What to read. By default, every source of "train", or what the `TokMap` was opened for.
         mode: "blocks" start every `stride` tokens. "random" windows are drawn by seed, epoch and index; under
             a stock sampler, call `set_epoch` for new ones. "packed" rows hold whole documents, and padding
             whose target is -100.
@@ -38,7 +38,7 @@ class TokMapDataset(Samples):
         path: PathLike | TokMap,
         seq_len: int,
         *,
-        split: str = "train",
+        split: str | None = None,
         source: str | None = None,
         mode: Literal["blocks", "random", "packed"] = "blocks",
         output: Literal["xy", "tokens", "hf"] = "xy",

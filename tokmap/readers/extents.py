@@ -5,6 +5,7 @@ into a ring. Each stage takes the next arc of the ring and shuffles the blocks w
 is unseen, or else the longest ago.
 """
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,13 @@ class Ring:
             raise TokMapError(
                 f"The cache {name!r} ({cache.path}) has no source of {extent + overlap:,} tokens, which one "
                 "extent needs. Choose seq_lens with a smaller common multiple, or pass a smaller extent."
+            )
+        unread = 1 - self.grid.size * extent / cache.num_tokens
+        if unread > 0.01:
+            warnings.warn(
+                f"{unread:.0%} of {name} fills no whole extent of {extent:,} tokens, and is never read. "
+                "Choose seq_lens with a smaller common multiple, or pass a smaller extent.",
+                stacklevel=5,
             )
 
     def blocks(self, seq_len: int) -> int:

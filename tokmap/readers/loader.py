@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
+from tokmap.errors import UsageError
 from tokmap.format.arrays import Int64s
 from tokmap.readers.curriculum import Curriculum
 from tokmap.readers.cursor import Chunk, Cursor
@@ -59,7 +60,10 @@ class TokMapLoader(Cursor):
         )
         self._planned: tuple[Chunk, Spans] | None = None
         self._read: _Read | None = None
-        self.device = None if device is None else torch.device(device)
+        try:
+            self.device = None if device is None else torch.device(device)
+        except (RuntimeError, TypeError) as error:
+            raise UsageError(f"device must be one such as 'cpu' or 'cuda:0', not {device!r}.") from error
         self._wrap = torch.from_numpy if self.device is None else self._to_device
 
     def __iter__(self) -> Iterator[Any]:

@@ -68,8 +68,5 @@ def plan_stage(
         sources.append(SourcePlan(name, tokens, share, tokens / cache.num_tokens, passes[name]))
         if steps and not samples:
             notes.append(f"{name} gets no sample: its share is too small for a stage this short.")
-        unused = sum(stream.tokens % extent for stream in cache._streams) / cache.num_tokens
-        if unused > 0.01 and not extent % stage.seq_len:
-            notes.append(f"{unused:.0%} of {name} fills no whole extent and is never read.")
     tokens = steps * batch * stage.seq_len
     return StagePlan(stage.name, stage.seq_len, batch, steps, tokens, tuple(sources), tuple(notes))

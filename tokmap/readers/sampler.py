@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tokmap.errors import UsageError
 from tokmap.readers.cursor import Chunk, Cursor
 from tokmap.readers.dataloader import Step, batches_ahead
 
@@ -33,20 +34,25 @@ class _Pass(Iterator[list[int]]):
         self._sampler = sampler
         self._stop: int | None = None
         self._next = sampler.step  # keeps counting past `_stop`: each request means a batch was delivered
+        self._delivered = sampler.step
         self._ahead: int | None = None
         self._chunk: Chunk | None = None
 
     def __next__(self) -> list[int]:
         sampler = self._sampler
+        if self._ahead is not None and sampler.step != self._delivered:  # by seek or load_state_dict
+            if self._ahead:
+                raise UsageError("The sampler was moved while workers were reading ahead. Start a new `for` first.")
+            self._stop = self._ahead = self._chunk = None
         if self._stop is None:
             self._next, self._stop = sampler.step, sampler._begin_pass()
         if self._ahead is None:
-            self._ahead, self._first = batches_ahead(sys._getframe(1)), self._next
+            self._ahead, self._delivered = batches_ahead(sys._getframe(1)), sampler.step
         step = self._next
         self._next += 1
         delivered = self._next - self._ahead
-        if self._first < delivered <= self._stop:
-            sampler._step = delivered
+        if self._delivered < delivered <= self._stop:
+            sampler._step = self._delivered = delivered
         # A DataLoader with workers asks no more once it has delivered the last batch.
         if delivered == self._stop + (not self._ahead):
             sampler._end_pass()

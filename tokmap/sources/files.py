@@ -3,15 +3,17 @@
 import glob
 import os
 import re
+import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any, BinaryIO, NamedTuple
 
 from xxhash import xxh3_128
 
 from tokmap.arguments import is_url, redact
-from tokmap.errors import os_errors
+from tokmap.errors import TokMapError, os_errors
 from tokmap.format.store import is_own
 
 _FORMATS = {
@@ -19,15 +21,17 @@ _FORMATS = {
     "parquet": "parquet", "pq": "parquet", "arrow": "arrow", "feather": "arrow",
     "txt": "text", "text": "text", "md": "text", "rst": "text",
 }  # fmt: skip
-_COMPRESSIONS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd"}
-_NOT_DATA = re.compile(r"(readme|license)(\.\w+)?|(dataset_info|dataset_infos|dataset_dict|state)\.json")
+_COMPRESSIONS = {"gz": "gzip", "gzip": "gzip", "zst": "zstd", "zstd": "zstd", "xz": "lzma", "bz2": "bz2"}
+_NOT_DATA = re.compile(r"(readme|license)(\.\w+)?|(dataset_info|dataset_infos|state)\.json")
 _HASHED = 1 << 28  # the files of a source are known by content up to this many bytes in all
 
 
 class File(NamedTuple):
-    path: str
+    path: str  # as it was given
     size: int
     stamp: str  # changes whenever the content may have
+    folder: str = ""  # that `path` is relative to; a worker may have another working folder
+    is_pipe: bool = False  # it can be read once, and by this process alone
 
     @property
     def name(self) -> str:
@@ -46,6 +50,11 @@ class File(NamedTuple):
         extensions = self.extensions[:-1] if self.compression else self.extensions
         return _FORMATS.get("".join(extensions[-1:]))
 
+    @property
+    def hints_at_rows(self) -> bool:
+        """As `a.jsonl.1` does."""
+        return any(_FORMATS.get(extension, "text") != "text" for extension in self.extensions)
+
 
 class Found(NamedTuple):
     files: list[File]
@@ -58,16 +67,18 @@ def find_files(paths: list[str], any_kind: bool) -> Found:
     found = Found([], [], [])
     for path in paths:
         before = len(found.files)
-        for file, in_folder in sorted((_remote if is_url(path) else _local)(path)):
+        for file, in_folder in sorted(set((_remote if is_url(path) else _local)(path))):
             name = os.path.basename(file.path)
             if is_own(name):  # the cache may lie among its inputs
                 continue
+            if in_folder and name == "dataset_dict.json":
+                raise TokMapError(f"{path}: holds a dataset's splits, which would be mixed. Give one of its folders.")
             wanted = not in_folder or ((any_kind or file.format) and not _NOT_DATA.fullmatch(name.lower()))
             (found.files if wanted else found.left_out).append(file)
         if len(found.files) == before:
             found.missing.append(redact(path))
     if sum(file.size for file in found.files) <= _HASHED:
-        found.files[:] = [file if is_url(file.path) else _hashed(file) for file in found.files]
+        found.files[:] = [file if is_url(file.path) or file.is_pipe else _hashed(file) for file in found.files]
     return found
 
 
@@ -87,13 +98,13 @@ def _local(path: str) -> Iterator[tuple[File, bool]]:
 def _stat(path: str) -> File:
     with os_errors(path):
         status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        return File(path, 0, os.urandom(8).hex(), os.getcwd(), is_pipe=True)
     # A copy can keep the time of modification, but nothing can set the time of change.
-    return File(path, status.st_size, f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}")
+    return File(path, status.st_size, f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}", os.getcwd())
 
 
 def _hashed(file: File) -> File:
-    if not os.path.isfile(file.path):  # a pipe can be read only once, and its stamp is new each time
-        return file._replace(stamp=os.urandom(8).hex())
     digest = xxh3_128()
     with os_errors(file.path), open(file.path, "rb") as stream:
         while chunk := stream.read(1 << 20):
@@ -131,13 +142,15 @@ def open_stored(file: File) -> Iterator[BinaryIO]:
             stream = fs.open(path, "rb")
     else:
         with os_errors(file.name):
-            stream = open(file.path, "rb")  # noqa: SIM115
+            stream = open(os.path.join(file.folder, file.path), "rb")  # noqa: SIM115
     with stream:
+        if file.folder and not file.is_pipe and os.fstat(stream.fileno()).st_size != file.size:
+            raise TokMapError(f"{file.name}: has changed since the build began. Run it again once that has stopped.")
         yield stream
 
 
 def decompressed(stored: BinaryIO, compression: str | None) -> Any:
-    """Both libraries raise on a truncated file. `zstandard`'s reader would not."""
+    """All of these raise on a truncated file. The `zstandard` package's reader would not."""
     if compression == "gzip":
         from isal import igzip
 
@@ -149,4 +162,4 @@ def decompressed(stored: BinaryIO, compression: str | None) -> Any:
             from backports import zstd
         # Corpora are often packed with `--long=31`, beyond the default window.
         return zstd.ZstdFile(stored, options={zstd.DecompressionParameter.window_log_max: 31})
-    return stored
+    return import_module(compression).open(stored) if compression else stored

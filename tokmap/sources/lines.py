@@ -114,8 +114,8 @@ def read_csv(part: FilePart, reading: Reading) -> Iterator[Batch]:
     head = [line for _, line in zip(range(_HEADER_LINES), lines, strict=False)]
     if not "".join(head).strip():
         return
-    skipped, delimiter = _find_header(head, part, reading)
-    rows = csv.reader(chain(head[skipped:], lines), delimiter=delimiter, strict=True)
+    skipped, delimiter, is_spaced = _find_header(head, part, reading)
+    rows = csv.reader(chain(head[skipped:], lines), delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
     size = 0
     try:
         names = next(rows)
@@ -161,32 +161,31 @@ def _add_cells(collector: Collector, names: list[str], cells: list[str], number:
     except UnicodeDecodeError as error:
         collector.reject_bytes(number, error)
         return
-    if any(cells[len(names) :]):
+    if any(cells[len(names) :]) or any(names[len(cells) :]):
         cause = f"has {len(cells)} cells, but the header has {len(names)} with the delimiter {delimiter!r}"
         collector.reject(number, "broken", cause, "Quote the text, or give the right delimiter")
     else:
         collector.add_row(dict(zip(names, cells, strict=False)), number)
 
 
-def _find_header(head: list[str], part: FilePart, reading: Reading) -> tuple[int, str]:
-    """The first line that names the field, and the delimiter with which it does."""
-    usual = "\t" if "tsv" in part.file.extensions else ","
-    first: list[str] = []
+def _find_header(head: list[str], part: FilePart, reading: Reading) -> tuple[int, str, bool]:
+    """The line that names the field, the delimiter with which it does, and whether a space follows each."""
+    delimiters = reading.delimiter or ("\t" if "tsv" in part.file.extensions else ",") + _DELIMITERS
+    widest: list[str] = []
     for number, line in enumerate(head):
-        for delimiter in reading.delimiter or usual + _DELIMITERS:
-            try:
-                names = next(csv.reader([line], delimiter=delimiter), [])
+        place = f"{part.file.name}, line {number + 1}"
+        try:
+            readings = {one: next(csv.reader([line], delimiter=one, skipinitialspace=True), []) for one in delimiters}
+            for delimiter, names in readings.items():
                 named = [field for field in reading.fields if look_up(dict.fromkeys(names), field) is not ABSENT]
-            except (csv.Error, LookupError) as error:
-                raise TokMapError(f"{part.file.name}, line {number + 1}: {error}. Mend the header.") from None
-            if any(names.count(field) > 1 for field in named):
-                raise TokMapError(
-                    f"{part.file.name}, line {number + 1}: two columns are called {named[0]!r}. Rename one."
-                )
-            if named:
-                return number, delimiter
-            if len(names) > len(first) and not "".join(head[:number]).strip():
-                first = names
-    if not "".join(head).isprintable() and any("\udc80" <= letter <= "\udcff" for letter in head[0]):
+                # Only a narrower line can be a title. After a wider one, this is a row that holds the word.
+                if named and sum(map(bool, names)) > len(widest):
+                    if any(names.count(field) > 1 for field in named):
+                        raise LookupError(f"two columns are called {named[0]!r}")
+                    return number, delimiter, line.count(f"{delimiter} ") == len(names) - 1 > 0
+        except (csv.Error, LookupError) as error:
+            raise TokMapError(f"{place}: {error}. Mend the header.") from None
+        widest = max(widest, *([*filter(None, names)] for names in readings.values()), key=len)
+    if re.search("[\udc80-\udcff]", head[0]):
         raise TokMapError(f"{part.file.name}, line 1: is not UTF-8. Give its encoding, such as --encoding utf-16.")
-    raise no_field(f"{part.file.name}, line 1", reading.fields, first)
+    raise no_field(f"{part.file.name}, line 1", reading.fields, widest)

@@ -3,11 +3,11 @@
 import codecs
 import dataclasses
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
-from tokmap.arguments import Size, choice, flag, label, redact, size, weight
+from tokmap.arguments import Size, choice, flag, gives_items, label, redact, size, weight
 from tokmap.errors import UsageError
 from tokmap.sources.where import Condition, parse_where
 
@@ -106,10 +106,10 @@ class Source:
             for name in (*_HUB_OPTIONS, "hub_split"):
                 if getattr(self, name) != getattr(Source, name):
                     raise UsageError(f"{name} applies to a hub dataset. Give hub=, or leave it out.")
-            if self._paths() is None and (isinstance(self.path, Mapping | bytes) or not _is_iterable(self.path)):
+            if self._paths() is None and not gives_items(self.path):
                 raise UsageError(
                     f"A Source cannot read a {type(self.path).__name__}. Give paths, or an iterable of texts "
-                    "or rows, such as one split of a dataset."
+                    "or rows, such as one split of a dataset or one column of a table."
                 )
         elif not isinstance(self.hub, str | os.PathLike):
             raise UsageError(f"hub must be the name of a dataset, not {self.hub!r}.")
@@ -179,10 +179,6 @@ def _plain(name: str, value: Any) -> Any:
     if name in ("hub", "data_files", "data_dir"):
         return redact(str(value))
     return "<function>" if callable(value) else float(value) if name == "share" else value
-
-
-def _is_iterable(value: object) -> bool:
-    return isinstance(value, Iterable) or hasattr(value, "__getitem__")
 
 
 def _is_text(value: object) -> bool:

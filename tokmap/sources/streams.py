@@ -98,9 +98,11 @@ def _retried(part: StreamPart, identity: Callable[[Any], object], waits: tuple[f
             elif part.is_users:
                 raise
             else:
+                remedy = "Check its name and options, and your access to it"
+                if _is_transient(error):
+                    remedy = "Check the network and run the build again; it keeps what is finished"
                 raise TokMapError(
-                    f"{part.name}: failed after {given:,} rows ({type(error).__name__}: {error}). Check its "
-                    "name and the network, and run the build again; it keeps what is finished."
+                    f"{part.name}: failed after {given:,} rows ({type(error).__name__}: {error}). {remedy}."
                 ) from error
 
 

@@ -38,7 +38,7 @@ class Inputs:
     source: Source  # the one that is read, which may be a fallback
     units: list[Unit]
     stamps: list[tuple[str, str]]  # of each file, by name
-    is_live: bool = False  # an object of this process
+    is_live: bool = False  # an object or a pipe of this process
     notes: list[str] = field(default_factory=list)
 
 
@@ -89,7 +89,13 @@ def _plan(source: Source, name: str, shard_tokens: int) -> Inputs:
     files, missing, left_out = find_files(paths, any_kind=source.format is not None)
     if missing:
         raise MissingInputs(missing)
+    for file in files if source.format is None else ():
+        if file.format is None and (file.hints_at_rows or source.field != "text"):
+            raise TokMapError(
+                f"{file.name}: its name does not give its format. Pass format= (--format)."
+            )
     inputs = Inputs(source, _group(files, source, shard_tokens), [(file.name, file.stamp) for file in files])
+    inputs.is_live = any(file.is_pipe for file in files)
     if left_out:
         kinds = Counter("." + "".join(file.extensions[-1:]) for file in left_out)
         inputs.notes.append(
@@ -136,6 +142,8 @@ def _try_first_document(inputs: Inputs, name: str) -> None:
     if inputs.is_live and isinstance(path, Iterator):  # what is taken from it has to be put back
         rest = chain(list(islice(path, 1)), path)
         inputs.units = [[StreamPart(name, lambda: rest, is_users=True)]]
+        return
+    if inputs.is_live and inputs.stamps:  # a pipe
         return
     reading = inputs.source._reading()
     if callable(reading.where):  # it may keep a record of the rows that it has seen

@@ -29,8 +29,9 @@ class Condition:
 
     def holds(self, value: object) -> bool:
         """Raises `TypeError` if `value` cannot be ordered. A missing value passes no test but `== null`."""
-        if value is None or value is ABSENT or value == "":
-            return self.operator == "in" and (None in self.values or value in self.values)
+        is_empty_cell = value == "" and not isinstance(self.values[0], str)
+        if value is None or value is ABSENT or is_empty_cell:
+            return self.operator == "in" and None in self.values
         if self.operator in _ORDERS:
             return _ORDERS[self.operator](_like(value, self.values[0]), self.values[0])
         found = any(_like(value, wanted) == wanted for wanted in self.values)
@@ -59,9 +60,11 @@ def _value(text: str) -> Value:
 
 
 def _like(value: object, wanted: Value) -> object:
-    """A CSV holds only text, so text that spells a number or a truth value is compared as one."""
+    """A CSV holds only text, so a number and the text that spells it are compared as the test has them."""
     if isinstance(value, str) and isinstance(wanted, int | float) and (word := value.strip()):
         return value if word[0] in "\"'" else _value(word)
+    if isinstance(value, int | float) and isinstance(wanted, str) and _NUMBER.fullmatch(wanted):
+        return str(value)
     return value
 
 

@@ -1,11 +1,11 @@
 """What `add_docs` is given, checked and cut into batches."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from tokmap.arguments import gives_items
 from tokmap.encoders.tokenizer import Encoded
 from tokmap.errors import TokMapError, UsageError
 from tokmap.format.arrays import Tokens, edges
@@ -14,10 +14,10 @@ from tokmap.sources.batch import BATCH_SIZE, DOCUMENT_COST
 
 def batches(docs: Iterable[Any], vocab_size: int, place: str) -> Iterator[list[str] | Encoded]:
     """Runs of texts as lists, and runs of id sequences already joined."""
-    if isinstance(docs, str | bytes | os.PathLike | Mapping) or not _is_iterable(docs):
+    if not gives_items(docs):
         raise UsageError(
             f"docs must be an iterable of documents, not one {type(docs).__name__}. "
-            "For a single text pass [text]; to read files use tokmap.build."
+            "For a single text pass [text]; of a table, pass one column; to read files use tokmap.build."
         )
     batch: list[Any] = []
     size = first = 0
@@ -36,10 +36,6 @@ def batches(docs: Iterable[Any], vocab_size: int, place: str) -> Iterator[list[s
         size += len(batch[-1]) + DOCUMENT_COST
     if batch:
         yield finished()
-
-
-def _is_iterable(docs: object) -> bool:
-    return isinstance(docs, Iterable) or hasattr(docs, "__getitem__")
 
 
 def _as_ids(document: Any, place: str) -> Tokens:

@@ -24,7 +24,7 @@ _WORTH_A_POOL = {"fast": 200_000_000, "reference": 2_000_000}  # tokens; startin
 class Driver:
     def __init__(self, lanes: list[Lane], store: Store, encoder: Encoder, report: Callable[[], None]) -> None:
         self._lanes, self._store, self._encoder, self._report = lanes, store, encoder, report
-        self._present = store.names()
+        self._present = store.sizes()
         self._running: dict[Future[Work], tuple[Lane, int]] = {}
         self._finished: queue.SimpleQueue[Future[Work]] = queue.SimpleQueue()
 

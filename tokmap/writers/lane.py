@@ -56,13 +56,12 @@ class Lane:
     def is_done(self) -> bool:
         return self.met_budget or len(self.accepted) == len(self.inputs.units)
 
-    def start_next(self, store: Store, present: set[str]) -> tuple[int, Task] | None:
+    def start_next(self, store: Store, present: dict[str, int]) -> tuple[int, Task] | None:
         """The next unit worth running now, if any. Units that the journal has as finished are passed over."""
         while (index := self._next_index()) is not None:
             name = self.journal_name(index)
-            done = load_work(store, name) if name in present else Work()
-            present.discard(name)
-            if not all(file.name in present for file in done.files()):
+            done = load_work(store, name) if present.pop(name, None) else Work()
+            if not all(present.get(file.name) == file.size for file in done.files()):
                 done = Work()
             is_exact = index == len(self.accepted)
             if done.ended_by and (done.suits(self.left) or not is_exact):

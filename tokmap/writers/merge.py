@@ -20,8 +20,8 @@ from tokmap.writers.summary import Summary, summarise
 def merge(src: Iterable[PathLike], dst: PathLike, *, overwrite: bool = False) -> Summary:
     """Join caches that share a vocabulary into a new one. Sources of one name are joined in the order given.
 
-    >>> tokmap.merge(["data/wiki", "data/code"], "data/both").tokens == 2 * tokmap.open("data/wiki").num_tokens
-    True
+    >>> tokmap.merge(["data/wiki", "data/code"], "data/both").tokens
+    4840
     """
     caches = [] if isinstance(src, str | os.PathLike) else [open_cache(path) for path in src]
     if not caches:

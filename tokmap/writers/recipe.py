@@ -74,7 +74,8 @@ class Recipe:
 
 
 def _named(sources: object) -> list[tuple[str, Source]]:
-    by_name = sources if isinstance(sources, Mapping) else {"default": sources}
+    # A DatasetDict is a mapping too, but its test split must not pass for a source to train on.
+    by_name = sources if isinstance(sources, Mapping) and not hasattr(sources, "column_names") else {"default": sources}
     named = []
     for name, given in by_name.items():
         if isinstance(given, list | tuple) and any(isinstance(item, Source) for item in given):

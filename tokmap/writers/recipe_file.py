@@ -12,6 +12,7 @@ from tokmap.writers.build import build
 
 _BUILD_KEYS = [key for key in inspect.signature(build).parameters if key not in ("executor", "progress")]
 _SOURCE_KEYS = [field.name for field in dataclasses.fields(Source)]
+_LOADERS = ("json", "csv", "text", "parquet", "arrow")  # for these, `data_files` are local and not the hub's
 
 
 def read_recipe(file: PathLike) -> dict[str, Any]:
@@ -47,7 +48,9 @@ def _source(file: PathLike, place: str, given: object) -> Source:
         paths = options[key] if isinstance(options[key], list) else [options[key]]
         if not paths or not all(isinstance(path, str) for path in paths):
             raise UsageError(f"{place}: {key} must be a path or a list of paths, not {options[key]!r}.")
-        options[key] = [beside(file, path) for path in paths] if key == "path" else paths
+        options[key] = (
+            [beside(file, path) for path in paths] if key == "path" or options.get("hub") in _LOADERS else paths
+        )
     if "hub" in options:
         options["hub"] = _path_or_name(file, options["hub"])
     if "fallback" in options:

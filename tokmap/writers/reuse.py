@@ -25,8 +25,9 @@ def changes(store: Store, existing: Manifest, settings: dict[str, Any], lanes: l
         found += _changed_files(old, lane.inputs.stamps)
         if not lane.is_repeatable:
             found.append(f"{lane.entry.name} involves an iterable or code, and has no Source(version=...)")
-    present = store.names()
-    return found + [f"its file {entry.name} is missing" for entry in existing.files() if entry.name not in present]
+    sizes = store.sizes()
+    lost = [entry.name for entry in existing.files() if sizes.get(entry.name) != entry.size]
+    return found + [f"its file {name} is missing or cut short" for name in lost]
 
 
 def _differences(name: str, old: Any, new: Any) -> Iterator[str]:
