@@ -48,7 +48,7 @@ def test_a_platform_without_madvise_reads_the_same(tmp_path, monkeypatch):
 
 def test_hints_are_given_for_scattered_cold_reads_only(tmp_path, monkeypatch):
     hints, reads = [], [0]
-    monkeypatch.setattr(mapping, "will_need", hints.append)
+    monkeypatch.setattr(mapping, "will_need", lambda spans: hints.append(list(spans)))
     monkeypatch.setattr(mapping, "disk_reads", lambda: reads[0])
     dataset = tokmap.TokMapDataset(write_ids(tmp_path, [np.arange(50_000)]), 8)
 

@@ -32,8 +32,11 @@ def build(path, sources, **options):
 
 
 @pytest.mark.parametrize("options", [{"val": 0.1, "stop": "before"}, {"val_tokens": 3000, "stop": "exact"}])
-def test_every_way_of_running_gives_the_same_bytes(tmp_path, sources, options):
+def test_every_way_of_running_gives_the_same_bytes(tmp_path, sources, options, monkeypatch):
     expected = snapshot(build(tmp_path / "one", sources, workers=1, **options).path)
+    monkeypatch.setattr("tokmap.writers.driver._WORTH_THREADS", 0)
+    monkeypatch.setenv("RAYON_NUM_THREADS", "3")
+    assert snapshot(build(tmp_path / "threads", sources, workers=1, **options).path) == expected
     assert snapshot(build(tmp_path / "pool", sources, workers=3, **options).path) == expected
     for at, executor in enumerate([ThreadPoolExecutor(5), ProcessPoolExecutor(2, get_context("spawn"))]):
         with executor:

@@ -1,5 +1,6 @@
 """The `tokmap` command: argument parsing and printing only. Each command imports what it needs when it runs."""
 
+import gc
 import os
 import sys
 import warnings
@@ -43,9 +44,13 @@ def main() -> None:
     """Exits with 0 on success, 1 on a data error and 2 on wrong usage."""
     # Starting OpenBLAS's threads would slow every command, and none of them multiplies matrices.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Start-up makes a million objects that all stay, and collecting among them is wasted work.
+    gc.set_threshold(200_000)
     warnings.showwarning = lambda message, *_, **__: warn(str(message))
     try:
         app(prog_name="tokmap")
     except TokMapError as error:
         complain(str(error))
         sys.exit(2 if isinstance(error, UsageError) else 1)
+    finally:
+        gc.freeze()  # likewise at exit

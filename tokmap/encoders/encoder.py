@@ -1,12 +1,14 @@
 """Batches of text to documents of ids, on the fastest engine that is known to be exact."""
 
 from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 
 from tokmap.encoders.fast import FastEngine
+from tokmap.encoders.identity import Separator, identify
 from tokmap.encoders.threads import in_order, thread_count
 from tokmap.encoders.tokenizer import Encoded, Tokenizer, Unverified, well_formed
 from tokmap.errors import TokMapError
@@ -17,20 +19,39 @@ T = TypeVar("T")
 ENGINES = ("auto", "reference")
 
 
+Choice = tuple[FastEngine | Tokenizer, str | None]  # the engine, and why it is not the fast one
+
+
+def _choose(tokenizer: Tokenizer, wanted: str) -> Choice:
+    if wanted == "reference":
+        return tokenizer, 'engine="reference" was asked for'
+    try:
+        return FastEngine(tokenizer), None
+    except Unverified as reason:
+        return tokenizer, str(reason)
+
+
 class Encoder:
     def __init__(self, tokenizer: Tokenizer, info: TokenizerInfo, engine: str) -> None:
+        """The engine is loaded when it is first needed."""
         self.tokenizer = tokenizer
         self.info = info
         self.wanted = engine
 
+    @classmethod
+    def loaded(cls, tokenizer: Tokenizer, bos: Separator, eos: Separator, engine: str) -> "Encoder":
+        """With its engine loaded. That takes longer than all else, so the fingerprints are taken meanwhile."""
+        if tokenizer.has_code:  # which may not be safe to call from two threads
+            return cls(tokenizer, identify(tokenizer, bos, eos), engine)
+        with ThreadPoolExecutor(1) as pool:
+            choice = pool.submit(_choose, tokenizer, engine)
+            encoder = cls(tokenizer, identify(tokenizer, bos, eos), engine)
+            encoder._choice = choice.result()
+        return encoder
+
     @cached_property
-    def _choice(self) -> tuple[FastEngine | Tokenizer, str | None]:
-        if self.wanted == "reference":
-            return self.tokenizer, 'engine="reference" was asked for'
-        try:
-            return FastEngine(self.tokenizer, self.info.vocab_size), None
-        except Unverified as reason:
-            return self.tokenizer, str(reason)
+    def _choice(self) -> Choice:
+        return _choose(self.tokenizer, self.wanted)
 
     @property
     def engine(self) -> str:
@@ -42,16 +63,15 @@ class Encoder:
         return self._choice[1]
 
     @property
-    def useful_threads(self) -> int:
-        """As many as one process can keep busy, since reading and parsing take turns at the interpreter."""
-        return 1 if self.reason else 4
+    def threads(self) -> int:
+        """The references have threads of their own. For the fast engine, one interpreter can feed about four."""
+        return 1 if self.reason else min(thread_count(), 4)
 
     def encode_each(
-        self, batches: Iterable[T], texts: Callable[[T], list[str]]
+        self, batches: Iterable[T], texts: Callable[[T], list[str]], threads: int | None = None
     ) -> Generator[tuple[T, Encoded], None, None]:
-        """Each batch with its documents. The references have threads of their own; the fast engine gets ours."""
-        threads = min(self.useful_threads, thread_count())
-        return in_order(lambda batch: (batch, self.encode(texts(batch))), batches, threads)
+        """Each batch with its documents, in order."""
+        return in_order(lambda batch: (batch, self.encode(texts(batch))), batches, threads or self.threads)
 
     def encode(self, texts: list[str]) -> Encoded:
         """Each text as `[bos] + ids + [eos]`, in the cache's dtype."""

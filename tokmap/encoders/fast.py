@@ -25,19 +25,19 @@ from tokmap.format.arrays import edges
 # The engine's pool would only compete with them.
 os.environ.setdefault("FASTOKENS_BPE_THREADS", "1")
 
-_FIRST_CHECK = 1 << 16  # characters checked at the start
-_CHECK_RATE = 0.001  # and the share of all later ones
-_CHECK_LIMIT = 1 << 13  # of a longer text, a slice is checked
+_FIRST_CHECK = 1 << 15  # characters checked at the start
+_CHECK_RATE = 0.0002  # and the share of all later ones
+_CHECK_LIMIT = 1 << 11  # of a longer text, a slice is checked
 
 
 class FastEngine:
-    def __init__(self, reference: Tokenizer, vocab_size: int) -> None:
+    def __init__(self, reference: Tokenizer) -> None:
         """Raises `Unverified` if this tokenizer must run on the reference."""
         self._reference = reference
-        self._vocab_size = vocab_size
         self._credit = float(_FIRST_CHECK)
         spec = reference.spec()
         self._shape = verified_shape(spec, reference.parse_special)
+        self._first_mark = 1 + max([*spec["model"]["vocab"].values(), *(token["id"] for token in spec["added_tokens"])])
         try:
             self._engine = fastokens.Tokenizer.from_json_str(msgspec.json.encode(self._adapt(spec)).decode())
         except ValueError as error:
@@ -58,7 +58,7 @@ class FastEngine:
         vocab = spec["model"]["vocab"]
         missing = [] if self._shape == "llama2" else [letter for letter in ALPHABET if letter not in vocab]
         self._marks = bool(missing)
-        extra = {letter: self._vocab_size + at for at, letter in enumerate(missing)}
+        extra = {letter: self._first_mark + at for at, letter in enumerate(missing)}
         # The engine takes no gaps among the ids. A filler cannot come out: bytes are not spelled with spaces.
         added = {token["id"]: token["content"] for token in spec["added_tokens"]}
         taken = {*vocab.values(), *extra.values()}
@@ -104,8 +104,8 @@ class FastEngine:
             found.update(at for at, text in enumerate(texts) if "\u017f" in text)
         if self._shape == "regex" and self._reference.kind == "tiktoken":
             found.update(at for at, text in enumerate(texts) if self._has_ragged_end(text))
-        if self._marks and encoded.ids.max(initial=0) >= self._vocab_size:
-            marked = np.flatnonzero(encoded.ids >= self._vocab_size)
+        if self._marks and encoded.ids.max(initial=0) >= self._first_mark:
+            marked = np.flatnonzero(encoded.ids >= self._first_mark)
             found.update((encoded.edges.searchsorted(marked, "right") - 1).tolist())
         return sorted(found)
 

@@ -16,6 +16,8 @@ THREADS = "RAYON_NUM_THREADS"  # the tokenizers library's own limit, which tokma
 @cache
 def cpu_count() -> int:
     """The CPUs that this process may use, within its affinity and its container's quota."""
+    if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) <= 2:
+        return len(os.sched_getaffinity(0))  # too few for a quota to matter, and loky is slow to import
     from loky import cpu_count
 
     return int(cpu_count())
@@ -26,27 +28,32 @@ def thread_count() -> int:
     return int(limit) if limit.isdecimal() and int(limit) else cpu_count()
 
 
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Kept for the life of the process: the fast engine has a cache of words for each thread."""
+    return ThreadPoolExecutor(threads, "tokmap")
+
+
 def in_order(work: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R, None, None]:
     """Like `map`, a few items ahead. If `items` fails, the results before the failure still come first."""
     if threads == 1:
         yield from map(work, items)
         return
+    pool, source = _pool(threads, os.getpid()), iter(items)
     pending: deque[Future[R]] = deque()
     failure = None
-    with ThreadPoolExecutor(threads) as pool:
-        source = iter(items)
-        while True:
-            try:
-                item = next(source)
-            except StopIteration:
-                break
-            except Exception as error:
-                failure = error
-                break
-            pending.append(pool.submit(work, item))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        while pending:
+    while True:
+        try:
+            item = next(source)
+        except StopIteration:
+            break
+        except Exception as error:
+            failure = error
+            break
+        pending.append(pool.submit(work, item))
+        if len(pending) > 2 * threads:
             yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
     if failure:
         raise failure

@@ -20,25 +20,33 @@ Shards = Sequence[tuple[Store, ShardEntry]]
 
 
 class _Mapped(NamedTuple):
-    view: "memoryview[Any]"  # the tokens; a memoryview slices faster than an array
-    address: int
+    tokens: Tokens
     starts: Int64s
 
 
 class _Maps(dict[int, _Mapped]):
-    """Shards by number, mapped when first asked for."""
+    """Shards by number, mapped when first asked for. None is unmapped while this object lives."""
 
     def __init__(self, shards: Shards, dtype: np.dtype[Any]) -> None:
         self._shards = shards
         self._dtype = dtype
+        self._addresses = np.zeros(len(shards), np.int64)  # of each shard's tokens; 0 until it is mapped
 
     def __missing__(self, number: int) -> _Mapped:
-        if mapping.live_maps() >= MAX_MAPS:
-            self.clear()
         store, entry = self._shards[number]
-        tokens, starts = map_shard(store.local(entry), entry, self._dtype)
-        mapped = self[number] = _Mapped(tokens.data, tokens.__array_interface__["data"][0], starts)
+        mapped = _Mapped(*map_shard(store.local(entry), entry, self._dtype))
+        mapped = self.setdefault(number, mapped)  # another thread may have been quicker
+        if entry.tokens:
+            self._addresses[number] = mapped.tokens.__array_interface__["data"][0]
         return mapped
+
+    def addresses(self, numbers: Int64s, offsets: Int64s) -> Int64s:
+        found = self._addresses[numbers]
+        if np.count_nonzero(found) < len(found):
+            for number in np.unique(numbers[found == 0]).tolist():
+                self.__missing__(number)
+            found = self._addresses[numbers]
+        return found + offsets * self._dtype.itemsize
 
 
 class Tape:
@@ -58,31 +66,56 @@ class Tape:
     def of(cls, store: Store, entries: Sequence[ShardEntry], dtype: np.dtype[Any]) -> "Tape":
         return cls([(store, entry) for entry in entries], dtype)
 
-    def gather(self, starts: Int64s, lengths: Int64s) -> Tokens:
-        """The tokens of these spans, none of them empty, joined into one new array."""
-        numbers = self._ends.searchsorted(starts, "right")
-        stops = starts + lengths
-        if np.count_nonzero(stops > self._ends[numbers]):
-            numbers, starts, stops = self._cut_at_shards(numbers, starts, stops)
-        bases = self._tokens[numbers]
-        spans = (numbers.tolist(), (starts - bases).tolist(), (stops - bases).tolist())
-        maps = self._maps
+    def gather(self, starts: Int64s, lengths: int | Int64s) -> Tokens:
+        """The tokens of these spans, joined into one new array. Each must lie on the tape, and not be empty."""
+        if len(self._maps) < len(self.shards) and mapping.live_maps() >= MAX_MAPS:
+            self._maps = _Maps(self.shards, self.dtype)
+        numbers, stops = self._ends.searchsorted(starts, "right"), starts + lengths
         if self._cold and _is_scattered(starts, stops):
-            size = self.dtype.itemsize
-            mapping.will_need([(maps[n].address + a * size, (b - a) * size) for n, a, b in zip(*spans, strict=True)])
-        data = bytearray().join([maps[n][0][a:b] for n, a, b in zip(*spans, strict=True)])
+            parts, lows, highs = self._pieces(numbers, starts, stops)
+            filled = highs > lows
+            addresses = self._maps.addresses(parts[filled], lows[filled]).tolist()
+            mapping.will_need(zip(addresses, ((highs - lows)[filled] * self.dtype.itemsize).tolist(), strict=True))
+        tokens = self._copy_rows(numbers, starts, stops, lengths) if isinstance(lengths, int) else None
+        if tokens is None:
+            tokens = self._copy_pieces(numbers, starts, stops)
 
         # Hints make cold reads many times faster and warm ones three times slower, so they follow the disk.
         reads = mapping.disk_reads()
         self._cold = _COLD_SPELL if reads != self._disk_reads else max(self._cold - 1, 0)
         self._disk_reads = reads
-        return np.frombuffer(data, self.dtype)
+        return tokens
 
-    def _cut_at_shards(self, first: Int64s, starts: Int64s, stops: Int64s) -> tuple[Int64s, Int64s, Int64s]:
-        counts = self._ends.searchsorted(stops) - first + 1
-        numbers = ranges(first, counts)
-        starts = np.maximum(starts.repeat(counts), self._tokens[numbers])
-        return numbers, starts, np.minimum(stops.repeat(counts), self._ends[numbers])
+    def _copy_rows(self, numbers: Int64s, starts: Int64s, stops: Int64s, width: int) -> Tokens | None:
+        maps, straddling = self._maps, stops > self._ends[numbers]
+        count = np.count_nonzero(straddling)
+        if count == len(starts) or np.count_nonzero(starts < 0):
+            return None
+        addresses = maps.addresses(numbers, starts - self._tokens[numbers])
+        if count:  # a row that runs into the next shard borrows another's address, and is then mended
+            addresses[straddling] = addresses[straddling.argmin()]
+        data = mapping.copy_rows(addresses, width * self.dtype.itemsize)
+        if data is None:
+            return None
+        tokens = data.view(self.dtype)
+        if count:
+            mended = self._copy_pieces(numbers[straddling], starts[straddling], stops[straddling])
+            tokens.reshape(-1, width)[straddling] = mended.reshape(-1, width)
+        return tokens
+
+    def _copy_pieces(self, numbers: Int64s, starts: Int64s, stops: Int64s) -> Tokens:
+        maps, pieces = self._maps, (part.tolist() for part in self._pieces(numbers, starts, stops))
+        return np.concatenate([maps[number].tokens[low:high] for number, low, high in zip(*pieces, strict=True)])
+
+    def _pieces(self, numbers: Int64s, starts: Int64s, stops: Int64s) -> tuple[Int64s, Int64s, Int64s]:
+        """The spans cut where shards end: each piece's shard, and its start and stop within that."""
+        if np.count_nonzero(stops > self._ends[numbers]):
+            counts = self._ends.searchsorted(stops) - numbers + 1
+            numbers = ranges(numbers, counts)
+            starts = np.maximum(starts.repeat(counts), self._tokens[numbers])
+            stops = np.minimum(stops.repeat(counts), self._ends[numbers])
+        bases = self._tokens[numbers]
+        return numbers, starts - bases, stops - bases
 
     def read(self, start: int, stop: int) -> Tokens:
         if start == stop:

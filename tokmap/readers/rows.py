@@ -39,8 +39,8 @@ def row_width(seq_len: int, output: str, mask_documents: bool) -> int:
 def read_rows(layout: Layout, spans: Spans, mask_documents: bool) -> Rows:
     count, width = len(spans.start), layout.width
     padding = None
-    if spans.length.shape[1] == 1 and spans.length.min() == width:
-        tokens = layout.tape.gather(spans.start[:, 0], spans.length[:, 0]).reshape(count, width)
+    if spans.length.shape[1] == 1 and not np.count_nonzero(spans.length != width):
+        tokens = layout.tape.gather(spans.start[:, 0], width).reshape(count, width)
     else:
         used = spans.length > 0
         padding = np.arange(width) >= spans.length.sum(axis=1, keepdims=True)

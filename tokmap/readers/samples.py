@@ -81,7 +81,7 @@ class Samples(torch.utils.data.Dataset[Any]):
     def _read(self, indices: Sequence[int], epoch: int) -> Rows:
         layout = self._layout
         index = np.fromiter(map(operator.index, indices), np.int64, len(indices))
-        if index.view(np.uint64).max() < layout.size:
+        if not np.count_nonzero(index.view(np.uint64) >= layout.size):
             spans = layout.spans(index, epoch)
         else:
             spans = layout.spans_or_filler(self._from_the_end(index), epoch)

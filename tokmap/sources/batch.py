@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-BATCH_SIZE = 1 << 21  # characters
+BATCH_SIZE = 1 << 20  # characters
 DOCUMENT_COST = 32  # a document counts for this many more, so that tiny ones do not make a huge batch
 
 

@@ -91,9 +91,7 @@ def _plan(source: Source, name: str, shard_tokens: int) -> Inputs:
         raise MissingInputs(missing)
     for file in files if source.format is None else ():
         if file.format is None and (file.hints_at_rows or source.field != "text"):
-            raise TokMapError(
-                f"{file.name}: its name does not give its format. Pass format= (--format)."
-            )
+            raise TokMapError(f"{file.name}: its name does not give its format. Pass format= (--format).")
     inputs = Inputs(source, _group(files, source, shard_tokens), [(file.name, file.stamp) for file in files])
     inputs.is_live = any(file.is_pipe for file in files)
     if left_out:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from tokmap.arguments import PathLike, Size, choice, flag, whole
 from tokmap.encoders.encoder import ENGINES, Encoder
-from tokmap.encoders.identity import Separator, identify, keep_tokenizer
+from tokmap.encoders.identity import Separator, keep_tokenizer
 from tokmap.encoders.loading import load_tokenizer
 from tokmap.errors import TokMapError, UsageError
 from tokmap.format.manifest import BuildRecord, Manifest, checked_metadata, parse_manifest
@@ -83,7 +83,7 @@ def build(
         raise UsageError("A build needs a tokenizer, such as tokenizer='openai-community/gpt2' (--tokenizer).")
     inputs = _plan(recipe)
     loaded = load_tokenizer(tokenizer, flag("parse_special", parse_special))
-    encoder = Encoder(loaded, identify(loaded, bos, eos), engine)
+    encoder = Encoder.loaded(loaded, bos, eos, engine)
     info = encoder.info
     lanes = [Lane(entry, its, recipe, encoder) for entry, its in zip(recipe.entries, inputs, strict=True)]
     settings = recipe.settings() | {

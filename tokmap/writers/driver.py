@@ -2,8 +2,7 @@
 
 import queue
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, Executor, Future, wait
-from contextlib import ExitStack
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ThreadPoolExecutor, wait
 from functools import partial
 
 from tokmap.encoders.encoder import Encoder
@@ -11,14 +10,17 @@ from tokmap.encoders.threads import thread_count
 from tokmap.errors import TokMapError
 from tokmap.format.manifest import TokenizerFile
 from tokmap.format.store import Store
-from tokmap.sources.units import expected_tokens
 from tokmap.writers.journal import Work, load_work
 from tokmap.writers.lane import Lane
-from tokmap.writers.unit import run_unit
+from tokmap.writers.unit import Task, run_unit
 from tokmap.writers.workers import Setup, pack, process_pool, run_packed, this_process
 
 _CLUSTER_WINDOW = 8192  # units handed to an executor at once
 _WORTH_A_POOL = {"fast": 200_000_000, "reference": 2_000_000}  # tokens; starting workers takes a second
+_WORTH_THREADS = 20_000_000
+_QUIET = 2  # seconds without a result, after which the journal is asked how the units are doing
+
+Submit = Callable[[Lane, int, Task], "Future[Work]"]
 
 
 class Driver:
@@ -27,64 +29,76 @@ class Driver:
         self._present = store.sizes()
         self._running: dict[Future[Work], tuple[Lane, int]] = {}
         self._finished: queue.SimpleQueue[Future[Work]] = queue.SimpleQueue()
+        self._stopping = False
 
     def run(self, tokenizer: TokenizerFile, workers: int | None, executor: Executor | None) -> None:
-        portable = [lane for lane in self._lanes if not lane.is_local]
-        if executor is None:
-            units = sum(len(lane.inputs.units) for lane in portable)
-            workers = min(workers or self._default_workers(portable), units)
-        if portable and (executor is not None or workers != 1):
-            encoder = self._encoder
-            threads = 1 if executor else max(thread_count() // (workers or 1), 1)
-            parse_special = encoder.tokenizer.parse_special
-            setup = Setup(tokenizer, encoder.info, parse_special, encoder.wanted, threads, this_process())
-            with ExitStack() as stack:
-                if executor is None:
-                    executor = stack.enter_context(process_pool(workers or 1))
-                else:  # its tasks cannot be killed, and must not write once the lock is gone
-                    stack.callback(self._drain)
-                self._run_on(executor, 2 * workers if workers else _CLUSTER_WINDOW, setup, portable)
+        encoder, lanes = self._encoder, [lane for lane in self._lanes if not lane.is_local]
+        units = sum(len(lane.inputs.units) for lane in lanes)
+        tokens = sum(lane.expected_tokens or _WORTH_A_POOL[encoder.engine] for lane in lanes)
+        if workers is None:
+            workers = thread_count() // encoder.threads if tokens >= _WORTH_A_POOL[encoder.engine] else 1
+        workers = min(workers, units)
+
+        if executor is not None and lanes:
+            try:
+                self._run_on(self._sender(executor, tokenizer, threads=1), _CLUSTER_WINDOW, lanes)
+            finally:
+                self._drain()
+        elif workers > 1:
+            with process_pool(workers) as pool:
+                self._run_on(self._sender(pool, tokenizer, max(thread_count() // workers, 1)), 2 * workers, lanes)
+        elif units >= 2 * encoder.threads > 2 and tokens >= _WORTH_THREADS:
+            # A unit to each thread is a fifth faster than sharing out the batches of one unit at a time.
+            with ThreadPoolExecutor(encoder.threads) as pool:
+                try:
+                    self._run_on(partial(self._start_thread, pool), encoder.threads, lanes)
+                finally:
+                    self._stopping = True
         for lane in self._lanes:
             self._run_here(lane)
 
-    def _default_workers(self, lanes: list[Lane]) -> int:
-        engine = self._encoder.engine
-        tokens = 0
-        for lane in lanes:
-            guess = sum(map(expected_tokens, lane.inputs.units)) or _WORTH_A_POOL[engine]
-            tokens += min(guess, lane.entry.budget or guess)
-        if tokens < _WORTH_A_POOL[engine]:
-            return 1
-        return max(thread_count() // self._encoder.useful_threads, 1)
+    def _sender(self, executor: Executor, tokenizer: TokenizerFile, threads: int) -> Submit:
+        encoder = self._encoder
+        setup = Setup(tokenizer, encoder.info, encoder.tokenizer.parse_special, encoder.wanted, threads, this_process())
+        return lambda lane, index, task: executor.submit(run_packed, pack(setup, task))
+
+    def _start_thread(self, pool: Executor, lane: Lane, index: int, task: Task) -> "Future[Work]":
+        def heard(work: Work) -> None:
+            if self._stopping:
+                raise CancelledError
+            lane.running[index] = work
+
+        return pool.submit(run_unit, task, self._encoder, heard, threads=1)
 
     def _run_here(self, lane: Lane) -> None:
+        def heard(work: Work) -> None:
+            lane.running[index] = work
+            self._report()
+
         while started := lane.start_next(self._store, self._present):
             index, task = started
-            lane.finish(index, run_unit(task, self._encoder, partial(self._heard, lane, index)))
+            lane.finish(index, run_unit(task, self._encoder, heard))
         self._report()
 
-    def _heard(self, lane: Lane, index: int, work: Work) -> None:
-        lane.running[index] = work
-        self._report()
-
-    def _run_on(self, executor: Executor, window: int, setup: Setup, lanes: list[Lane]) -> None:
+    def _run_on(self, submit: Submit, window: int, lanes: list[Lane]) -> None:
         while True:
             for lane in lanes:
                 while len(self._running) < window and (started := lane.start_next(self._store, self._present)):
-                    future = executor.submit(run_packed, pack(setup, started[1]))
+                    future = submit(lane, *started)
                     self._running[future] = lane, started[0]
                     future.add_done_callback(self._finished.put)
             self._report()
             if all(lane.is_done for lane in lanes):
                 return
             try:
-                future = self._finished.get(timeout=2)
-            except queue.Empty:  # long units, such as large compressed files, show their progress in the journal
+                future = self._finished.get(timeout=_QUIET)
+            except queue.Empty:
                 for lane, index in list(self._running.values())[:64]:
-                    lane.running[index] = load_work(self._store, lane.journal_name(index))
-                continue
-            lane, index = self._running.pop(future)
-            lane.finish(index, self._outcome(future))
+                    saved = load_work(self._store, lane.journal_name(index))
+                    lane.running[index] = max(saved, lane.running[index], key=lambda work: work.tokens)
+            else:
+                lane, index = self._running.pop(future)
+                lane.finish(index, self._outcome(future))
 
     def _outcome(self, future: Future[Work]) -> Work | Exception:
         try:
@@ -98,4 +112,5 @@ class Driver:
             return error
 
     def _drain(self) -> None:
+        """A user's executor cannot kill its tasks, and they must not write once the lock is gone."""
         wait([future for future in self._running if not future.cancel()])

@@ -37,6 +37,8 @@ class Lane:
             None if self.is_repeatable else os.urandom(16),
         )
         self.size = sum(part.size for unit in inputs.units for part in unit)
+        guesses = filter(None, [entry.budget, sum(map(expected_tokens, inputs.units))])
+        self.expected_tokens = min(guesses, default=0)  # 0 if there is no telling
         self.accepted: list[Work] = []
         self.running: dict[int, Work] = {}  # the latest word from each
         self._waiting: dict[int, Work | Exception] = {}  # finished out of turn

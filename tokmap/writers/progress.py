@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from tokmap.sources.units import expected_tokens
 from tokmap.writers.lane import Lane
 
 Listener = Callable[[dict[str, Any]], object]
@@ -16,7 +15,7 @@ class Reporter:
     def __init__(self, lanes: list[Lane], listener: Listener | None) -> None:
         self._lanes, self._listener = lanes, listener
         self._started, self._last = time.monotonic(), 0.0
-        self._weights = [_weight(lane) for lane in lanes] if listener else []
+        self._weights = [lane.expected_tokens for lane in lanes]
 
     def __call__(self) -> None:
         now = time.monotonic()
@@ -44,11 +43,6 @@ class Reporter:
                 "seconds_left": None if left is None else round(left, 1),
             }
         )
-
-
-def _weight(lane: Lane) -> int:
-    """About how many tokens it will give, or 0 if there is no telling."""
-    return min(filter(None, [lane.entry.budget, sum(map(expected_tokens, lane.inputs.units))]), default=0)
 
 
 def _share_done(lane: Lane, totals: tuple[int, int, int]) -> float:

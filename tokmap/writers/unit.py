@@ -43,13 +43,15 @@ class Task:
     done: Work  # by an earlier run
 
 
-def run_unit(task: Task, encoder: Encoder, report: Callable[[Work], None] = lambda work: None) -> Work:
+def run_unit(
+    task: Task, encoder: Encoder, report: Callable[[Work], None] = lambda work: None, threads: int | None = None
+) -> Work:
     rules = task.rules
     skipped: Counter[str] = Counter()
     with (
         Sink(task.store, encoder.info, rules.shard_tokens) as kept,
         Sink(task.store, encoder.info, rules.shard_tokens) as held_out,
-        closing(encoder.encode_each(_remaining(task), lambda batch: batch.texts)) as results,
+        closing(encoder.encode_each(_remaining(task), lambda batch: batch.texts, threads)) as results,
     ):
         writer = _SegmentWriter(task, kept, held_out)
         work = writer.work
