@@ -67,6 +67,15 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+def read_files(folder: Path) -> None:
+    """Also brings them into the page cache, from which an idle spell may have dropped them."""
+    buffer = bytearray(1 << 20)
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass
+
+
 def medians(contenders: dict[str, Callable[[], float]], rounds: int = 5) -> dict[str, float]:
     """Each round runs every contender, so that a slow spell of the machine falls on all of them."""
     samples = [{name: measure() for name, measure in contenders.items()} for _ in range(rounds)]

@@ -11,7 +11,7 @@ import numpy as np
 
 import tokmap
 from benchmarks import read_peers
-from benchmarks.harness import Report, arguments, installed, medians, tokenizer_file
+from benchmarks.harness import Report, arguments, installed, medians, read_files, tokenizer_file
 
 STOCK, LOADER, MIXTURE = "tokmap, stock DataLoader", "tokmap, TokMapLoader", "tokmap, TokMapLoader, 7 sources"
 NANOGPT, LIMIT = "nanoGPT get_batch", "widening alone"
@@ -61,6 +61,7 @@ def measure(cache: tokmap.TokMap, scratch: Path, batch: int, seq_len: int, quick
         NANOGPT: read_peers.nanogpt(scratch / "flat.bin", batch, seq_len),
         LIMIT: widening(np.asarray(np.memmap(scratch / "flat.bin", np.uint16, "r")), size),
     }
+    read_files(scratch)
     rates = medians({name: partial(rate, stream, size) for name, stream in streams.items()})
     report.rates(f"Reading {batch} x {seq_len}", "million tokens/s", rates)
     peers = [name for name in loaders if name != STOCK]
@@ -75,6 +76,7 @@ def measure(cache: tokmap.TokMap, scratch: Path, batch: int, seq_len: int, quick
     def with_workers(make: Callable) -> float:
         return rate(endless(make(batch, 2)), size, duration=2)
 
+    read_files(scratch)
     rates = medians({name: partial(with_workers, make) for name, make in loaders.items()}, rounds=3)
     report.rates(f"Reading {batch} x {seq_len} with 2 workers", "million tokens/s", rates)
     if peers:

@@ -31,10 +31,9 @@ def nanogpt(path: Path, batch: int, seq_len: int) -> Iterator:
     while True:
         tokens = np.memmap(path, np.uint16, "r")
         starts = torch.randint(len(tokens) - seq_len, (batch,))
-        yield tuple(
-            torch.stack([torch.from_numpy(tokens[at + shift : at + shift + seq_len].astype(np.int64)) for at in starts])
-            for shift in (0, 1)
-        )
+        x = torch.stack([torch.from_numpy(tokens[at : at + seq_len].astype(np.int64)) for at in starts])
+        shifted = (tokens[at + 1 : at + (seq_len + 1)] for at in starts)
+        yield x, torch.stack([torch.from_numpy(row.astype(np.int64)) for row in shifted])
 
 
 def datatrove(cache: tokmap.TokMap, folder: Path, seq_len: int) -> Loaders:
@@ -51,6 +50,7 @@ def hf_datasets(cache: tokmap.TokMap, folder: Path, seq_len: int) -> Loaders:
     import datasets
     import pyarrow
 
+    datasets.disable_progress_bars()
     width = seq_len + 1
     ids = cache.tokens(0, cache.num_tokens // width * width).astype(np.int32)
     datasets.Dataset(pyarrow.table({"input_ids": pyarrow.FixedSizeListArray.from_arrays(ids, width)})).save_to_disk(

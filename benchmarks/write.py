@@ -10,7 +10,17 @@ from pathlib import Path
 import numpy as np
 
 import tokmap
-from benchmarks.harness import TOKMAP, Report, arguments, installed, medians, process, seconds, tokenizer_file
+from benchmarks.harness import (
+    TOKMAP,
+    Report,
+    arguments,
+    installed,
+    medians,
+    process,
+    read_files,
+    seconds,
+    tokenizer_file,
+)
 from tokmap.format.opening import open_cache
 from tokmap.format.verify import find_damage
 
@@ -70,16 +80,9 @@ def measure_builds(corpus: Path, scratch: Path, quick: bool, report: Report) -> 
 
 
 def measure_inspection(cache: Path, report: Report) -> None:
-    def read_files() -> None:
-        buffer = bytearray(1 << 20)
-        for path in cache.iterdir():
-            with path.open("rb", buffering=0) as file:
-                while file.readinto(buffer):
-                    pass
-
     times = medians(
         {
-            "read": lambda: seconds(read_files),
+            "read": lambda: seconds(lambda: read_files(cache)),
             "verify": lambda: seconds(lambda: find_damage(open_cache(cache))),
             "verify command": lambda: process(*TOKMAP, "verify", cache).seconds,
             "info": lambda: process(*TOKMAP, "info", cache).seconds,

@@ -5,12 +5,14 @@ import mmap
 import os
 import weakref
 from collections.abc import Iterable
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
+WIDEST = 2**15 - 1  # numpy describes no array of 2**63 bytes
 CAN_ADVISE = hasattr(mmap, "MADV_WILLNEED")
 
 if CAN_ADVISE:
@@ -44,20 +46,15 @@ def map_file(file: BinaryIO, size: int) -> NDArray[np.uint8]:
     return np.frombuffer(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ), np.uint8)
 
 
-def copy_rows(addresses: NDArray[np.int64], size: int) -> NDArray[np.uint8] | None:
-    """`size` bytes from each address, joined. Each run must lie wholly within a map that is kept alive.
+@lru_cache(64)
+def memory(size: int) -> NDArray[np.void]:
+    """All of memory as an array: element `i` is the `size` bytes at address `i + 1`, for sizes to `WIDEST`.
 
-    One indexing call serves any number of maps, and takes a third of the time of a slice for each row. It
-    gives None where the array that it needs would be too large for numpy to describe.
+    One indexing call then copies rows out of any number of maps, in half the time of a slice for each. Touch
+    only elements that lie wholly within a map that is kept alive.
     """
-    low = int(addresses[addresses.argmin()])
-    count = int(addresses[addresses.argmax()]) - low + 1
-    if size > 1 << 24 or count * size >= 2**63:
-        return None
-    # Element `i` is the `size` bytes at address `low + i`. Those between the maps are never touched.
-    layout = {"data": (low, True), "shape": (count,), "strides": (1,), "typestr": f"|V{size}", "version": 3}
-    rows: NDArray[np.uint8] = np.asarray(SimpleNamespace(__array_interface__=layout))[addresses - low].view(np.uint8)
-    return rows
+    layout = {"data": (1, True), "shape": (2**48,), "strides": (1,), "typestr": f"|V{size}", "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=layout))
 
 
 def live_maps() -> int:

@@ -27,26 +27,29 @@ class _Mapped(NamedTuple):
 class _Maps(dict[int, _Mapped]):
     """Shards by number, mapped when first asked for. None is unmapped while this object lives."""
 
-    def __init__(self, shards: Shards, dtype: np.dtype[Any]) -> None:
-        self._shards = shards
-        self._dtype = dtype
-        self._addresses = np.zeros(len(shards), np.int64)  # of each shard's tokens; 0 until it is mapped
+    def __init__(self, shards: Shards, dtype: np.dtype[Any], bases: Int64s) -> None:
+        self._shards, self._dtype, self._bases = shards, dtype, bases
+        self._origins = np.zeros(len(shards), np.int64)  # where in memory the tape would start, seen from each
+        self._is_mapped = np.zeros(len(shards), bool)
+        self.unmapped = True  # whether any shard still is
 
     def __missing__(self, number: int) -> _Mapped:
         store, entry = self._shards[number]
         mapped = _Mapped(*map_shard(store.local(entry), entry, self._dtype))
         mapped = self.setdefault(number, mapped)  # another thread may have been quicker
-        if entry.tokens:
-            self._addresses[number] = mapped.tokens.__array_interface__["data"][0]
+        address = mapped.tokens.__array_interface__["data"][0]
+        self._origins[number] = address - 1 - int(self._bases[number]) * self._dtype.itemsize
+        self._is_mapped[number] = True
+        if len(self) == len(self._shards):
+            self.unmapped = not self._is_mapped.all()
         return mapped
 
-    def addresses(self, numbers: Int64s, offsets: Int64s) -> Int64s:
-        found = self._addresses[numbers]
-        if np.count_nonzero(found) < len(found):
-            for number in np.unique(numbers[found == 0]).tolist():
+    def locate(self, numbers: Int64s, positions: Int64s) -> Int64s:
+        """Where these tokens of the tape, which lie in these shards, are in `mapping.memory`."""
+        if self.unmapped and not self._is_mapped[numbers].all():
+            for number in np.unique(numbers[~self._is_mapped[numbers]]).tolist():
                 self.__missing__(number)
-            found = self._addresses[numbers]
-        return found + offsets * self._dtype.itemsize
+        return self._origins[numbers] + positions * self._dtype.itemsize
 
 
 class Tape:
@@ -58,7 +61,7 @@ class Tape:
         self._ends = self._tokens[1:]
         self.num_tokens = int(self._tokens[-1])
         self.num_documents = int(self._documents[-1])
-        self._maps = _Maps(shards, dtype)
+        self._maps = _Maps(shards, dtype, self._tokens)
         self._disk_reads = 0
         self._cold = 1
 
@@ -68,17 +71,18 @@ class Tape:
 
     def gather(self, starts: Int64s, lengths: int | Int64s) -> Tokens:
         """The tokens of these spans, joined into one new array. Each must lie on the tape, and not be empty."""
-        if len(self._maps) < len(self.shards) and mapping.live_maps() >= MAX_MAPS:
-            self._maps = _Maps(self.shards, self.dtype)
+        if self._maps.unmapped and mapping.live_maps() >= MAX_MAPS:
+            self._maps = _Maps(self.shards, self.dtype, self._tokens)
+        maps, size = self._maps, self.dtype.itemsize
         numbers, stops = self._ends.searchsorted(starts, "right"), starts + lengths
         if self._cold and _is_scattered(starts, stops):
             parts, lows, highs = self._pieces(numbers, starts, stops)
-            filled = highs > lows
-            addresses = self._maps.addresses(parts[filled], lows[filled]).tolist()
-            mapping.will_need(zip(addresses, ((highs - lows)[filled] * self.dtype.itemsize).tolist(), strict=True))
-        tokens = self._copy_rows(numbers, starts, stops, lengths) if isinstance(lengths, int) else None
-        if tokens is None:
-            tokens = self._copy_pieces(numbers, starts, stops)
+            addresses = maps.locate(parts, lows) + 1
+            mapping.will_need(zip(addresses.tolist(), ((highs - lows) * size).tolist(), strict=True))
+        if isinstance(lengths, int) and lengths * size <= mapping.WIDEST:
+            tokens = self._copy_rows(maps, numbers, starts, stops, lengths)
+        else:
+            tokens = self._copy_pieces(maps, numbers, starts, stops)
 
         # Hints make cold reads many times faster and warm ones three times slower, so they follow the disk.
         reads = mapping.disk_reads()
@@ -86,36 +90,34 @@ class Tape:
         self._disk_reads = reads
         return tokens
 
-    def _copy_rows(self, numbers: Int64s, starts: Int64s, stops: Int64s, width: int) -> Tokens | None:
-        maps, straddling = self._maps, stops > self._ends[numbers]
+    def _copy_rows(self, maps: _Maps, numbers: Int64s, starts: Int64s, stops: Int64s, width: int) -> Tokens:
+        straddling = stops > self._ends[numbers]
         count = np.count_nonzero(straddling)
-        if count == len(starts) or np.count_nonzero(starts < 0):
-            return None
-        addresses = maps.addresses(numbers, starts - self._tokens[numbers])
-        if count:  # a row that runs into the next shard borrows another's address, and is then mended
-            addresses[straddling] = addresses[straddling.argmin()]
-        data = mapping.copy_rows(addresses, width * self.dtype.itemsize)
-        if data is None:
-            return None
-        tokens = data.view(self.dtype)
+        if count == len(starts):
+            return self._copy_pieces(maps, numbers, starts, stops)
+        places = maps.locate(numbers, starts)
+        if count:  # a row that runs into the next shard borrows another's place, and is then mended
+            places[straddling] = places[straddling.argmin()]
+        tokens: Tokens = mapping.memory(width * self.dtype.itemsize)[places].view(self.dtype)
         if count:
-            mended = self._copy_pieces(numbers[straddling], starts[straddling], stops[straddling])
+            mended = self._copy_pieces(maps, numbers[straddling], starts[straddling], stops[straddling])
             tokens.reshape(-1, width)[straddling] = mended.reshape(-1, width)
         return tokens
 
-    def _copy_pieces(self, numbers: Int64s, starts: Int64s, stops: Int64s) -> Tokens:
-        maps, pieces = self._maps, (part.tolist() for part in self._pieces(numbers, starts, stops))
-        return np.concatenate([maps[number].tokens[low:high] for number, low, high in zip(*pieces, strict=True)])
+    def _copy_pieces(self, maps: _Maps, numbers: Int64s, starts: Int64s, stops: Int64s) -> Tokens:
+        numbers, starts, stops = self._pieces(numbers, starts, stops)
+        bases = self._tokens[numbers]
+        pieces = zip(numbers.tolist(), (starts - bases).tolist(), (stops - bases).tolist(), strict=True)
+        return np.concatenate([maps[number].tokens[low:high] for number, low, high in pieces])
 
     def _pieces(self, numbers: Int64s, starts: Int64s, stops: Int64s) -> tuple[Int64s, Int64s, Int64s]:
-        """The spans cut where shards end: each piece's shard, and its start and stop within that."""
-        if np.count_nonzero(stops > self._ends[numbers]):
-            counts = self._ends.searchsorted(stops) - numbers + 1
-            numbers = ranges(numbers, counts)
-            starts = np.maximum(starts.repeat(counts), self._tokens[numbers])
-            stops = np.minimum(stops.repeat(counts), self._ends[numbers])
-        bases = self._tokens[numbers]
-        return numbers, starts - bases, stops - bases
+        """The spans cut where shards end: each piece's shard, start and stop."""
+        if not np.count_nonzero(stops > self._ends[numbers]):
+            return numbers, starts, stops
+        counts = self._ends.searchsorted(stops) - numbers + 1
+        numbers = ranges(numbers, counts)
+        starts = np.maximum(starts.repeat(counts), self._tokens[numbers])
+        return numbers, starts, np.minimum(stops.repeat(counts), self._ends[numbers])
 
     def read(self, start: int, stop: int) -> Tokens:
         if start == stop:

@@ -42,7 +42,7 @@ class Blended(Layout):
             if len(rows):
                 start, length = part.spans(index[rows], epoch if isinstance(epoch, int) else epoch[rows])
                 pieces.append((rows, Spans(start + self._offsets[source], length)))
-        return Spans.interleave(len(index), pieces)
+        return Spans.interleave(len(index), self.width, pieces)
 
     def settings(self) -> dict[str, Any]:
         parts = {name: {"weight": float(self.shares[name])} | self.parts[name].settings() for name in self.parts}

@@ -68,7 +68,7 @@ class Arc(Layout):
         block = low - lap_start + permute(block - low, high - low, child_keys(key, low))
         place, within = np.divmod(block, self._per_extent)
         starts = ring.grid.starts(permute(place, ring.grid.size, key))
-        return Spans.single(starts + within * self._seq_len, self.width)
+        return Spans(starts + within * self._seq_len)
 
     def settings(self) -> dict[str, Any]:
         return {"data": self.caches[0]._fingerprint, "order": f"{self.ring.key[0]:x}+{self._first}"}

@@ -16,23 +16,31 @@ FILLER = -(2**62)  # the index of a row that only evens out the ranks
 
 
 class Spans(NamedTuple):
-    """Row `r` is made of the spans `(start[r, j], length[r, j])` in order. Unused ones have length 0."""
+    """Row `r` is made of the spans `(start[r, j], length[r, j])` in order. Unused ones have length 0.
+
+    In the usual case each row is one span of the full width. Then `start` is flat, and `length` is None.
+    """
 
     start: Int64s
-    length: Int64s
+    length: Int64s | None = None
+
+    def table(self, width: int) -> tuple[Int64s, Int64s]:
+        """The starts and lengths in their general form."""
+        if self.length is None:
+            return self.start[:, None], np.full((len(self.start), 1), width, np.int64)
+        return self.start, self.length
+
+    def part(self, first: int, stop: int) -> "Spans":
+        return Spans(self.start[first:stop], None if self.length is None else self.length[first:stop])
 
     @classmethod
-    def single(cls, start: Int64s, width: int) -> "Spans":
-        return cls(start[:, None], np.full((len(start), 1), width, np.int64))
-
-    @classmethod
-    def interleave(cls, rows: int, parts: Iterable[tuple[Any, "Spans"]]) -> "Spans":
+    def interleave(cls, rows: int, width: int, parts: Sequence[tuple[Any, "Spans"]]) -> "Spans":
         """Put each part at the rows given with it. Other rows stay empty."""
-        parts = list(parts)
-        start, length = np.zeros((2, rows, max((p.start.shape[1] for _, p in parts), default=1)), np.int64)
-        for places, part in parts:
-            start[places, : part.start.shape[1]], length[places, : part.start.shape[1]] = part
-        return cls(start, length)
+        tables = [(places, *part.table(width)) for places, part in parts]
+        start, length = np.zeros((2, rows, max((table[1].shape[1] for table in tables), default=1)), np.int64)
+        for places, starts, lengths in tables:
+            start[places, : starts.shape[1]], length[places, : starts.shape[1]] = starts, lengths
+        return cls(start[:, 0]) if (length[:, 0] == width).all() else cls(start, length)
 
 
 class Layout(ABC):
@@ -63,7 +71,7 @@ class Layout(ABC):
         real = index != FILLER
         if real.all():
             return self.spans(index, epoch)
-        return Spans.interleave(len(index), [(real, self.spans(index[real], epoch))] if real.any() else [])
+        return Spans.interleave(len(index), self.width, [(real, self.spans(index[real], epoch))] if real.any() else [])
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves out whatever is cached, so that a dataset pickles to little more than its settings."""

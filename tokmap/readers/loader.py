@@ -12,7 +12,7 @@ from tokmap.readers.layout import Spans
 from tokmap.readers.rows import Rows, read_rows, widen
 from tokmap.readers.samples import Samples
 
-_READ_TOKENS = 1 << 18  # read at once: enough to spread the cost of a gather, and still within the CPU's cache
+_READ_TOKENS = 1 << 19  # read at once: enough to spread the cost of a gather, and still within the CPU's cache
 
 
 class _Read(NamedTuple):
@@ -103,8 +103,7 @@ class TokMapLoader(Cursor):
         stage, per_step = self._stages[chunk.stage], chunk.samples.shape[1]
         steps = range(step, min(step + max(_READ_TOKENS // (per_step * stage.seq_len), 1), chunk.steps.stop))
         first = (step - chunk.steps.start) * per_step
-        part = slice(first, first + len(steps) * per_step)
-        rows = read_rows(stage._layout, Spans(spans.start[part], spans.length[part]), stage.mask_documents)
+        rows = read_rows(stage._layout, spans.part(first, first + len(steps) * per_step), stage.mask_documents)
         return _Read(steps, rows, per_step)
 
     def _item_by_item(self, step: int) -> Any:

@@ -32,11 +32,12 @@ class Location:
 
 def locate(layout: Layout, spans: Spans) -> list[Location]:
     locations = []
-    for row, slot in np.argwhere(spans.length).tolist():
-        number = int(layout.bounds.searchsorted(spans.start[row, slot], "right")) - 1
+    starts, lengths = spans.table(layout.width)
+    for row, slot in np.argwhere(lengths).tolist():
+        number = int(layout.bounds.searchsorted(starts[row, slot], "right")) - 1
         cache = layout.caches[number]
-        start = int(spans.start[row, slot] - layout.bounds[number])
-        stop = start + int(spans.length[row, slot])
+        start = int(starts[row, slot] - layout.bounds[number])
+        stop = start + int(lengths[row, slot])
         source = int(cache._bounds.searchsorted(start, "right")) - 1
         base, earlier = int(cache._bounds[source]), sum(s.documents for s in cache._streams[:source])
         before = cache._tape.documents_before

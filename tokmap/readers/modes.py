@@ -65,7 +65,7 @@ class Blocks(Layout):
         self.size = self._grid.size
 
     def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
-        return Spans.single(self._grid.starts(index), self.width)
+        return Spans(self._grid.starts(index))
 
     def settings(self) -> dict[str, Any]:
         data = self.caches[0]._fingerprint
@@ -81,7 +81,7 @@ class Windows(Layout):
 
     def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
         draws = child_keys(child_keys(self._key, epoch), index) % np.uint64(self._grid.size)
-        return Spans.single(self._grid.starts(draws.astype(np.int64)), self.width)
+        return Spans(self._grid.starts(draws.astype(np.int64)))
 
     def settings(self) -> dict[str, Any]:
         draws = {"num_samples": self.size, "dataset seed": self._seed}
@@ -126,14 +126,14 @@ class Packed(Layout):
         is_full = index < plan.long_rows[-1]
         rows = index[is_full]
         owners = plan.long_rows.searchsorted(rows, "right") - 1
-        full = Spans.single(plan.long_starts[owners] + (rows - plan.long_rows[owners]) * self.width, self.width)
+        full = Spans(plan.long_starts[owners] + (rows - plan.long_rows[owners]) * self.width)
 
         rows = index[~is_full] - plan.long_rows[-1]
         firsts, counts = plan.bounds[rows, None], (plan.bounds[rows + 1] - plan.bounds[rows])[:, None]
         slots = np.arange(counts.max(initial=0))
         items = firsts + np.minimum(slots, counts - 1)
         packed = Spans(plan.starts[items], plan.lengths[items] * (slots < counts))
-        return Spans.interleave(len(index), [(is_full, full), (~is_full, packed)])
+        return Spans.interleave(len(index), self.width, [(is_full, full), (~is_full, packed)])
 
     def settings(self) -> dict[str, Any]:
         return {"data": self.caches[0]._fingerprint, "mode": "packed", "row width": self.width}

@@ -39,8 +39,8 @@ def row_width(seq_len: int, output: str, mask_documents: bool) -> int:
 def read_rows(layout: Layout, spans: Spans, mask_documents: bool) -> Rows:
     count, width = len(spans.start), layout.width
     padding = None
-    if spans.length.shape[1] == 1 and not np.count_nonzero(spans.length != width):
-        tokens = layout.tape.gather(spans.start[:, 0], width).reshape(count, width)
+    if spans.length is None:
+        tokens = layout.tape.gather(spans.start, width).reshape(count, width)
     else:
         used = spans.length > 0
         padding = np.arange(width) >= spans.length.sum(axis=1, keepdims=True)
@@ -52,10 +52,10 @@ def read_rows(layout: Layout, spans: Spans, mask_documents: bool) -> Rows:
 
 def _find_documents(layout: Layout, spans: Spans) -> Mask:
     fresh = np.zeros((len(spans.start), layout.width + 1), bool)
-    stops = spans.length.cumsum(axis=1)
+    starts, lengths = spans.table(layout.width)
     # What follows a span has nothing to do with it, be that padding or the rest of a long document.
-    np.put_along_axis(fresh, stops, True, axis=1)
-    for row, (start, length) in enumerate(np.stack([spans.start[:, 0], spans.length[:, 0]], 1).tolist()):
+    np.put_along_axis(fresh, lengths.cumsum(axis=1), True, axis=1)
+    for row, (start, length) in enumerate(zip(starts[:, 0].tolist(), lengths[:, 0].tolist(), strict=True)):
         if length:
             fresh[row, layout.tape.document_starts(start, start + length)] = True
     return fresh[:, :-1]

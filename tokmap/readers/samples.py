@@ -5,6 +5,7 @@ import multiprocessing
 import operator
 import os
 import sys
+from array import array
 from collections.abc import Sequence
 from multiprocessing.context import get_spawning_popen
 from types import FrameType
@@ -80,8 +81,9 @@ class Samples(torch.utils.data.Dataset[Any]):
 
     def _read(self, indices: Sequence[int], epoch: int) -> Rows:
         layout = self._layout
-        index = np.fromiter(map(operator.index, indices), np.int64, len(indices))
-        if not np.count_nonzero(index.view(np.uint64) >= layout.size):
+        numbers = array("q", indices)  # quicker than numpy for so few, and it refuses floats
+        index = np.frombuffer(numbers, np.int64)
+        if min(numbers) >= 0 and max(numbers) < layout.size:
             spans = layout.spans(index, epoch)
         else:
             spans = layout.spans_or_filler(self._from_the_end(index), epoch)
@@ -96,7 +98,7 @@ class Samples(torch.utils.data.Dataset[Any]):
 
     def _items(self, rows: Rows) -> list[Any]:
         # Each row gets a tensor of its own: a view would carry the whole batch along when it is saved.
-        batch = widen(rows, self.output, lambda array: [torch.from_numpy(row) for row in array])
+        batch = widen(rows, self.output, lambda batch: [torch.from_numpy(row) for row in batch])
         if self.output == "hf":
             return [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
         return list(zip(*batch, strict=True) if self.output == "xy" else batch)
