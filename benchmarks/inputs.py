@@ -47,6 +47,7 @@ def measure_formats(corpus: Path, texts: list[str], scratch: Path, report: Repor
     report.rates("Building by format", "MB/s of JSONL", rates)
     for name in list(files)[1:]:
         report.target(f"{name} against JSONL", rates[name] / rates["JSONL"], 0.7)
+    print("peak RSS, MB:", {name: round(max(memory[at :: len(files)])) for at, name in enumerate(files)})
     report.target("peak RSS", max(memory), 500, " MB", at_most=True)
 
 

@@ -19,6 +19,7 @@ from tokmap.sources.streams import StreamPart, hub_parts, read_stream
 Unit = list[FilePart] | list[StreamPart]
 
 _SMALLEST, _LARGEST = 1 << 24, 1 << 30  # bytes in a unit
+_COLUMNAR = ("parquet", "arrow")
 _BYTES_PER_TOKEN = 4
 _PACKED = 3  # about how many bytes of text a compressed byte holds
 
@@ -40,6 +41,11 @@ class Inputs:
     stamps: list[tuple[str, str]]  # of each file, by name
     is_live: bool = False  # an object or a pipe of this process
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether each open reader holds a lot of memory, as whole pages of a column do."""
+        return any(getattr(part, "format", None) in _COLUMNAR for unit in self.units for part in unit)
 
 
 def plan_inputs(source: Source, name: str, shard_tokens: int) -> Inputs:
@@ -71,7 +77,7 @@ def expected_tokens(unit: Unit) -> int:
 def _read_part(part: FilePart | StreamPart, reading: Reading) -> Iterator[Batch]:
     if isinstance(part, StreamPart):
         return read_stream(part, reading)
-    if part.format in ("parquet", "arrow"):
+    if part.format in _COLUMNAR:
         from tokmap.sources.tables import read_table
 
         return read_table(part, reading)

@@ -37,7 +37,7 @@ class Driver:
         tokens = sum(lane.expected_tokens or _WORTH_A_POOL[encoder.engine] for lane in lanes)
         if workers is None:
             workers = thread_count() // encoder.threads if tokens >= _WORTH_A_POOL[encoder.engine] else 1
-        workers = min(workers, units)
+        workers, is_heavy = min(workers, units), any(lane.inputs.is_heavy for lane in lanes)
 
         if executor is not None and lanes:
             try:
@@ -47,7 +47,7 @@ class Driver:
         elif workers > 1:
             with process_pool(workers) as pool:
                 self._run_on(self._sender(pool, tokenizer, max(thread_count() // workers, 1)), 2 * workers, lanes)
-        elif units >= 2 * encoder.threads > 2 and tokens >= _WORTH_THREADS:
+        elif units >= 2 * encoder.threads > 2 and tokens >= _WORTH_THREADS and not is_heavy:
             # A unit to each thread is a fifth faster than sharing out the batches of one unit at a time.
             with ThreadPoolExecutor(encoder.threads) as pool:
                 try:
