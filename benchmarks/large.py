@@ -100,7 +100,7 @@ def measure_cold(cache: tokmap.TokMap, scratch: Path, report: Report) -> None:
             ("cold and in order", partial(cold, partial(ours, shuffle=False), 2**28 // (batch * seq_len))),
             ("warm and shuffled", partial(rate, loader(Path(cache.path), batch, seq_len), 1)),
         ):
-            rates = medians({"with": measure, "without": partial(without_hints, measure)})
+            rates = medians({"with": measure, "without": partial(without_hints, measure)}, rounds=7)
             report.target(f"  {name}, against the same without hints", rates["with"] / rates["without"], 0.9)
 
 

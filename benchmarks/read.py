@@ -62,6 +62,8 @@ def measure(cache: tokmap.TokMap, scratch: Path, batch: int, seq_len: int, quick
         LIMIT: widening(np.asarray(np.memmap(scratch / "flat.bin", np.uint16, "r")), size),
     }
     read_files(scratch)
+    for stream in streams.values():  # so that each has mapped its files before any is timed
+        rate(stream, size)
     rates = medians({name: partial(rate, stream, size) for name, stream in streams.items()})
     report.rates(f"Reading {batch} x {seq_len}", "million tokens/s", rates)
     peers = [name for name in loaders if name != STOCK]

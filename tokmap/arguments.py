@@ -123,7 +123,6 @@ def beside(file: PathLike, path: str) -> str:
     return path if is_url(path) else os.path.join(os.path.dirname(file), os.path.expanduser(path))
 
 
-def redact(path: PathLike) -> str:
-    """A path or URL without the parts that can hold credentials: user, password and query."""
-    text = os.fspath(path)
-    return re.sub(r"(?<=://)[^/]*@|\?[^=]*=.*", "", text) if is_url(text) else text
+def redact(text: PathLike) -> str:
+    """A path or a message, less the parts of its URLs that can hold credentials: user, password and query."""
+    return re.sub(r"://\S+", lambda url: re.sub(r"(?<=://)[^/]*@|\?[^=]*=.*", "", url[0]), os.fspath(text))

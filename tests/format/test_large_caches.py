@@ -59,9 +59,9 @@ def test_hints_are_given_for_scattered_cold_reads_only(tmp_path, monkeypatch):
 
     assert hinted([900, 5]) == [18, 18]
     assert hinted([900, 5]) == []  # nothing came from the disk
-    reads[0] += 1
+    reads[0] += 4096
     hinted([900, 5])
-    assert hinted([7, 8, 9]) == []
+    assert hinted([7, 8, 9]) == hinted([10]) == []
     assert hinted([900, 5]) == [18, 18]
 
 

@@ -62,11 +62,11 @@ def live_maps() -> int:
 
 
 def disk_reads() -> int:
-    """A count that rises whenever this process has to read from storage."""
+    """About how many bytes this process has read from storage. Some file systems report only page faults."""
     if not CAN_ADVISE:
         return 0
     usage = resource.getrusage(resource.RUSAGE_SELF)
-    return usage.ru_inblock + usage.ru_majflt
+    return 512 * usage.ru_inblock + 65536 * usage.ru_majflt
 
 
 def will_need(spans: Iterable[tuple[int, int]]) -> None:

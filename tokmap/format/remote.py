@@ -30,7 +30,7 @@ def connected(url: str) -> Iterator[tuple[Any, str]]:
     except TokMapError:
         raise
     except Exception as error:  # each back end has exceptions of its own
-        cause = f"{type(error).__name__}: {error}".replace(url, redact(url))
+        cause = redact(f"{type(error).__name__}: {error}")
         raise TokMapError(
             f"{redact(url)}: {cause}. Check the address, the credentials and the network, then run it again."
         ) from error

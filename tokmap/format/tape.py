@@ -29,9 +29,9 @@ class _Maps(dict[int, _Mapped]):
 
     def __init__(self, shards: Shards, dtype: np.dtype[Any], bases: Int64s) -> None:
         self._shards, self._dtype, self._bases = shards, dtype, bases
-        self._origins = np.zeros(len(shards), np.int64)  # where in memory the tape would start, seen from each
+        self._origins = np.zeros(len(shards), np.int64)  # token `p` of the tape is at origin + p * width
         self._is_mapped = np.zeros(len(shards), bool)
-        self.unmapped = True  # whether any shard still is
+        self.is_partial = True
 
     def __missing__(self, number: int) -> _Mapped:
         store, entry = self._shards[number]
@@ -41,12 +41,12 @@ class _Maps(dict[int, _Mapped]):
         self._origins[number] = address - 1 - int(self._bases[number]) * self._dtype.itemsize
         self._is_mapped[number] = True
         if len(self) == len(self._shards):
-            self.unmapped = not self._is_mapped.all()
+            self.is_partial = not self._is_mapped.all()
         return mapped
 
     def locate(self, numbers: Int64s, positions: Int64s) -> Int64s:
         """Where these tokens of the tape, which lie in these shards, are in `mapping.memory`."""
-        if self.unmapped and not self._is_mapped[numbers].all():
+        if self.is_partial and not self._is_mapped[numbers].all():
             for number in np.unique(numbers[~self._is_mapped[numbers]]).tolist():
                 self.__missing__(number)
         return self._origins[numbers] + positions * self._dtype.itemsize
@@ -64,6 +64,7 @@ class Tape:
         self._maps = _Maps(shards, dtype, self._tokens)
         self._disk_reads = 0
         self._cold = 1
+        self._previous = -(2**62)  # where the last cold read began
 
     @classmethod
     def of(cls, store: Store, entries: Sequence[ShardEntry], dtype: np.dtype[Any]) -> "Tape":
@@ -71,11 +72,11 @@ class Tape:
 
     def gather(self, starts: Int64s, lengths: int | Int64s) -> Tokens:
         """The tokens of these spans, joined into one new array. Each must lie on the tape, and not be empty."""
-        if self._maps.unmapped and mapping.live_maps() >= MAX_MAPS:
+        if self._maps.is_partial and mapping.live_maps() >= MAX_MAPS:
             self._maps = _Maps(self.shards, self.dtype, self._tokens)
         maps, size = self._maps, self.dtype.itemsize
         numbers, stops = self._ends.searchsorted(starts, "right"), starts + lengths
-        if self._cold and _is_scattered(starts, stops):
+        if self._cold and self._is_scattered(starts, stops):
             parts, lows, highs = self._pieces(numbers, starts, stops)
             addresses = maps.locate(parts, lows) + 1
             mapping.will_need(zip(addresses.tolist(), ((highs - lows) * size).tolist(), strict=True))
@@ -85,10 +86,19 @@ class Tape:
             tokens = self._copy_pieces(maps, numbers, starts, stops)
 
         # Hints make cold reads many times faster and warm ones three times slower, so they follow the disk.
+        # A few misses are not enough: without hints the kernel reads around those, and soon there are none.
         reads = mapping.disk_reads()
-        self._cold = _COLD_SPELL if reads != self._disk_reads else max(self._cold - 1, 0)
+        self._cold = _COLD_SPELL if reads - self._disk_reads > tokens.nbytes // 4 else max(self._cold - 1, 0)
         self._disk_reads = reads
         return tokens
+
+    def _is_scattered(self, starts: Int64s, stops: Int64s) -> bool:
+        """False for reads that move through the data in order: the kernel's read-ahead serves those best."""
+        size = int((stops - starts).sum())
+        previous, self._previous = self._previous, int(starts[0])
+        if len(starts) == 1:
+            return size < 1 << 16 and not 0 <= self._previous - previous < 1 << 16
+        return bool((starts[1:] < starts[:-1]).any() or stops[-1] - starts[0] > 64 * size)
 
     def _copy_rows(self, maps: _Maps, numbers: Int64s, starts: Int64s, stops: Int64s, width: int) -> Tokens:
         straddling = stops > self._ends[numbers]
@@ -165,11 +175,3 @@ class Tape:
             last = self.num_documents if high == self.num_tokens else self.documents_before(high)
             yield self.read(low, high), self.document_edges(first, max(first, last))[:-1] - low
             first = last
-
-
-def _is_scattered(starts: Int64s, stops: Int64s) -> bool:
-    """False for reads that move through the data in order: the kernel's read-ahead serves those best."""
-    size = int((stops - starts).sum())
-    if len(starts) == 1:
-        return size < 1 << 16
-    return bool((starts[1:] < starts[:-1]).any() or stops[-1] - starts[0] > 64 * size)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 
+from tokmap.arguments import redact
 from tokmap.errors import TokMapError
 from tokmap.sources.batch import Batch, joined
 from tokmap.sources.files import File, find_files
@@ -56,7 +57,7 @@ def plan_inputs(source: Source, name: str, shard_tokens: int) -> Inputs:
         _try_first_document(inputs, name)
         return inputs
     except Exception as error:  # a user's iterable can fail in any way
-        cause = f"no files at {', '.join(error.paths)}" if isinstance(error, MissingInputs) else str(error)
+        cause = f"no files at {', '.join(error.paths)}" if isinstance(error, MissingInputs) else redact(str(error))
         try:
             inputs = plan_inputs(source.fallback, name, shard_tokens)
         except TokMapError as second:

@@ -17,7 +17,7 @@ from tokmap.writers.journal import Segment, Work, entry_name, load_work
 from tokmap.writers.recipe import Entry, Recipe
 from tokmap.writers.unit import Rules, Task
 
-_BUDGETS = ("path", "share", "max_tokens", "fallback")  # settings that do not change what a unit reads
+_NOT_IDENTITY = ("path", "share", "max_tokens", "fallback")  # settings that leave a unit's documents as they are
 
 
 class Lane:
@@ -29,7 +29,7 @@ class Lane:
         has_code = encoder.tokenizer.has_code
         self.is_repeatable = source.version is not None or not (source._is_opaque() or has_code)
         self.is_local = inputs.is_live or source._is_opaque() or has_code
-        settings = sorted((key, value) for key, value in source._settings().items() if key not in _BUDGETS)
+        settings = sorted((key, value) for key, value in source._settings().items() if key not in _NOT_IDENTITY)
         self._identity = entry_name(
             (tokmap.__version__, entry.number, encoder.info, encoder.wanted, settings),
             (recipe.stop, recipe.shard_tokens, recipe.seed, val, keep_hashes),
