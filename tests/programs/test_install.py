@@ -39,7 +39,10 @@ def test_it_builds_converts_and_inspects_without_torch(tmp_path, form, python):
     assert "engine: fast" in succeed(command, "build", "built", lines, *flags, "--workers", 2, "--shard-tokens", 1024)
     succeed(command, "convert", LEGACY / "bare-bin", "converted", "--tokenizer", TOKENIZER)
     for cache in ("built", "converted"):
-        assert [stream["tokens"] for stream in json.loads(succeed(command, "info", cache, "--json"))["streams"]] == [1493, 165]
+        assert [stream["tokens"] for stream in json.loads(succeed(command, "info", cache, "--json"))["streams"]] == [
+            1493,
+            165,
+        ]
         succeed(command, "verify", cache)
     assert succeed(command, "show", "built") == succeed(command, "show", "converted")
     assert next((tmp_path / "env").rglob("tokmap/py.typed"))
