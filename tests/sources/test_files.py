@@ -73,7 +73,7 @@ SAME = {
     "spaces.csv": re.sub(rb"(?m)^(id|\d),", rb"\1, ", as_csv()).replace(b" padded ", b'" padded "'),
     "packed.jsonl.xz": lzma.compress(JSONL),
     "packed.jsonl.bz2": bz2.compress(JSONL),
-    "title.csv": b"Export of notes,\n,\n" + as_csv() + b",\n\n",
+    "title.csv": b"Export of notes,\n,\n" + as_csv() + b",\n  \n\n",
 }
 
 

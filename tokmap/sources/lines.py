@@ -152,7 +152,7 @@ def _decoded_lines(records: Records) -> Iterator[str]:
 
 
 def _add_cells(collector: Collector, names: list[str], cells: list[str], number: int, delimiter: str) -> None:
-    if not any(cells):  # a blank line, or a spreadsheet's empty row
+    if not any(map(str.strip, cells)):  # a blank line, or a spreadsheet's empty row
         return
     try:
         for cell in cells:
