@@ -14,7 +14,7 @@ from xxhash import xxh3_128_hexdigest
 from tokmap.arguments import PathLike, is_url
 from tokmap.errors import TokMapError, UsageError, os_errors
 from tokmap.format.header import RESTORE
-from tokmap.format.manifest import FileEntry
+from tokmap.format.manifest import FileEntry, Manifest, parse_manifest
 
 MANIFEST = "tokmap.json"
 LOCK = "tokmap.lock"
@@ -76,6 +76,10 @@ class Store(ABC):
 
     @abstractmethod
     def commit(self, manifest: bytes) -> None: ...
+
+    def manifest(self) -> Manifest | None:
+        data = self.read(MANIFEST)
+        return None if data is None else parse_manifest(data, f"{self.place}/{MANIFEST}")
 
     def stage(self) -> Path:
         """A fresh local path to write a file at."""

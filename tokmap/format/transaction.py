@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 from tokmap.arguments import PathLike
 from tokmap.errors import TokMapError
-from tokmap.format.manifest import Manifest, parse_manifest
+from tokmap.format.manifest import Manifest
 from tokmap.format.store import LOCK, MANIFEST, UNFINISHED, Store, is_own, open_store
 
 
@@ -16,10 +16,6 @@ class Transaction:
         self.committed = False
         self.keep_work = False  # a build sets this: its files outlive a failure, to be resumed from
         self.found = store.names()  # what the folder held once it was locked
-
-    def current(self) -> Manifest | None:
-        data = self.store.read(MANIFEST)
-        return None if data is None else parse_manifest(data, f"{self.store.place}/{MANIFEST}")
 
     def refuse_existing(self, remedy: str) -> None:
         if MANIFEST in self.found:
@@ -56,7 +52,7 @@ class Transaction:
     def roll_back(self) -> None:
         # The manifest is read again, because a commit can fail after its rename.
         with suppress(TokMapError):
-            self.sweep(self.store.added, self.current())
+            self.sweep(self.store.added, self.store.manifest())
 
 
 def litter(names: set[str], manifest: Manifest | None) -> list[str]:

@@ -11,7 +11,7 @@ from tokmap.encoders.encoder import ENGINES, Encoder
 from tokmap.encoders.identity import Separator, keep_tokenizer
 from tokmap.encoders.loading import load_tokenizer
 from tokmap.errors import TokMapError, UsageError
-from tokmap.format.manifest import BuildRecord, Manifest, checked_metadata, parse_manifest
+from tokmap.format.manifest import BuildRecord, Manifest, checked_metadata
 from tokmap.format.sink import SHARD_TOKENS
 from tokmap.format.store import LOCK, MANIFEST, UNFINISHED, Store, open_store
 from tokmap.format.transaction import Transaction, litter, transaction
@@ -94,7 +94,8 @@ def build(
         "engine": engine,
         "metadata": metadata,
     }
-    mark = entry_name(settings, pack_stamps(lanes)).encode()
+    stamps = pack_stamps(lanes)
+    mark = entry_name(settings, stamps).encode()
     if not overwrite and (summary := _reuse(store, settings, lanes, mark)):
         return summary
 
@@ -111,8 +112,7 @@ def build(
             short = _shortfalls(lanes, recipe.strict)
             notes = [note for lane in lanes for note in lane.inputs.notes] + short
             fill_streams(manifest, lanes, recipe, held.store)
-            stamps = held.store.attach(pack_stamps(lanes), ".inputs.json")
-            manifest.build = BuildRecord(recipe=settings, inputs=stamps, notes=notes)
+            manifest.build = BuildRecord(recipe=settings, inputs=held.store.attach(stamps, ".inputs.json"), notes=notes)
             held.commit(manifest)
         except BaseException:
             _keep_finished_work(held, lanes)
@@ -140,10 +140,9 @@ def _plan(recipe: Recipe) -> list[Inputs]:
 
 def _reuse(store: Store, settings: dict[str, Any], lanes: list[Lane], mark: bytes) -> Summary | None:
     """The summary of a cache that is up to date, or None if there is no cache. It needs no right to write."""
-    data = store.read(MANIFEST)
-    if data is None:
+    existing = store.manifest()
+    if existing is None:
         return None
-    existing = parse_manifest(data, f"{store.place}/{MANIFEST}")
     if found := changes(store, existing, settings, lanes):
         more = f"\n  and {len(found) - 8:,} more" if len(found) > 8 else ""
         raise TokMapError(
@@ -155,7 +154,7 @@ def _reuse(store: Store, settings: dict[str, Any], lanes: list[Lane], mark: byte
     if (LOCK in names or litter(names, existing)) and store.read(UNFINISHED) in (None, mark):
         # This build was stopped between its commit and its clean-up.
         with suppress(TokMapError), transaction(store.location) as held:
-            held.commit(held.current() or existing)
+            held.commit(held.store.manifest() or existing)
     return summarise(store.place, existing, reused=True, notes=existing.build.notes if existing.build else ())
 
 

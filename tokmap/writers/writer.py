@@ -131,7 +131,7 @@ class TokMapWriter:
             self._transaction.refuse_existing('Pass mode="w" to replace it, or mode="a" to append to it.')
         elif self._mode == "a":
             self._transaction.refuse_unfinished()
-            if manifest := self._transaction.current():
+            if manifest := self._transaction.store.manifest():
                 # A writer of bare ids that made this cache has nothing to be warned about.
                 if manifest.tokenizer != self._info:
                     check_same_vocabulary({self._place: manifest.tokenizer, "this writer": self._info})
