@@ -35,6 +35,12 @@ def test_sizes_and_keys_for_each_index_agree_with_separate_calls():
     assert together.tolist() == [shuffled(size, 0, epoch)[-2] for size, epoch in zip(sizes, epochs, strict=True)]
 
 
+@pytest.mark.parametrize("size", [257, 290, 1000, 65_537])
+def test_an_index_has_the_same_place_alone_and_among_many(size):
+    key = child_keys(root_key(0), 0)
+    assert shuffled(size)[:257].tolist() == [permute(np.array([index]), size, key)[0] for index in range(257)]
+
+
 def test_every_order_of_a_small_set_is_equally_likely():
     rows = permute(np.tile(np.arange(5), 24_000), 5, child_keys(root_key(0), np.arange(24_000).repeat(5)))
     counts = Counter(map(tuple, rows.reshape(-1, 5).tolist()))

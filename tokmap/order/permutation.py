@@ -7,7 +7,7 @@ import numpy as np
 from tokmap.format.arrays import Int64s
 from tokmap.order.hashing import GOLDEN, Keys, child_keys, scramble
 
-_ROUNDS = [np.uint64(GOLDEN * turn % 2**64) for turn in range(1, 9)]
+_ROUNDS = np.array([[GOLDEN * turn % 2**64] for turn in range(1, 9)], np.uint64)
 _HALF = np.uint64(32)
 _SMALL = 256  # a Feistel network over so few values is visibly uneven, and sorting them is cheap
 
@@ -30,25 +30,34 @@ def permute(index: Int64s, size: int | Int64s, keys: Keys) -> Int64s:
     return result
 
 
-def _by_feistel(values: Keys, sizes: Keys, keys: Keys) -> Keys:
+def _by_feistel(values: Keys, sizes: Keys, keys: Keys, tables: Keys | None = None) -> Keys:
     """Permutes a grid just large enough for `size`, and walks on from any cell that lies beyond it."""
     rows = np.ceil(np.sqrt(sizes)).astype(np.uint64)
     columns = (sizes + rows - np.uint64(1)) // rows
+    if tables is None and len(sizes) == len(keys) == 1 and rows[0] < len(values):
+        # There are fewer rows and columns than values, so each is hashed once and looked up.
+        moduli = np.resize([rows, columns], _ROUNDS.shape)
+        tables = _shifts(np.arange(rows[0], dtype=np.uint64), keys + _ROUNDS, moduli)
     left = values // columns
     right = values - left * columns
-    for turn in _ROUNDS:
-        shift = scramble(right + (keys + turn))
-        shift >>= _HALF
-        shift *= rows
-        shift >>= _HALF
-        left += shift
+    for turn in range(len(_ROUNDS)):
+        left += _shifts(right, keys + _ROUNDS[turn], rows) if tables is None else tables[turn][right.view(np.int64)]
         np.minimum(left, left - rows, out=left)  # modulo rows: below it, the difference wraps to something huge
         left, right, rows, columns = right, left, columns, rows
     values = left * columns + right
     beyond = values >= sizes
     if beyond.any():
-        values[beyond] = _by_feistel(values[beyond], _some(sizes, beyond), _some(keys, beyond))
+        values[beyond] = _by_feistel(values[beyond], _some(sizes, beyond), _some(keys, beyond), tables)
     return values
+
+
+def _shifts(lines: Keys, keys: Keys, modulus: Keys) -> Keys:
+    """How far a round rotates each of these lines of the grid."""
+    shifts = scramble(lines + keys)
+    shifts >>= _HALF
+    shifts *= modulus
+    shifts >>= _HALF
+    return shifts
 
 
 def _by_sorting(index: Int64s, sizes: Keys, keys: Keys) -> Int64s:
