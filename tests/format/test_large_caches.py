@@ -59,10 +59,22 @@ def test_hints_are_given_for_scattered_cold_reads_only(tmp_path, monkeypatch):
 
     assert hinted([900, 5]) == [18, 18]
     assert hinted([900, 5]) == []  # nothing came from the disk
-    reads[0] += 4096
-    hinted([900, 5])
+    reads[0] += 1 << 20
+    assert [18, 18] in [hinted([900, 5]) for _ in range(200)]
     assert hinted([7, 8, 9]) == hinted([10]) == []
     assert hinted([900, 5]) == [18, 18]
+    assert [hinted([900, 5]) for _ in range(300)][-1] == []
+
+
+@pytest.mark.parametrize("vocab_size", [256, 2**16, 2**20])
+@pytest.mark.parametrize("width", [1, 2, 7, 8, 20, mapping.WIDEST, mapping.WIDEST + 1])
+def test_a_row_is_right_from_every_start_whichever_shards_are_mapped(tmp_path, vocab_size, width):
+    ids = np.random.default_rng(0).integers(vocab_size, size=width + 60)
+    shard_tokens = 7 if width < 100 else width + 30
+    shards = tokmap.open(write_ids(tmp_path, [ids], vocab_size=vocab_size, shard_tokens=shard_tokens))._tape
+    rows = np.lib.stride_tricks.sliding_window_view(ids, width)
+    for starts in (np.array([3]), np.arange(61)[::-1], np.arange(61), *np.arange(61)[:, None]):
+        assert np.array_equal(shards.gather(starts, width), rows[starts])
 
 
 def test_a_shard_holds_a_bounded_number_of_documents(tmp_path, monkeypatch):

@@ -5,14 +5,13 @@ import mmap
 import os
 import weakref
 from collections.abc import Iterable
-from functools import lru_cache
 from types import SimpleNamespace
 from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-WIDEST = 2**15 - 1  # numpy describes no array of 2**63 bytes
+WIDEST = 2**15 - 1  # tokens in an element of `memory`: numpy describes no array of 2**63 bytes
 CAN_ADVISE = hasattr(mmap, "MADV_WILLNEED")
 
 if CAN_ADVISE:
@@ -46,15 +45,14 @@ def map_file(file: BinaryIO, size: int) -> NDArray[np.uint8]:
     return np.frombuffer(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ), np.uint8)
 
 
-@lru_cache(64)
-def memory(size: int) -> NDArray[np.void]:
-    """All of memory as an array: element `i` is the `size` bytes at address `i + 1`, for sizes to `WIDEST`.
+def memory(width: int, size: int) -> NDArray[np.void]:
+    """All of memory as an array: element `i` is the `width` tokens of `size` bytes at address `(i + 1) * size`.
 
     One indexing call then copies rows out of any number of maps, in half the time of a slice for each. Touch
     only elements that lie wholly within a map that is kept alive.
     """
-    layout = {"data": (1, True), "shape": (2**48,), "strides": (1,), "typestr": f"|V{size}", "version": 3}
-    return np.asarray(SimpleNamespace(__array_interface__=layout))
+    layout = {"data": (size, True), "shape": (2**48 // size,), "strides": (size,), "typestr": f"|V{width * size}"}
+    return np.asarray(SimpleNamespace(__array_interface__=layout | {"version": 3}))
 
 
 def live_maps() -> int:

@@ -1,24 +1,20 @@
 """`TokMapLoader`: the shortest way from a cache to batches on a device."""
 
-from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
 
 from tokmap.errors import UsageError
 from tokmap.format.arrays import Int64s
+from tokmap.readers.ahead import Block, ReadAhead
 from tokmap.readers.curriculum import Curriculum
 from tokmap.readers.cursor import Chunk, Cursor
 from tokmap.readers.dataloader import torch, tree_map_only
 from tokmap.readers.layout import Spans
-from tokmap.readers.rows import Rows, read_rows, widen
+from tokmap.readers.rows import read_rows, widen
 from tokmap.readers.samples import Samples
 
-_READ_TOKENS = 1 << 19  # read at once: enough to spread the cost of a gather, and still within the CPU's cache
-
-
-class _Read(NamedTuple):
-    steps: range
-    rows: Rows
-    per_step: int
+# Read at once. numpy keeps the interpreter's lock while it copies 500 rows or fewer.
+_BLOCK_TOKENS, _FEWEST_ROWS = 1 << 22, 512
 
 
 class TokMapLoader(Cursor):
@@ -59,7 +55,7 @@ class TokMapLoader(Cursor):
             dataset, batch_size, shuffle=shuffle, seed=seed, drop_last=drop_last, rank=rank, world_size=world_size
         )
         self._planned: tuple[Chunk, Spans] | None = None
-        self._read: _Read | None = None
+        self._ahead = ReadAhead()
         try:
             self.device = None if device is None else torch.device(device)
         except (RuntimeError, TypeError) as error:
@@ -80,31 +76,32 @@ class TokMapLoader(Cursor):
         >>> loader = tokmap.TokMapLoader(tokmap.TokMapDataset("data/wiki", seq_len=64), batch_size=8)
         >>> x, y = loader.batch(1_000_000)
         """
-        read = self._read
-        if read is None or type(step) is not int or step not in read.steps:
+        rows = self._ahead.block.get(step) if type(step) is int else None
+        if rows is None:
             step = self._checked(step)
             if self._stages[0]._is_customised:
                 return self._item_by_item(step)
-            read = self._read = self._read_from(step)
-        first = (step - read.steps.start) * read.per_step
-        return widen(read.rows.part(first, first + read.per_step), self.dataset.output, self._wrap)
+            rows = self._ahead.block.get(step) or self._ahead.advance(step, self._plan)
+        return widen(rows, self.dataset.output, self._wrap)
 
     def _rescheduled(self) -> None:
-        self._planned = self._read = None
+        self._planned, self._ahead = None, ReadAhead()
 
-    def _read_from(self, step: int) -> _Read:
+    def _plan(self, step: int, most: int) -> Callable[[], Block]:
         if self._planned is None or step not in self._planned[0].steps:
             chunk = self._chunk(step)
-            self._planned = (
-                chunk,
-                self._stages[chunk.stage]._layout.spans_or_filler(chunk.samples.ravel(), chunk.epoch),
-            )
-        chunk, spans = self._planned
-        stage, per_step = self._stages[chunk.stage], chunk.samples.shape[1]
-        steps = range(step, min(step + max(_READ_TOKENS // (per_step * stage.seq_len), 1), chunk.steps.stop))
-        first = (step - chunk.steps.start) * per_step
-        rows = read_rows(stage._layout, spans.part(first, first + len(steps) * per_step), stage.mask_documents)
-        return _Read(steps, rows, per_step)
+            layout = self._stages[chunk.stage]._layout
+            self._planned = chunk, layout.spans_or_filler(chunk.samples.ravel(), chunk.epoch)
+        chunk, planned = self._planned
+        stage, per_step, done = self._stages[chunk.stage], chunk.samples.shape[1], step - chunk.steps.start
+        fitting = -(-max(_BLOCK_TOKENS // stage.seq_len, _FEWEST_ROWS) // per_step)
+        steps = chunk.steps[done:][: min(most, fitting)]
+        spans = planned.part(done * per_step, (done + len(steps)) * per_step)
+
+        def read() -> Block:
+            return dict(zip(steps, read_rows(stage._layout, spans, stage.mask_documents).cut(len(steps)), strict=True))
+
+        return read
 
     def _item_by_item(self, step: int) -> Any:
         chunk, dataset = self._chunk(step, most=1), self._stages[0]

@@ -1,5 +1,7 @@
 """From spans to rows of stored ids, and from those to what a model takes."""
 
+from collections.abc import Iterator
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,19 +16,20 @@ IGNORE = -100  # the target that PyTorch's and transformers' losses skip
 
 Mask = NDArray[np.bool_]
 
+# Made once: a batch takes so little time that making these for each would show.
+_INT64 = np.dtype(np.int64)
+_INPUTS, _TARGETS = np.s_[:, :-1], np.s_[:, 1:]
+
 
 class Rows(NamedTuple):
     tokens: Tokens  # in the stored dtype
     padding: Mask | None  # None if every row is full
     fresh: Mask | None  # where a document begins; None unless documents are masked
 
-    def part(self, first: int, stop: int) -> "Rows":
-        tokens, padding, fresh = self
-        return Rows(
-            tokens[first:stop],
-            None if padding is None else padding[first:stop],
-            None if fresh is None else fresh[first:stop],
-        )
+    def cut(self, count: int) -> "Iterator[Rows]":
+        """So many equal runs of rows."""
+        parts = (repeat(None) if part is None else part.reshape(count, -1, part.shape[1]) for part in self)
+        return map(Rows, *parts)
 
 
 def row_width(seq_len: int, output: str, mask_documents: bool) -> int:
@@ -37,14 +40,14 @@ def row_width(seq_len: int, output: str, mask_documents: bool) -> int:
 
 
 def read_rows(layout: Layout, spans: Spans, mask_documents: bool) -> Rows:
-    count, width = len(spans.start), layout.width
+    width = layout.width
     padding = None
     if spans.length is None:
-        tokens = layout.tape.gather(spans.start, width).reshape(count, width)
+        tokens = layout.tape.gather(spans.start, width)
     else:
         used = spans.length > 0
         padding = np.arange(width) >= spans.length.sum(axis=1, keepdims=True)
-        tokens = np.full((count, width), layout.caches[0].eos_id or 0, layout.tape.dtype)
+        tokens = np.full(padding.shape, layout.caches[0].eos_id or 0, layout.tape.dtype)
         if used.any():
             tokens[~padding] = layout.tape.gather(spans.start[used], spans.length[used])
     return Rows(tokens, padding, _find_documents(layout, spans) if mask_documents else None)
@@ -65,13 +68,13 @@ def widen(rows: Rows, output: str, wrap: Any) -> Any:
     """The batch, with `wrap` applied to each of its arrays. All are new, contiguous and int64."""
     tokens, padding, fresh = rows
     if output == "xy":
-        targets = tokens[:, 1:].astype(np.int64)
+        targets = tokens[_TARGETS].astype(_INT64)
         if padding is not None:
-            targets[padding[:, 1:]] = IGNORE
-        return wrap(tokens[:, :-1].astype(np.int64)), wrap(targets)
+            targets[padding[_TARGETS]] = IGNORE
+        return wrap(tokens[_INPUTS].astype(_INT64)), wrap(targets)
     if output == "tokens":
-        return wrap(tokens.astype(np.int64))
-    batch = {"input_ids": tokens.astype(np.int64), "labels": tokens.astype(np.int64)}
+        return wrap(tokens.astype(_INT64))
+    batch = {"input_ids": tokens.astype(_INT64), "labels": tokens.astype(_INT64)}
     if padding is not None:
         batch["labels"][padding] = IGNORE
     if fresh is not None:

@@ -81,12 +81,12 @@ class Samples(torch.utils.data.Dataset[Any]):
 
     def _read(self, indices: Sequence[int], epoch: int) -> Rows:
         layout = self._layout
-        numbers = array("q", indices)  # quicker than numpy for so few, and it refuses floats
-        index = np.frombuffer(numbers, np.int64)
-        if min(numbers) >= 0 and max(numbers) < layout.size:
-            spans = layout.spans(index, epoch)
-        else:
-            spans = layout.spans_or_filler(self._from_the_end(index), epoch)
+        try:
+            # Quicker than numpy for so few, and it refuses floats and negative numbers.
+            index, is_plain = np.frombuffer(array("Q", indices), np.int64), max(indices) < layout.size
+        except OverflowError:
+            index, is_plain = np.frombuffer(array("q", indices), np.int64), False
+        spans = layout.spans(index, epoch) if is_plain else layout.spans_or_filler(self._from_the_end(index), epoch)
         return read_rows(layout, spans, self.mask_documents)
 
     def _from_the_end(self, index: Int64s) -> Int64s:
