@@ -60,7 +60,7 @@ def test_hints_are_given_for_scattered_cold_reads_only(tmp_path, monkeypatch):
     assert hinted([900, 5]) == [18, 18]
     assert hinted([900, 5]) == []  # nothing came from the disk
     reads[0] += 1 << 20
-    assert [18, 18] in [hinted([900, 5]) for _ in range(200)]
+    assert [18, 18] in [hinted([900, 5]) for _ in range(600)]
     assert hinted([7, 8, 9]) == hinted([10]) == []
     assert hinted([900, 5]) == [18, 18]
     assert [hinted([900, 5]) for _ in range(300)][-1] == []

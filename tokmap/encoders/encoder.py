@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -17,7 +18,7 @@ from tokmap.format.manifest import TokenizerInfo
 T = TypeVar("T")
 
 ENGINES = ("auto", "reference")
-
+_LONG = 1000  # tokens in a document, from which on copying each is quicker than masking them all
 
 Choice = tuple[FastEngine | Tokenizer, str | None]  # the engine, and why it is not the fast one
 
@@ -82,18 +83,7 @@ class Encoder:
                 f"{info.name} gave the id {ids.max():,}, beyond its vocabulary of {info.vocab_size:,}. "
                 "Mend the tokenizer's get_vocab()."
             )
-        added = info.bos_added + info.eos_added
-        if not added:
-            return Encoded(ids.astype(info.dtype), bounds)
-        bounds = bounds + added * np.arange(len(bounds))
-        tokens = np.empty(bounds[-1], info.dtype)
-        is_text = np.ones(len(tokens), bool)
-        for separator, places in ((info.bos, bounds[:-1]), (info.eos, bounds[1:] - 1)):
-            if separator is not None:
-                tokens[places] = separator
-                is_text[places] = False
-        tokens[is_text] = ids.astype(info.dtype)
-        return Encoded(tokens, bounds)
+        return _with_separators(Encoded(ids.astype(info.dtype), bounds), info.bos, info.eos)
 
     def _run(self, texts: list[str]) -> Encoded:
         engine = self._choice[0]
@@ -111,3 +101,23 @@ class Encoder:
                 f"{self.info.name} failed on a batch of text ({error}). Its longest document has "
                 f"{len(longest):,} characters and starts {longest[:40]!r}. Split that one or leave it out."
             ) from error
+
+
+def _with_separators(documents: Encoded, bos: int | None, eos: int | None) -> Encoded:
+    ids, bare = documents
+    before, after = (np.array([] if token is None else [token], ids.dtype).data for token in (bos, eos))
+    if not before and not after:
+        return documents
+    bounds = bare + (len(before) + len(after)) * np.arange(len(bare))
+    if len(ids) > _LONG * len(bare):
+        text = ids.data
+        parts = [part for start, stop in pairwise(bare.tolist()) for part in (before, text[start:stop], after)]
+        return Encoded(np.frombuffer(b"".join(parts), ids.dtype), bounds)
+    tokens = np.empty(bounds[-1], ids.dtype)
+    is_text = np.ones(len(tokens), bool)
+    for separator, places in ((bos, bounds[:-1]), (eos, bounds[1:] - 1)):
+        if separator is not None:
+            tokens[places] = separator
+            is_text[places] = False
+    tokens[is_text] = ids
+    return Encoded(tokens, bounds)

@@ -7,7 +7,7 @@ from tokmap.format import mapping
 from tokmap.format.arrays import Int64s
 
 _SPELL = 512  # spans for which hints stay on after the last read from storage
-_GLANCE = 256  # spans between looks at the disk while all is warm, since each look is a system call
+_GLANCE = 1024  # spans between looks at the disk while all is warm, since each look is a system call
 
 
 class Coldness:

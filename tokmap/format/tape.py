@@ -61,7 +61,7 @@ class Tape:
             return tokens
         except IndexError:  # some row runs into the next shard, or lies in one that is not mapped yet
             astray = places >= NOWHERE
-        mended = self._copy_pieces(starts[astray], width).reshape(-1, width)
+        mended: Tokens = self._copy_pieces(starts[astray], width).reshape(-1, width)
         if len(mended) == len(starts):
             return mended
         places[astray] = places.min()  # any row that can be copied will do until it is mended

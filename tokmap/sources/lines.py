@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any
 
-import msgspec
+from jiter import from_json
 
 from tokmap.errors import TokMapError
 from tokmap.sources.batch import BATCH_SIZE, DOCUMENT_COST, Batch
@@ -68,13 +68,11 @@ def read_text(part: FilePart, reading: Reading) -> Iterator[Batch]:
 
 
 def read_jsonl(part: FilePart, reading: Reading) -> Iterator[Batch]:
-    decode = msgspec.json.Decoder().decode
-
     def add(collector: Collector, records: Records, some: list[bytes]) -> None:
         for number, line in enumerate(some, records.line):
             try:
-                row = decode(line)
-            except (ValueError, RecursionError, msgspec.DecodeError):
+                row = from_json(line)
+            except ValueError:
                 row = _parse_leniently(line, number, collector)
             if type(row) is list or (row is ABSENT and line.strip() == b"["):
                 _refuse_array(part, number, collector)
@@ -85,7 +83,7 @@ def read_jsonl(part: FilePart, reading: Reading) -> Iterator[Batch]:
 
 
 def _parse_leniently(line: bytes, number: int, collector: Collector) -> Any:
-    """The standard parser is slower, but takes `NaN` and lone surrogates, which real files hold."""
+    """The standard parser is slower, but takes lone surrogates, which real files hold."""
     try:
         text = line.decode("utf-8-sig")  # files joined with `cat` have byte order marks inside
         if text.strip() and (number or text.strip() != "["):

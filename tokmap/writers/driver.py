@@ -1,9 +1,9 @@
 """Feeding the units of every source to this process, a pool or a cluster, until each source is done."""
 
 import queue
+import threading
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ThreadPoolExecutor, wait
-from functools import partial
 
 from tokmap.encoders.encoder import Encoder
 from tokmap.encoders.threads import thread_count
@@ -29,7 +29,6 @@ class Driver:
         self._present = store.sizes()
         self._running: dict[Future[Work], tuple[Lane, int]] = {}
         self._finished: queue.SimpleQueue[Future[Work]] = queue.SimpleQueue()
-        self._stopping = False
 
     def run(self, tokenizer: TokenizerFile, workers: int | None, executor: Executor | None) -> None:
         encoder, lanes = self._encoder, [lane for lane in self._lanes if not lane.is_local]
@@ -48,12 +47,7 @@ class Driver:
             with process_pool(workers) as pool:
                 self._run_on(self._sender(pool, tokenizer, max(thread_count() // workers, 1)), 2 * workers, lanes)
         elif units >= 2 * encoder.threads > 2 and tokens >= _WORTH_THREADS and not is_heavy:
-            # A unit to each thread is a fifth faster than sharing out the batches of one unit at a time.
-            with ThreadPoolExecutor(encoder.threads) as pool:
-                try:
-                    self._run_on(partial(self._start_thread, pool), encoder.threads, lanes)
-                finally:
-                    self._stopping = True
+            self._run_on_threads(lanes)
         for lane in self._lanes:
             self._run_here(lane)
 
@@ -62,13 +56,26 @@ class Driver:
         setup = Setup(tokenizer, encoder.info, encoder.tokenizer.parse_special, encoder.wanted, threads, this_process())
         return lambda lane, index, task: executor.submit(run_packed, pack(setup, task))
 
-    def _start_thread(self, pool: Executor, lane: Lane, index: int, task: Task) -> "Future[Work]":
-        def heard(work: Work) -> None:
-            if self._stopping:
-                raise CancelledError
-            lane.running[index] = work
+    def _run_on_threads(self, lanes: list[Lane]) -> None:
+        """A unit to each thread is a fifth faster than sharing out the batches of one unit at a time.
 
-        return pool.submit(run_unit, task, self._encoder, heard, threads=1)
+        Few threads tokenize, since each has a cache of words to fill. Others wait for the disk meanwhile.
+        """
+        threads, stopping = self._encoder.threads, threading.Event()
+
+        def start(lane: Lane, index: int, task: Task) -> "Future[Work]":
+            def heard(work: Work) -> None:
+                if stopping.is_set():
+                    raise CancelledError
+                lane.running[index] = work
+
+            return waiting.submit(run_unit, task, self._encoder, heard, tokenizing)
+
+        with ThreadPoolExecutor(threads) as tokenizing, ThreadPoolExecutor(2 * threads) as waiting:
+            try:
+                self._run_on(start, 2 * threads, lanes)
+            finally:
+                stopping.set()
 
     def _run_here(self, lane: Lane) -> None:
         def heard(work: Work) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import dataclass
 from fractions import Fraction
@@ -19,6 +20,8 @@ from tokmap.sources.batch import Batch
 from tokmap.sources.source import Reading
 from tokmap.sources.units import Unit, read_unit
 from tokmap.writers.journal import Segment, Work, save_work
+
+Report = Callable[[Work], None]
 
 
 @dataclass(frozen=True)
@@ -44,17 +47,26 @@ class Task:
 
 
 def run_unit(
-    task: Task, encoder: Encoder, report: Callable[[Work], None] = lambda work: None, threads: int | None = None
+    task: Task, encoder: Encoder, report: Report = lambda work: None, tokenizing: Executor | None = None
 ) -> Work:
-    rules = task.rules
-    skipped: Counter[str] = Counter()
+    """With `tokenizing`, one thread of that pool does all the work but waiting for the last shard to be stored."""
     with (
-        Sink(task.store, encoder.info, rules.shard_tokens) as kept,
-        Sink(task.store, encoder.info, rules.shard_tokens) as held_out,
-        closing(encoder.encode_each(_remaining(task), lambda batch: batch.texts, threads)) as results,
+        Sink(task.store, encoder.info, task.rules.shard_tokens) as kept,
+        Sink(task.store, encoder.info, task.rules.shard_tokens) as held_out,
     ):
         writer = _SegmentWriter(task, kept, held_out)
-        work = writer.work
+        if tokenizing:
+            tokenizing.submit(_tokenize, task, encoder, writer, report, threads=1).result()
+        else:
+            _tokenize(task, encoder, writer, report, encoder.threads)
+        writer.finish_segment(writer.work)
+    return writer.work
+
+
+def _tokenize(task: Task, encoder: Encoder, writer: "_SegmentWriter", report: Report, threads: int) -> None:
+    work = writer.work
+    skipped: Counter[str] = Counter()
+    with closing(encoder.encode_each(_remaining(task), lambda batch: batch.texts, threads)) as results:
         for batch, encoded in results:
             room = None if task.budget is None else task.budget - work.tokens
             if room is None or encoded.edges[-1] < room:
@@ -62,16 +74,14 @@ def run_unit(
             else:
                 crossing = int(encoded.edges.searchsorted(room)) - 1
                 skipped += batch.skipped(before=crossing + 1)
-                encoded = _cut(encoded, crossing, room, rules.stop)
+                encoded = _cut(encoded, crossing, room, task.rules.stop)
                 work.ended_by = "budget"
             writer.write(encoded, batch.texts)
             work.progress += batch.progress
             report(work)
             if work.ended_by:
                 break
-        work.ended_by, work.budget, work.skipped = work.ended_by or "input", task.budget, dict(skipped)
-        writer.finish_segment(work)
-    return work
+    work.ended_by, work.budget, work.skipped = work.ended_by or "input", task.budget, dict(skipped)
 
 
 def _remaining(task: Task) -> Iterator[Batch]:
