@@ -4,40 +4,40 @@ import gc
 import os
 import sys
 import warnings
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
 import tokmap
 from tokmap.cli import build, inspect, legacy, plan
 from tokmap.cli.printing import complain, warn
 from tokmap.errors import TokMapError, UsageError
 
-app = typer.Typer(
-    help="Tokenize a corpus once into a memory-mapped cache, and read it at any sequence length.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of use, not of the alphabet
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except TokMapError as error:
+            complain(str(error))
+            sys.exit(2 if isinstance(error, UsageError) else 1)
+        except KeyboardInterrupt:
+            sys.exit(130)  # click would exit with 1, which stands for a data error
+
+
+@click.group(
+    cls=_Commands,
+    commands=[
+        build.build, inspect.info, inspect.show, inspect.verify, legacy.convert, legacy.export, legacy.merge, plan.plan,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
-for command in (
-    build.build, inspect.info, inspect.show, inspect.verify, legacy.convert, legacy.export, legacy.merge, plan.plan,
-):  # fmt: skip
-    app.command()(command)
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"tokmap {tokmap.__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
-) -> None:
-    pass
+)  # fmt: skip
+@click.version_option(tokmap.__version__, message="tokmap %(version)s", help="Show the version.")
+def _app() -> None:
+    """Tokenize a corpus once into a memory-mapped cache, and read it at any sequence length."""
 
 
 def main() -> None:
@@ -48,9 +48,6 @@ def main() -> None:
     gc.set_threshold(200_000)
     warnings.showwarning = lambda message, *_, **__: warn(str(message))
     try:
-        app(prog_name="tokmap")
-    except TokMapError as error:
-        complain(str(error))
-        sys.exit(2 if isinstance(error, UsageError) else 1)
+        _app(prog_name="tokmap")
     finally:
         gc.freeze()  # likewise at exit

@@ -2,18 +2,21 @@
 
 import json
 import sys
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-from typer import Argument, Option
+from click import argument, command, option
 
-from tokmap.cli.options import Cache
-from tokmap.cli.printing import Json, byte_size, complain, say, say_json
+from tokmap.cli import options
+from tokmap.cli.options import CACHE, integer
+from tokmap.cli.printing import byte_size, complain, say, say_json
 
 _BAR = 40
 
 
-def info(cache: Cache, as_json: Json = False) -> None:
+@command
+@argument("cache", help=CACHE)
+@options.as_json
+def info(cache: str, as_json: bool) -> None:
     """Describe a cache: splits, sources, tokenizer, size and document lengths."""
     from tokmap.readers.describe import describe
 
@@ -55,14 +58,14 @@ def _histogram(bins: list[dict[str, int]], counted: int, total: int) -> str:
     return "\n".join(lines)
 
 
-def show(
-    cache: Cache,
-    index: Annotated[int, Argument(help="The document's number, from 0.")] = 0,
-    split: Annotated[str, Option(help="The split to count in.")] = "train",
-    source: Annotated[str | None, Option(help="Count within this source.")] = None,
-    tokens: Annotated[bool, Option("--tokens", help="Mark the token boundaries, with BOS and EOS.")] = False,
-    as_json: Json = False,
-) -> None:
+@command
+@argument("cache", help=CACHE)
+@argument("index", type=integer, default=0, help="The document's number, from 0 (0).")
+@option("--split", default="train", help="The split to count in (train).")
+@option("--source", help="Count within this source.")
+@option("--tokens", is_flag=True, help="Mark the token boundaries, with BOS and EOS.")
+@options.as_json
+def show(cache: str, index: int, split: str, source: str | None, tokens: bool, as_json: bool) -> None:
     """Print a document as text, or as ids if the cache keeps no tokenizer."""
     import tokmap
 
@@ -94,7 +97,10 @@ def _pieces(opened: Any, ids: list[int]) -> list[str]:
     return pieces
 
 
-def verify(cache: Cache, as_json: Json = False) -> None:
+@command
+@argument("cache", help=CACHE)
+@options.as_json
+def verify(cache: str, as_json: bool) -> None:
     """Check every byte of a cache against its checksums."""
     from tokmap.format.opening import open_cache
     from tokmap.format.verify import find_damage
@@ -109,4 +115,4 @@ def verify(cache: Cache, as_json: Json = False) -> None:
     for fault in faults:
         complain(fault)
     if faults:
-        raise typer.Exit(1)
+        sys.exit(1)

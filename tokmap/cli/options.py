@@ -1,21 +1,34 @@
 """Options that several commands take."""
 
-from typing import Annotated, Any
+import re
+from typing import Any
 
-from typer import Argument, Option
+from click import option
 
-Cache = Annotated[str, Argument(help="The cache: a folder or an s3:// URL.", show_default=False)]
-Out = Annotated[str, Argument(help="The cache to write: a folder or an s3:// URL.", show_default=False)]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is there.")]
-Tokenizer = Annotated[str | None, Option(help="A tokenizer.json, a transformers folder, a hub name, or tiktoken:NAME.")]
-Bos = Annotated[str | None, Option(help="Starts each document: a token, an id, none, or auto (the default).")]
-Eos = Annotated[str | None, Option(help="Ends each document: a token, an id, none, or auto (the default).")]
-ShardTokens = Annotated[str | None, Option(metavar="SIZE", help="The most tokens in a shard.")]
+CACHE = "The cache: a folder or an s3:// URL."
+OUT = "The cache to write: a folder or an s3:// URL."
+
+as_json = option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+overwrite = option("--overwrite", is_flag=True, help="Replace what is there.")
+tokenizer = option("--tokenizer", help="A tokenizer.json, a transformers folder, a hub name, or tiktoken:NAME.")
+shard_tokens = option("--shard-tokens", metavar="SIZE", help="The most tokens in a shard.")
 
 
-def given(**options: Any) -> dict[str, Any]:
+def integer(text: object) -> int:
+    """Takes 512.0 too, which is how a script may print it."""
+    try:
+        return int(re.sub(r"\.0+$", "", str(text)))
+    except ValueError:
+        raise ValueError(f"{text!r} is not a whole number.") from None
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
     """The options that were on the command line, so that the defaults stand in one place: the library."""
-    arguments = {key: value for key, value in options.items() if value is not None and value is not False}
+    arguments: dict[str, Any] = {
+        key: list(value) if isinstance(value, tuple) else value
+        for key, value in options.items()
+        if value is not None and value is not False and value != ()
+    }
     for key in arguments.keys() & {"bos", "eos"}:
         text = arguments[key]
         arguments[key] = int(text) if text.isascii() and text.isdigit() else None if text.lower() == "none" else text

@@ -1,24 +1,26 @@
 """`tokmap plan`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from typer import Argument, Option
+from click import argument, command, option
 
 import tokmap
-from tokmap.cli.printing import Json, inert, say_result
+from tokmap.cli import options
+from tokmap.cli.options import integer
+from tokmap.cli.printing import inert, say_result
 from tokmap.errors import UsageError, os_errors, require
 
 if TYPE_CHECKING:
     from tokmap.readers.plan import Plan
 
 
-def plan(
-    curriculum: Annotated[str, Argument(help="A curriculum in TOML.")],
-    batch_size: Annotated[int, Option(help="Per rank, for stages that set none.")] = 32,
-    world_size: Annotated[int, Option(help="The number of ranks.")] = 1,
-    plot: Annotated[str | None, Option(metavar="FILE", help="Draw the mixture over time, as plan.png.")] = None,
-    as_json: Json = False,
-) -> None:
+@command
+@argument("curriculum", help="A curriculum in TOML.")
+@option("--batch-size", type=integer, default=32, help="Per rank, for stages that set none (32).")
+@option("--world-size", type=integer, default=1, help="The number of ranks (1).")
+@option("--plot", metavar="FILE", help="Draw the mixture over time, as plan.png.")
+@options.as_json
+def plan(curriculum: str, batch_size: int, world_size: int, plot: str | None, as_json: bool) -> None:
     """Show the steps, tokens, shares and passes of each stage of a curriculum."""
     result = tokmap.Curriculum.from_toml(curriculum).plan(batch_size, world_size)
     if plot:

@@ -4,11 +4,7 @@ import dataclasses
 import json
 import re
 import sys
-from typing import Annotated, Any, TextIO
-
-import typer
-
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+from typing import Any, TextIO
 
 # Control characters but tab and newline, and the marks that reorder a line.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
