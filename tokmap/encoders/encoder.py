@@ -1,7 +1,6 @@
 """Batches of text to documents of ids, on the fastest engine that is known to be exact."""
 
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from itertools import pairwise
 from typing import TypeVar
@@ -9,7 +8,6 @@ from typing import TypeVar
 import numpy as np
 
 from tokmap.encoders.fast import FastEngine
-from tokmap.encoders.identity import Separator, identify
 from tokmap.encoders.threads import in_order, thread_count
 from tokmap.encoders.tokenizer import Encoded, Tokenizer, Unverified, well_formed
 from tokmap.errors import TokMapError
@@ -23,7 +21,8 @@ _LONG = 1000  # tokens in a document, from which on copying each is quicker than
 Choice = tuple[FastEngine | Tokenizer, str | None]  # the engine, and why it is not the fast one
 
 
-def _choose(tokenizer: Tokenizer, wanted: str) -> Choice:
+def start_engine(tokenizer: Tokenizer, wanted: str) -> Choice:
+    """The fast engine goes on loading after this returns. That takes longer than all else in a build's start."""
     if wanted == "reference":
         return tokenizer, 'engine="reference" was asked for'
     try:
@@ -33,26 +32,22 @@ def _choose(tokenizer: Tokenizer, wanted: str) -> Choice:
 
 
 class Encoder:
-    def __init__(self, tokenizer: Tokenizer, info: TokenizerInfo, engine: str) -> None:
-        """The engine is loaded when it is first needed."""
+    def __init__(self, tokenizer: Tokenizer, info: TokenizerInfo, engine: str, started: Choice | None = None) -> None:
+        """Unless it has been started, the engine is loaded when it is first needed."""
         self.tokenizer = tokenizer
         self.info = info
         self.wanted = engine
-
-    @classmethod
-    def loaded(cls, tokenizer: Tokenizer, bos: Separator, eos: Separator, engine: str) -> "Encoder":
-        """With its engine loaded. That takes longer than all else, so the fingerprints are taken meanwhile."""
-        if tokenizer.has_code:  # which may not be safe to call from two threads
-            return cls(tokenizer, identify(tokenizer, bos, eos), engine)
-        with ThreadPoolExecutor(1) as pool:
-            choice = pool.submit(_choose, tokenizer, engine)
-            encoder = cls(tokenizer, identify(tokenizer, bos, eos), engine)
-            encoder._choice = choice.result()
-        return encoder
+        self._started = started
 
     @cached_property
     def _choice(self) -> Choice:
-        return _choose(self.tokenizer, self.wanted)
+        engine, reason = self._started or start_engine(self.tokenizer, self.wanted)
+        try:
+            if isinstance(engine, FastEngine):
+                engine.prove()
+        except Unverified as failure:
+            return self.tokenizer, str(failure)
+        return engine, reason
 
     @property
     def engine(self) -> str:

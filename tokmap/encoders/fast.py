@@ -6,6 +6,7 @@ to get wrong. A sample of its output is checked against the reference for as lon
 
 import os
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import fastokens
@@ -32,17 +33,24 @@ _CHECK_LIMIT = 1 << 11  # of a longer text, a slice is checked
 
 class FastEngine:
     def __init__(self, reference: Tokenizer) -> None:
-        """Raises `Unverified` if this tokenizer must run on the reference."""
+        """Starts to load it, on a thread. Raises `Unverified` if this tokenizer must run on the reference."""
         self._reference = reference
         self._credit = float(_FIRST_CHECK)
         spec = reference.spec()
         self._shape = verified_shape(spec, reference.parse_special)
+        self._added = [token["content"] for token in spec["added_tokens"]]
         self._first_mark = 1 + max([*spec["model"]["vocab"].values(), *(token["id"] for token in spec["added_tokens"])])
+        pool = ThreadPoolExecutor(1)
+        self._loading = pool.submit(fastokens.Tokenizer.from_json_str, msgspec.json.encode(self._adapt(spec)).decode())
+        pool.shutdown(wait=False)
+
+    def prove(self) -> None:
+        """Wait until it is loaded, and run the probes. This too may raise `Unverified`."""
         try:
-            self._engine = fastokens.Tokenizer.from_json_str(msgspec.json.encode(self._adapt(spec)).decode())
+            self._engine = self._loading.result()
         except ValueError as error:
             raise Unverified(f"fastokens refuses this tokenizer ({error})") from error
-        added = [*reference.specials, *(token["content"] for token in spec["added_tokens"])]
+        added = [*self._reference.specials, *self._added]
         probes = [*PROBES, "".join(added[:1000]), " a".join(added[:1000]), *added[:4]]
         wrong = self._first_difference(probes, self._encode(probes), range(len(probes)))
         if wrong is not None:
@@ -64,7 +72,10 @@ class FastEngine:
         taken = {*vocab.values(), *extra.values()}
         if len(taken) <= max(taken):
             extra |= {added.get(at, f" gap {at}"): at for at in range(max(taken)) if at not in taken}
-        return spec | {"model": spec["model"] | {"vocab": vocab | extra}}
+        merges = spec["model"]["merges"]
+        if merges and not isinstance(merges[0], str) and " " not in "".join(vocab):
+            merges = [*map(" ".join, merges)]  # which load a sixth sooner than pairs
+        return spec | {"model": spec["model"] | {"vocab": vocab | extra, "merges": merges}}
 
     def encode(self, texts: list[str]) -> Encoded:
         encoded = self._encode(texts)

@@ -106,11 +106,12 @@ class TiktokenTokenizer(Tokenizer):
         }
 
 
-def _merges(vocab: dict[str, int]) -> list[tuple[str, str]]:
+def _merges(vocab: dict[str, int]) -> list[str]:
     """tiktoken joins any two neighbours that spell a token, lowest rank first. This lists every such pair."""
+    tokens = set(vocab)  # quicker to search than the dict
     return [
-        (token[:cut], token[cut:])
+        f"{left} {right}"
         for token in vocab
         for cut in range(1, len(token))
-        if token[:cut] in vocab and token[cut:] in vocab
+        if (left := token[:cut]) in tokens and (right := token[cut:]) in tokens
     ]

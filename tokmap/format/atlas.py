@@ -33,7 +33,7 @@ class Chart(NamedTuple):
     zones: Int64s  # the last start in each
     origins: Int64s
     memory: NDArray[np.void]
-    row: np.dtype[Any]
+    row: np.dtype[np.integer[Any]]  # turns an element of `memory` into a row of ids
 
 
 class Atlas(dict[int, Mapped]):
@@ -55,6 +55,6 @@ class Atlas(dict[int, Mapped]):
     def draw(self, width: int) -> Chart:
         firsts, ends = self._bounds[:-1], self._bounds[1:]
         zones = np.column_stack([firsts, np.maximum(ends - width + 1, firsts)]).ravel() - 1
-        row = np.dtype((self._dtype, (width,)))
+        row: Any = np.dtype((self._dtype, (width,)))
         self.charts[width] = chart = Chart(zones, self._origins, mapping.memory(width, self._dtype.itemsize), row)
         return chart

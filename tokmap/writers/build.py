@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from tokmap.arguments import PathLike, Size, choice, flag, whole
-from tokmap.encoders.encoder import ENGINES, Encoder
-from tokmap.encoders.identity import Separator, keep_tokenizer
+from tokmap.encoders.encoder import ENGINES, Encoder, start_engine
+from tokmap.encoders.identity import Separator, identify, keep_tokenizer
 from tokmap.encoders.loading import load_tokenizer
 from tokmap.errors import TokMapError, UsageError
 from tokmap.format.manifest import BuildRecord, Manifest, checked_metadata
@@ -83,8 +83,10 @@ def build(
         raise UsageError("A build needs a tokenizer, such as tokenizer='openai-community/gpt2' (--tokenizer).")
     inputs = _plan(recipe)
     loaded = load_tokenizer(tokenizer, flag("parse_special", parse_special))
-    encoder = Encoder.loaded(loaded, bos, eos, engine)
-    info = encoder.info
+    existing = None if overwrite else store.manifest()
+    started = None if existing else start_engine(loaded, engine)
+    info = identify(loaded, bos, eos)
+    encoder = Encoder(loaded, info, engine, started)
     lanes = [Lane(entry, its, recipe, encoder) for entry, its in zip(recipe.entries, inputs, strict=True)]
     settings = recipe.settings() | {
         "tokenizer": {"name": info.name, "fingerprint": info.encoder_fingerprint},
@@ -96,8 +98,8 @@ def build(
     }
     stamps = pack_stamps(lanes)
     mark = entry_name(settings, stamps).encode()
-    if not overwrite and (summary := _reuse(store, settings, lanes, mark)):
-        return summary
+    if existing:
+        return _reuse(store, existing, settings, lanes, mark)
 
     with transaction(path) as held:
         if not overwrite and MANIFEST in held.found:
@@ -138,11 +140,8 @@ def _plan(recipe: Recipe) -> list[Inputs]:
     return planned
 
 
-def _reuse(store: Store, settings: dict[str, Any], lanes: list[Lane], mark: bytes) -> Summary | None:
-    """The summary of a cache that is up to date, or None if there is no cache. It needs no right to write."""
-    existing = store.manifest()
-    if existing is None:
-        return None
+def _reuse(store: Store, existing: Manifest, settings: dict[str, Any], lanes: list[Lane], mark: bytes) -> Summary:
+    """The summary of a cache that is up to date. It needs no right to write."""
     if found := changes(store, existing, settings, lanes):
         more = f"\n  and {len(found) - 8:,} more" if len(found) > 8 else ""
         raise TokMapError(
