@@ -8,6 +8,8 @@ from itertools import chain, islice, repeat
 from pathlib import Path
 
 import numpy as np
+import torch
+from torch.utils.data import DataLoader
 
 import tokmap
 from benchmarks import read_peers
@@ -15,6 +17,8 @@ from benchmarks.harness import Report, arguments, installed, medians, read_files
 
 STOCK, LOADER, MIXTURE = "tokmap, stock DataLoader", "tokmap, TokMapLoader", "tokmap, TokMapLoader, 7 sources"
 NANOGPT, LIMIT = "nanoGPT get_batch", "widening alone"
+# Neither has a target. They show how much of the stock DataLoader's time any reader of x and y must spend.
+FLOOR, SINGLE = "stock DataLoader and widening alone", "tokmap, stock DataLoader, one tensor"
 TARGETS = {  # by shape: stock against peers and nanoGPT, the loader against nanoGPT and against widening
     (32, 512): (6, 10, 35, 0.45),
     (8, 8192): (3, 4, 10, 0.75),
@@ -39,6 +43,23 @@ def widening(tokens: np.ndarray, size: int) -> Iterator:
         yield tokens[at : at + size].astype(np.int64), tokens[at + 1 : at + size + 1].astype(np.int64)
 
 
+def floor(tokens: np.ndarray, batch: int, seq_len: int) -> Iterable:
+    """A shuffled DataLoader that ignores its indices, and only widens the next contiguous tokens into two tensors."""
+    pairs = widening(tokens, batch * seq_len)
+
+    class Indices:
+        def __len__(self) -> int:
+            return len(tokens) // seq_len
+
+        def __getitems__(self, indices: list[int]) -> tuple:
+            return next(pairs)
+
+    def wrap(pair: tuple) -> tuple:
+        return torch.from_numpy(pair[0]), torch.from_numpy(pair[1])
+
+    return DataLoader(Indices(), batch, shuffle=True, drop_last=True, collate_fn=wrap)
+
+
 def seven_sources(cache: tokmap.TokMap, path: Path) -> Path:
     with tokmap.TokMapWriter(path, vocab_size=cache.vocab_size) as writer:
         for number, part in enumerate(np.array_split(cache.tokens(), 7)):
@@ -55,16 +76,19 @@ def measure(cache: tokmap.TokMap, scratch: Path, batch: int, seq_len: int, quick
         if installed(module) and not quick:
             loaders[name] = prepare(cache, scratch / f"{module}-{seq_len}", seq_len)
 
+    flat = np.asarray(np.memmap(scratch / "flat.bin", np.uint16, "r"))
     streams = {name: endless(make(batch, 0)) for name, make in loaders.items()} | {
         LOADER: endless(tokmap.TokMapLoader(dataset, batch)),
         MIXTURE: endless(tokmap.TokMapLoader(mixture, batch)),
         NANOGPT: read_peers.nanogpt(scratch / "flat.bin", batch, seq_len),
-        LIMIT: widening(np.asarray(np.memmap(scratch / "flat.bin", np.uint16, "r")), size),
+        LIMIT: widening(flat, size),
+        FLOOR: endless(floor(flat, batch, seq_len)),
+        SINGLE: endless(read_peers.stock(tokmap.TokMapDataset(cache, seq_len, output="tokens"))(batch, 0)),
     }
     read_files(scratch)
     for stream in streams.values():  # so that each has mapped its files before any is timed
         rate(stream, size)
-    rates = medians({name: partial(rate, stream, size) for name, stream in streams.items()})
+    rates = medians({name: partial(rate, stream, size) for name, stream in streams.items()}, rounds=9)
     report.rates(f"Reading {batch} x {seq_len}", "million tokens/s", rates)
     peers = [name for name in loaders if name != STOCK]
     over_peers, stock_over_nanogpt, over_nanogpt, of_limit = TARGETS[batch, seq_len]

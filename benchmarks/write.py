@@ -29,7 +29,9 @@ PEERS = {  # name: (function in write_peers.py, module it needs, target)
     "datatrove": ("datatrove", "datatrove", 25),
     "datasets.map": ("datasets_map", "datasets", 25),
 }
-OURS, DIGITS, TIKTOKEN, ALONE = "tokmap", "tokmap, SmolLM2", "tokmap, tiktoken:gpt2", "fastokens alone, in memory"
+OURS, DIGITS, ALONE = "tokmap", "tokmap, SmolLM2", "fastokens alone, in memory"
+# One vocabulary in two files: gpt2 is GPT-2's original pair, and r50k_base is in the format of all later encodings.
+TIKTOKEN = {f"tokmap, {name}": name for name in ("tiktoken:gpt2", "tiktoken:r50k_base")}
 
 
 def run_peer(function: str, corpus: Path, out: Path) -> float:
@@ -47,13 +49,13 @@ def measure_builds(corpus: Path, scratch: Path, quick: bool, report: Report) -> 
     tokenizers = {
         OURS: tokenizer_file(),
         DIGITS: tokenizer_file("HuggingFaceTB/SmolLM2-135M-Instruct"),
-        TIKTOKEN: "tiktoken:gpt2",
+        **TIKTOKEN,
     }
     peers = [name for name, (_, module, _) in PEERS.items() if installed(module) and not quick]
     times, memory = defaultdict(list), 0.0
-    # The peers take minutes, so each runs once. The quick contenders run twice before and after every one.
+    # The peers take minutes, so each runs once. The quick contenders run three times before and after every one.
     for peer in [*peers, None]:
-        for _ in range(2 if peers else 5):
+        for _ in range(3 if peers else 7):
             for name, tokenizer in tokenizers.items():
                 shutil.rmtree(scratch / name, ignore_errors=True)
                 done = process(*TOKMAP, "build", scratch / name, corpus, "--tokenizer", tokenizer)
@@ -64,7 +66,8 @@ def measure_builds(corpus: Path, scratch: Path, quick: bool, report: Report) -> 
         if peer:
             times[peer].append(run_peer(PEERS[peer][0], corpus, scratch / "peer"))
             check_same(scratch / OURS, np.fromfile(scratch / "peer" / "tokens.bin", np.uint16), peer)
-    check_same(scratch / OURS, tokmap.open(scratch / TIKTOKEN).tokens(), TIKTOKEN)
+    for name in TIKTOKEN:
+        check_same(scratch / OURS, tokmap.open(scratch / name).tokens(), name)
     if not quick:
         tokmap.build(scratch / "reference", corpus, tokenizer=tokenizers[DIGITS], engine="reference")
         check_same(scratch / DIGITS, tokmap.open(scratch / "reference").tokens(), "the reference")
@@ -75,7 +78,8 @@ def measure_builds(corpus: Path, scratch: Path, quick: bool, report: Report) -> 
         report.target(f"against {peer}", rates[OURS] / rates[peer], PEERS[peer][2])
     report.target(f"against {ALONE}", rates[OURS] / rates[ALONE], 0.6)
     report.target("SmolLM2 against GPT-2", rates[DIGITS] / rates[OURS], 0.6)
-    report.target("tiktoken:gpt2 against tokenizer.json", rates[TIKTOKEN] / rates[OURS], 0.9)
+    for name, tokenizer in TIKTOKEN.items():
+        report.target(f"{tokenizer} against tokenizer.json", rates[name] / rates[OURS], 0.9)
     report.target("peak RSS", memory, 400, " MB", at_most=True)
 
 

@@ -179,6 +179,15 @@ def test_a_panic_in_the_reference_is_an_ordinary_error(tmp_path, tiktoken_gpt2):
         write(tmp_path, tiktoken_gpt2, [" " * 10**6 + "x"], engine="reference")
 
 
+@pytest.mark.parametrize("repeats", [1, 3000])
+@pytest.mark.parametrize("bos", [[], [2]])
+@pytest.mark.parametrize("eos", [[], [3]])
+def test_short_and_long_documents_get_the_same_separators(tmp_path, repeats, bos, eos):
+    docs = ["", "A pear. " * repeats, "", "Figs" * repeats]
+    write(tmp_path, TOKENIZER, docs, bos=next(iter(bos), None), eos=next(iter(eos), None))
+    assert documents(tmp_path) == [[*bos, *ids[:-1], *eos] for ids in encoded(docs)]
+
+
 def corrupt_fast_engine(monkeypatch, when):
     honest = FastEngine._run
 

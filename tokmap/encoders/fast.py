@@ -4,27 +4,16 @@ It is used only for a verified shape, only after it has passed the probes, and n
 to get wrong. A sample of its output is checked against the reference for as long as it runs.
 """
 
-import os
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
-import fastokens
-import msgspec
 import numpy as np
 
-from tokmap.encoders.bytelevel import ALPHABET
+from tokmap.encoders.blueprint import blueprint, load_engine
 from tokmap.encoders.digits import encode_in_pieces
-from tokmap.encoders.huggingface import steps
 from tokmap.encoders.probes import PROBES
-from tokmap.encoders.shapes import verified_shape
 from tokmap.encoders.tokenizer import Encoded, Tokenizer, Unverified
 from tokmap.errors import TokMapError
 from tokmap.format.arrays import edges
-
-# tokmap runs whole batches on threads of its own, which overlaps the engine with reading and writing.
-# The engine's pool would only compete with them.
-os.environ.setdefault("FASTOKENS_BPE_THREADS", "1")
 
 _FIRST_CHECK = 1 << 15  # characters checked at the start
 _CHECK_RATE = 0.0002  # and the share of all later ones
@@ -37,12 +26,9 @@ class FastEngine:
         self._reference = reference
         self._credit = float(_FIRST_CHECK)
         spec = reference.spec()
-        self._shape = verified_shape(spec, reference.parse_special)
+        plan = blueprint(spec, reference.parse_special)
+        self._shape, self._first_mark, self._loading = plan.shape, plan.first_mark, load_engine(plan)
         self._added = [token["content"] for token in spec["added_tokens"]]
-        self._first_mark = 1 + max([*spec["model"]["vocab"].values(), *(token["id"] for token in spec["added_tokens"])])
-        pool = ThreadPoolExecutor(1)
-        self._loading = pool.submit(fastokens.Tokenizer.from_json_str, msgspec.json.encode(self._adapt(spec)).decode())
-        pool.shutdown(wait=False)
 
     def prove(self) -> None:
         """Wait until it is loaded, and run the probes. This too may raise `Unverified`."""
@@ -55,27 +41,6 @@ class FastEngine:
         wrong = self._first_difference(probes, self._encode(probes), range(len(probes)))
         if wrong is not None:
             raise Unverified(f"fastokens differs from the reference on the probe {wrong[:40]!r}")
-
-    def _adapt(self, spec: dict[str, Any]) -> dict[str, Any]:
-        spec = spec | {"truncation": None, "padding": None, "post_processor": None, "decoder": None}
-        if self._shape == "digits":
-            spec["pre_tokenizer"] = list(steps(spec["pre_tokenizer"]))[-1]
-        if not self._reference.parse_special and all(token["special"] for token in spec["added_tokens"]):
-            spec["added_tokens"] = []
-        # A vocabulary may lack some bytes. They get ids past its end, which mark a text for the reference.
-        vocab = spec["model"]["vocab"]
-        missing = [] if self._shape == "llama2" else [letter for letter in ALPHABET if letter not in vocab]
-        self._marks = bool(missing)
-        extra = {letter: self._first_mark + at for at, letter in enumerate(missing)}
-        # The engine takes no gaps among the ids. A filler cannot come out: bytes are not spelled with spaces.
-        added = {token["id"]: token["content"] for token in spec["added_tokens"]}
-        taken = {*vocab.values(), *extra.values()}
-        if len(taken) <= max(taken):
-            extra |= {added.get(at, f" gap {at}"): at for at in range(max(taken)) if at not in taken}
-        merges = spec["model"]["merges"]
-        if merges and not isinstance(merges[0], str) and " " not in "".join(vocab):
-            merges = [*map(" ".join, merges)]  # which load a sixth sooner than pairs
-        return spec | {"model": spec["model"] | {"vocab": vocab | extra, "merges": merges}}
 
     def encode(self, texts: list[str]) -> Encoded:
         encoded = self._encode(texts)
@@ -115,7 +80,7 @@ class FastEngine:
             found.update(at for at, text in enumerate(texts) if "\u017f" in text)
         if self._shape == "regex" and self._reference.kind == "tiktoken":
             found.update(at for at, text in enumerate(texts) if self._has_ragged_end(text))
-        if self._marks and encoded.ids.max(initial=0) >= self._first_mark:
+        if self._first_mark is not None and encoded.ids.max(initial=0) >= self._first_mark:
             marked = np.flatnonzero(encoded.ids >= self._first_mark)
             found.update((encoded.edges.searchsorted(marked, "right") - 1).tolist())
         return sorted(found)

@@ -95,6 +95,16 @@ class JsonTokenizer(Tokenizer):
         return msgspec.json.decode(self._saved, type=dict[str, Any])
 
 
+def draft_spec(data: bytes) -> dict[str, Any]:
+    """What `spec` will most likely be for this file, in a fifth of the time: the library reads only its settings."""
+    saved = msgspec.json.decode(data)
+    model = saved["model"]
+    hollow = saved | {"added_tokens": [], "model": model | {"vocab": {}, "merges": []}}
+    spec = msgspec.json.decode(tokenizers.Tokenizer.from_buffer(msgspec.json.encode(hollow)).to_str())
+    spec["model"] |= {"vocab": model["vocab"], "merges": model["merges"]}
+    return {**spec, "added_tokens": saved["added_tokens"]}
+
+
 def steps(component: dict[str, Any] | None) -> Iterator[dict[str, Any]]:
     """The steps of a normalizer, pre-tokenizer or decoder, with sequences flattened."""
     if component and component["type"] == "Sequence":

@@ -16,8 +16,10 @@ from tokmap.errors import TokMapError, UsageError, os_errors, require
 
 _FORMS = "a tokenizer.json, a transformers folder, a hub name, 'tiktoken:NAME', or a live tokenizer"
 
+Preview = Callable[[bytes, bool], None] | None  # is shown a tokenizer.json, and `parse_special`, before it is loaded
 
-def load_tokenizer(given: object, parse_special: bool = False) -> Tokenizer:
+
+def load_tokenizer(given: object, parse_special: bool = False, preview: Preview = None) -> Tokenizer:
     if isinstance(given, str) and given.startswith("tiktoken:"):
         return _from_tiktoken_name(given.removeprefix("tiktoken:"), parse_special)
     if not isinstance(given, str | os.PathLike):
@@ -25,11 +27,11 @@ def load_tokenizer(given: object, parse_special: bool = False) -> Tokenizer:
     path = Path(given).expanduser()
     # A name goes into every shard, and shards hold no paths.
     if path.is_file():
-        return JsonTokenizer(_read_backend(path), path.name, parse_special)
+        return _from_file(path, path.name, parse_special, preview)
     if path.is_dir():
-        return _from_pretrained(str(path), path.resolve().name, parse_special, _in_folder)
+        return _from_pretrained(str(path), path.resolve().name, parse_special, preview, _in_folder)
     if isinstance(given, str) and re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?(?<!\.json)", given):
-        return _from_pretrained(given, given, parse_special, _on_hub)
+        return _from_pretrained(given, given, parse_special, preview, _on_hub)
     raise TokMapError(f"{given}: no such file or folder. The tokenizer must be {_FORMS}.")
 
 
@@ -94,16 +96,21 @@ def _from_backend(live: tokenizers.Tokenizer, name: str, parse_special: bool) ->
     return JsonTokenizer(tokenizers.Tokenizer.from_str(text), name, parse_special)
 
 
-def _read_backend(path: Path) -> tokenizers.Tokenizer:
+def _from_file(path: Path, name: str, parse_special: bool, preview: Preview) -> JsonTokenizer:
     with os_errors(path):
         data = path.read_bytes()
+    if preview:
+        preview(data, parse_special)
     try:
-        return tokenizers.Tokenizer.from_str(data.decode("utf-8-sig"))
+        backend = tokenizers.Tokenizer.from_str(data.decode("utf-8-sig"))
     except Exception as error:
         raise TokMapError(f"{path}: not a tokenizer.json ({error}). Give {_FORMS}.") from error
+    return JsonTokenizer(backend, name, parse_special)
 
 
-def _from_pretrained(place: str, name: str, parse_special: bool, find: Callable[[str, str], Path | None]) -> Tokenizer:
+def _from_pretrained(
+    place: str, name: str, parse_special: bool, preview: Preview, find: Callable[[str, str], Path | None]
+) -> Tokenizer:
     """Reads the files that transformers saves, without the seconds it takes to import transformers."""
     config = _read_config(find(place, "tokenizer_config.json"))
     if "auto_map" in config:
@@ -112,7 +119,7 @@ def _from_pretrained(place: str, name: str, parse_special: bool, find: Callable[
             "with AutoTokenizer.from_pretrained(..., trust_remote_code=True) and pass the object."
         )
     if path := find(place, "tokenizer.json"):
-        tokenizer = JsonTokenizer(_read_backend(path), name, parse_special)
+        tokenizer = _from_file(path, name, parse_special, preview)
         if "eos_token" not in config:
             config = _read_config(find(place, "special_tokens_map.json")) | config
         if _agrees(tokenizer, config):

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from tokmap.arguments import PathLike, Size, choice, flag, whole
+from tokmap.encoders.blueprint import head_start
 from tokmap.encoders.encoder import ENGINES, Encoder, start_engine
 from tokmap.encoders.identity import Separator, identify, keep_tokenizer
 from tokmap.encoders.loading import load_tokenizer
@@ -82,9 +83,10 @@ def build(
     if tokenizer is None:
         raise UsageError("A build needs a tokenizer, such as tokenizer='openai-community/gpt2' (--tokenizer).")
     inputs = _plan(recipe)
-    loaded = load_tokenizer(tokenizer, flag("parse_special", parse_special))
     existing = None if overwrite else store.manifest()
-    started = None if existing else start_engine(loaded, engine)
+    needs_engine = existing is None and engine == "auto"
+    loaded = load_tokenizer(tokenizer, flag("parse_special", parse_special), head_start if needs_engine else None)
+    started = start_engine(loaded, engine) if needs_engine else None
     info = identify(loaded, bos, eos)
     encoder = Encoder(loaded, info, engine, started)
     lanes = [Lane(entry, its, recipe, encoder) for entry, its in zip(recipe.entries, inputs, strict=True)]

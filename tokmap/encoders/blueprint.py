@@ -1,0 +1,80 @@
+"""A tokenizer as the fast engine wants it, and loading that engine, which is the slowest step of a build's start."""
+
+import os
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import fastokens
+import msgspec
+
+from tokmap.encoders.bytelevel import ALPHABET
+from tokmap.encoders.huggingface import draft_spec, steps
+from tokmap.encoders.shapes import verified_shape
+
+# tokmap runs whole batches on threads of its own, which overlaps the engine with reading and writing.
+# The engine's pool would only compete with them.
+os.environ.setdefault("FASTOKENS_BPE_THREADS", "1")
+
+
+class Blueprint(NamedTuple):
+    shape: str
+    json: str
+    # A vocabulary may lack some bytes. They get ids from this one on, which mark a text for the reference.
+    first_mark: int | None
+
+
+def blueprint(spec: dict[str, Any], parse_special: bool) -> Blueprint:
+    """Raises `Unverified` if this tokenizer must run on the reference."""
+    shape, model, added = verified_shape(spec, parse_special), spec["model"], spec["added_tokens"]
+    missing = [] if shape == "llama2" else [letter for letter in ALPHABET if letter not in model["vocab"]]
+    first_mark = 1 + max([*model["vocab"].values(), *(token["id"] for token in added)]) if missing else None
+    vocab = model["vocab"] | {letter: at for at, letter in enumerate(missing, first_mark or 0)}
+    if not parse_special and all(token["special"] for token in added):
+        added = []
+    adapted = {
+        "added_tokens": [dict(sorted(token.items())) for token in added],
+        "normalizer": spec["normalizer"],
+        "pre_tokenizer": list(steps(spec["pre_tokenizer"]))[-1] if shape == "digits" else spec["pre_tokenizer"],
+        "model": model | {"vocab": _without_gaps(vocab, added), "merges": _as_strings(model["merges"])},
+    }
+    return Blueprint(shape, msgspec.json.encode(adapted).decode(), first_mark)
+
+
+def _without_gaps(vocab: dict[str, int], added: list[dict[str, Any]]) -> dict[str, int]:
+    """The engine takes no gaps among the ids. A filler cannot come out: bytes are not spelled with spaces."""
+    taken, contents = set(vocab.values()), {token["id"]: token["content"] for token in added}
+    if len(taken) > max(taken):
+        return vocab
+    return vocab | {contents.get(at, f" gap {at}"): at for at in range(max(taken)) if at not in taken}
+
+
+def _as_strings(merges: list[Any]) -> list[Any]:
+    """Merges load a sixth sooner as "left right" than as pairs. Pairs stay if a token holds a space."""
+    if not merges or isinstance(merges[0], str):
+        return merges
+    joined = [*map(" ".join, merges)]
+    return joined if "".join(joined).count(" ") == len(joined) else merges
+
+
+def load_engine(plan: Blueprint) -> "Future[Any]":
+    """Loads on a thread, mostly without the interpreter's lock. The latest engine is kept for whoever asks next."""
+    return _load(plan.json, os.getpid())
+
+
+@lru_cache(1)
+def _load(json: str, process: int) -> "Future[Any]":
+    pool = ThreadPoolExecutor(1)
+    engine = pool.submit(fastokens.Tokenizer.from_json_str, json)
+    pool.shutdown(wait=False)
+    return engine
+
+
+def head_start(data: bytes, parse_special: bool) -> None:
+    """Begin to load the engine for a `tokenizer.json` that the reference has yet to read.
+
+    It will be used only if the reference's own reading of the file gives the very same blueprint.
+    """
+    with suppress(Exception):  # whatever is wrong with the file is for the reference to say
+        load_engine(blueprint(draft_spec(data), parse_special))
