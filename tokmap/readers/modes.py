@@ -18,7 +18,7 @@ class Grid:
     """The windows of one width that start every `stride` tokens in each source, and stay within it."""
 
     def __init__(self, cache: TokMap, width: int, stride: int) -> None:
-        self._stride = stride
+        self._stride = np.array(stride, np.int64)  # numpy would convert an int again for each batch
         self._starts = cache._bounds[:-1]
         self._firsts = edges(np.maximum((np.diff(cache._bounds) - width) // stride + 1, 0))
         self.size = int(self._firsts[-1])
