@@ -20,4 +20,4 @@ def test_imports_point_one_way():
                 node.module for node in ast.walk(ast.parse(file.read_text())) if isinstance(node, ast.ImportFrom)
             ]
             used = {module.split(".")[1] for module in modules if module.startswith("tokmap.")}
-            assert used <= allowed | {layer, "errors", "arguments"}, file
+            assert used <= allowed | {layer, "errors", "arguments", "background"}, file

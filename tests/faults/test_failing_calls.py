@@ -10,6 +10,7 @@ import io
 import itertools
 import os
 import shutil
+import threading
 from contextlib import suppress
 
 import numpy as np
@@ -168,3 +169,21 @@ def test_an_export_appears_whole_or_not_at_all(tmp_path, existing, for_good):
         assert not (folder / "flat").exists() or snapshot(folder / "flat") in (old, new)
         export(folder)
         assert (snapshot(folder / "flat"), set(os.listdir(folder))) == (new, names)
+
+
+@pytest.mark.parametrize("later_calls", [0, 50])
+def test_a_flush_that_fails_in_the_background_commits_nothing(tmp_path, monkeypatch, later_calls):
+    failures = [OSError(errno.EIO, os.strerror(errno.EIO))]
+
+    def fsync(descriptor):
+        if failures and threading.current_thread() is not threading.main_thread():
+            raise failures.pop()
+
+    monkeypatch.setattr("tokmap.format.flushing._STEP", 10_000)
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(TokMapError), tokmap.TokMapWriter(tmp_path / "out", vocab_size=9) as writer:
+        for _ in range(1 + later_calls):
+            with suppress(TokMapError):
+                writer.add_docs([[7] * 10_000])
+    assert not failures
+    assert not (tmp_path / "out").exists()

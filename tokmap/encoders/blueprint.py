@@ -1,7 +1,7 @@
 """A tokenizer as the fast engine wants it, and loading that engine, which is the slowest step of a build's start."""
 
 import os
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import fastokens
 import msgspec
 
+from tokmap.background import in_background
 from tokmap.encoders.bytelevel import ALPHABET
 from tokmap.encoders.huggingface import draft_spec, steps
 from tokmap.encoders.shapes import verified_shape
@@ -58,17 +59,14 @@ def _as_strings(merges: list[Any]) -> list[Any]:
     return joined if "".join(joined).count(" ") == len(joined) else merges
 
 
-def load_engine(plan: Blueprint) -> "Future[Any]":
+def load_engine(plan: Blueprint) -> Future[Any]:
     """Loads on a thread, mostly without the interpreter's lock. The latest engine is kept for whoever asks next."""
     return _load(plan.json, os.getpid())
 
 
 @lru_cache(1)
-def _load(json: str, process: int) -> "Future[Any]":
-    pool = ThreadPoolExecutor(1)
-    engine = pool.submit(fastokens.Tokenizer.from_json_str, json)
-    pool.shutdown(wait=False)
-    return engine
+def _load(json: str, process: int) -> Future[Any]:
+    return in_background(fastokens.Tokenizer.from_json_str, json)
 
 
 def head_start(data: bytes, parse_special: bool) -> None:

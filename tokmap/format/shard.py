@@ -11,6 +11,7 @@ from xxhash import xxh3_64, xxh3_64_intdigest, xxh3_128_digest, xxh3_128_hexdige
 
 from tokmap.errors import TokMapError, os_errors
 from tokmap.format.arrays import Int64s, Tokens
+from tokmap.format.flushing import Flusher
 from tokmap.format.header import ALIGNMENT, BYTES, CHUNK, INT64, RESTORE, SIZE, UINT64, Header, Section, parse_header
 from tokmap.format.manifest import FileEntry, ShardEntry, TokenizerInfo
 from tokmap.format.mapping import map_file
@@ -19,7 +20,7 @@ from tokmap.format.mapping import map_file
 class ShardWriter:
     """Streams tokens into `path`. The header is written last, once the counts are known."""
 
-    def __init__(self, path: Path, tokenizer: TokenizerInfo) -> None:
+    def __init__(self, path: Path, tokenizer: TokenizerInfo, flush_early: bool) -> None:
         self.path = path
         self.tokens = self.documents = 0
         self._tokenizer = tokenizer
@@ -29,6 +30,8 @@ class ShardWriter:
         self._offset = SIZE
         self._file = path.open("xb")
         self._file.seek(SIZE)
+        self._flusher = Flusher(self._file.fileno())
+        self._flush_early = flush_early
 
     def write(self, tokens: Tokens, starts: Int64s) -> None:
         """Add tokens, among which documents start at `starts`."""
@@ -36,6 +39,8 @@ class ShardWriter:
         self._append(np.ascontiguousarray(tokens).data.cast("B"))
         self.tokens += len(tokens)
         self.documents += len(starts)
+        if self._flush_early:
+            self._flusher.keep_up(self._offset)
 
     def finish(self) -> ShardEntry:
         width = self._tokenizer.dtype.itemsize
@@ -53,6 +58,7 @@ class ShardWriter:
         length = self._offset + len(checksums)
         header = Header(width, self.tokens, self.documents, length, xxh3_128_digest(checksums), sections)
         with self._file:
+            self._flusher.wait()
             self._file.write(checksums)
             self._file.seek(0)
             self._file.write(header.pack())
@@ -60,6 +66,8 @@ class ShardWriter:
         return ShardEntry(f"{digest}.tokmap", length, digest, self.tokens, self.documents)
 
     def discard(self) -> None:
+        with suppress(OSError):
+            self._flusher.wait()
         with suppress(OSError):
             self._file.close()
         with suppress(OSError):

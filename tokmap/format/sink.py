@@ -28,10 +28,10 @@ class Sink:
 
     def write(self, tokens: Tokens, starts: Int64s) -> None:
         """Add ids that are known to be in the vocabulary. Documents start at `starts`, counted from them."""
-        tokens = tokens.astype(self._tokenizer.dtype, copy=False)
-        with os_errors(self._store.place):
+        tokens, store = tokens.astype(self._tokenizer.dtype, copy=False), self._store
+        with os_errors(store.place):
             while len(tokens) or len(starts):
-                shard = self._open = self._open or ShardWriter(self._store.stage(), self._tokenizer)
+                shard = self._open = self._open or ShardWriter(store.stage(), self._tokenizer, store.keeps_staged)
                 room, places = self._limit - shard.tokens, SHARD_DOCUMENTS - shard.documents
                 count = int(starts.searchsorted(room))
                 if count > places:

@@ -34,6 +34,8 @@ def is_own(name: str) -> bool:
 class Store(ABC):
     """A flat folder of files that appear whole or not at all."""
 
+    keeps_staged = False  # whether `put` makes the staged file itself the stored one, and not a copy of it
+
     def __init__(self, place: str, location: str, staging: Path) -> None:
         self.place = place  # as the user wrote it, for messages
         self.location = location  # still right after a change of working directory
@@ -118,6 +120,8 @@ class Store(ABC):
 
 
 class FolderStore(Store):
+    keeps_staged = True
+
     def __init__(self, path: str) -> None:
         self._root = Path(path).expanduser().absolute()
         super().__init__(path.rstrip("/") or path, str(self._root), self._root)
