@@ -5,6 +5,8 @@ import os
 import re
 import resource
 import tempfile
+import threading
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
@@ -78,12 +80,27 @@ def measure_cold(cache: tokmap.TokMap, scratch: Path, report: Report) -> None:
     def loader(path: Path, batch: int, seq_len: int, shuffle: bool = True) -> Iterator:
         return endless(TokMapLoader(TokMapDataset(path, seq_len), batch, shuffle=shuffle))
 
-    def cold(make: Callable[[], Iterator], batches: int) -> float:
+    def drop() -> None:
+        for thread in threading.enumerate():
+            if thread.name == "tokmap-background":  # an earlier loader's, still reading ahead
+                thread.join()
         gc.collect()  # mapped pages cannot be dropped
         with shard.open("rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def cold(make: Callable[[], Iterator], batches: int) -> float:
+        drop()
         stream = make()
         return batches / seconds(lambda: sum(1 for _ in islice(stream, batches)))
+
+    def waiting(make: Callable[[], Iterator], batches: int) -> float:
+        """Milliseconds for each batch, in a loop whose steps leave the CPU alone for 20, as on a GPU."""
+        drop()
+        stream, waited = make(), 0.0
+        for _ in range(batches):
+            waited += seconds(stream.__next__)
+            time.sleep(0.02)
+        return 1000 * waited / batches
 
     def without_hints(measure: Callable[[], float]) -> float:
         with mock.patch.multiple(mapping, will_need=lambda spans: None, disk_reads=lambda: 0):
@@ -96,6 +113,8 @@ def measure_cold(cache: tokmap.TokMap, scratch: Path, report: Report) -> None:
         rates = medians({"ours": partial(cold, ours, batches), "memmap": partial(cold, theirs, batches)})
         print(f"{shape}, cold: {rates['ours']:,.0f} batches/s, and {rates['memmap']:,.0f} for np.memmap")
         report.target("  shuffled against np.memmap", rates["ours"] / rates["memmap"], goal)
+        waits = medians({"ours": partial(waiting, ours, 256), "memmap": partial(waiting, theirs, 256)}, rounds=3)
+        print(f"  a step of 20 ms waits {waits['ours']:.2f} ms for its batch, and {waits['memmap']:.2f} for np.memmap")
         for name, measure in (
             ("cold and in order", partial(cold, partial(ours, shuffle=False), 2**28 // (batch * seq_len))),
             ("warm and shuffled", partial(rate, loader(Path(cache.path), batch, seq_len), 1)),

@@ -6,7 +6,9 @@ from tokenizers import Tokenizer
 
 import tokmap
 from tests.support import EOS, GPT2, TOKENIZER, documents, texts, write_jsonl
-from tokmap.encoders import blueprint
+from tokmap.encoders.blueprint import EngineLoader, blueprint
+from tokmap.encoders.huggingface import draft_spec
+from tokmap.encoders.tokenizer import Unverified
 
 TEXTS = [*texts(30), "A literal <eos>."]
 
@@ -22,7 +24,6 @@ def loads(monkeypatch):
             seen.append(text)
             return load(text)
 
-    blueprint._load.cache_clear()
     monkeypatch.setattr(fastokens, "Tokenizer", Recording)
     return seen
 
@@ -48,7 +49,7 @@ def by_the_library(path):
 @pytest.mark.parametrize("tokenizer", [TOKENIZER, GPT2, "HuggingFaceTB/SmolLM2-135M-Instruct"])
 def test_the_engine_that_gets_a_head_start_is_the_one_used(tmp_path, loads, tokenizer, parse_special):
     assert build(tmp_path, tokenizer, parse_special=parse_special).engine == "fast"
-    assert (len(loads), blueprint._load.cache_info().hits) == (1, 1)
+    assert len(loads) == 1
 
 
 def test_it_is_dropped_if_the_reference_reads_the_file_otherwise(tmp_path, loads):
@@ -68,10 +69,25 @@ def test_a_merge_of_tokens_that_hold_spaces_is_not_split_at_them(tmp_path):
     assert documents(tmp_path / "out") == by_the_library(path)
 
 
+def test_a_vocabulary_with_millions_of_gaps_is_not_filled_in():
+    spec = draft_spec(TOKENIZER.read_bytes())
+    spec["model"]["vocab"]["far"] = 10**12
+    with pytest.raises(Unverified, match="unused"):
+        blueprint(spec, False)
+
+
+def test_a_cache_that_appears_while_the_tokenizer_loads_is_reused(tmp_path, monkeypatch):
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        build(tmp_path, TOKENIZER)
+
+    monkeypatch.setattr(EngineLoader, "head_start", overtaken)
+    assert build(tmp_path, TOKENIZER).reused
+
+
 def test_no_engine_is_loaded_for_the_reference_or_for_a_cache_that_is_up_to_date(tmp_path, loads):
     build(tmp_path, TOKENIZER, engine="reference")
     assert not loads
     build(tmp_path, TOKENIZER, overwrite=True)
-    blueprint._load.cache_clear()
     assert build(tmp_path, TOKENIZER).reused
-    assert blueprint._load.cache_info().misses == 0
+    assert len(loads) == 1

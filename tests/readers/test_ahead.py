@@ -3,6 +3,7 @@ import pickle
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import numpy as np
@@ -72,6 +73,12 @@ def test_changing_a_batch_does_not_change_it_for_the_next_caller(cache):
     assert loader.batch(np.int32(9))[0].tolist() == [[36, 37, 38, 39]]
 
 
+def test_several_threads_can_ask_for_batches(cache):
+    loader, steps = in_order(cache), range(10_000)
+    with ThreadPoolExecutor(4) as pool:
+        assert firsts(pool.map(loader.batch, steps)) == [step % 250 * 4 for step in steps]
+
+
 def test_a_loader_in_use_carries_on_after_pickling(cache):
     loader = in_order(cache)
     firsts(loader, 10)
@@ -110,3 +117,13 @@ def train():
 threading.Thread(target=train).start()
 """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "250\n"
+
+
+def test_a_program_ends_without_waiting_for_what_is_being_read_ahead(cache):
+    program = f"""
+import itertools, time, tokmap, tokmap.format.tape as tape
+gather = tape.Tape.gather
+tape.Tape.gather = lambda self, starts, width: time.sleep(600) if len(starts) == 8 else gather(self, starts, width)
+list(itertools.islice(tokmap.TokMapLoader(tokmap.TokMapDataset({str(cache)!r}, 4), 1), 8))
+"""
+    assert subprocess.run([sys.executable, "-c", program], timeout=120).returncode == 0

@@ -147,6 +147,8 @@ def test_indices_out_of_range_are_refused(cache):
     for attempt in (lambda: dataset[100], lambda: dataset[-101], lambda: opened[27], lambda: opened.tokens(5, 1002)):
         with pytest.raises(IndexError):
             attempt()
+    with pytest.raises(OverflowError):
+        dataset[np.uint64(2**64 - 1)]
     assert (dataset[-1][1][-1], opened[-1][-1]) == (1000, 1000)
 
 

@@ -3,7 +3,6 @@
 import os
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import fastokens
@@ -13,10 +12,13 @@ from tokmap.background import in_background
 from tokmap.encoders.bytelevel import ALPHABET
 from tokmap.encoders.huggingface import draft_spec, steps
 from tokmap.encoders.shapes import verified_shape
+from tokmap.encoders.tokenizer import Unverified
 
 # tokmap runs whole batches on threads of its own, which overlaps the engine with reading and writing.
 # The engine's pool would only compete with them.
 os.environ.setdefault("FASTOKENS_BPE_THREADS", "1")
+
+_MOST_GAPS = 1 << 21
 
 
 class Blueprint(NamedTuple):
@@ -48,6 +50,8 @@ def _without_gaps(vocab: dict[str, int], added: list[dict[str, Any]]) -> dict[st
     taken, contents = set(vocab.values()), {token["id"]: token["content"] for token in added}
     if len(taken) > max(taken):
         return vocab
+    if max(taken) - len(taken) > _MOST_GAPS:
+        raise Unverified("the vocabulary leaves millions of ids unused")
     return vocab | {contents.get(at, f" gap {at}"): at for at in range(max(taken)) if at not in taken}
 
 
@@ -59,20 +63,20 @@ def _as_strings(merges: list[Any]) -> list[Any]:
     return joined if "".join(joined).count(" ") == len(joined) else merges
 
 
-def load_engine(plan: Blueprint) -> Future[Any]:
-    """Loads on a thread, mostly without the interpreter's lock. The latest engine is kept for whoever asks next."""
-    return _load(plan.json, os.getpid())
+class EngineLoader:
+    """Loads on a thread, mostly without the interpreter's lock."""
 
+    def __init__(self) -> None:
+        self._started: dict[str, Future[Any]] = {}
 
-@lru_cache(1)
-def _load(json: str, process: int) -> Future[Any]:
-    return in_background(fastokens.Tokenizer.from_json_str, json)
+    def load(self, plan: Blueprint) -> Future[Any]:
+        return self._started.pop(plan.json, None) or in_background(lambda: fastokens.Tokenizer.from_json_str(plan.json))
 
+    def head_start(self, data: bytes, parse_special: bool) -> None:
+        """Begin with a `tokenizer.json` that the reference has yet to read.
 
-def head_start(data: bytes, parse_special: bool) -> None:
-    """Begin to load the engine for a `tokenizer.json` that the reference has yet to read.
-
-    It will be used only if the reference's own reading of the file gives the very same blueprint.
-    """
-    with suppress(Exception):  # whatever is wrong with the file is for the reference to say
-        load_engine(blueprint(draft_spec(data), parse_special))
+        This engine will be used only if the reference's own reading of the file gives the very same blueprint.
+        """
+        with suppress(Exception):  # whatever is wrong with the file is for the reference to say
+            plan = blueprint(draft_spec(data), parse_special)
+            self._started[plan.json] = self.load(plan)

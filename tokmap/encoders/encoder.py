@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from tokmap.encoders.blueprint import EngineLoader
 from tokmap.encoders.fast import FastEngine
 from tokmap.encoders.threads import in_order, thread_count
 from tokmap.encoders.tokenizer import Encoded, Tokenizer, Unverified, well_formed
@@ -21,12 +22,12 @@ _LONG = 1000  # tokens in a document, from which on copying each is quicker than
 Choice = tuple[FastEngine | Tokenizer, str | None]  # the engine, and why it is not the fast one
 
 
-def start_engine(tokenizer: Tokenizer, wanted: str) -> Choice:
+def start_engine(tokenizer: Tokenizer, wanted: str, loader: EngineLoader) -> Choice:
     """The fast engine goes on loading after this returns. That takes longer than all else in a build's start."""
     if wanted == "reference":
         return tokenizer, 'engine="reference" was asked for'
     try:
-        return FastEngine(tokenizer), None
+        return FastEngine(tokenizer, loader), None
     except Unverified as reason:
         return tokenizer, str(reason)
 
@@ -41,7 +42,7 @@ class Encoder:
 
     @cached_property
     def _choice(self) -> Choice:
-        engine, reason = self._started or start_engine(self.tokenizer, self.wanted)
+        engine, reason = self._started or start_engine(self.tokenizer, self.wanted, EngineLoader())
         try:
             if isinstance(engine, FastEngine):
                 engine.prove()
@@ -99,10 +100,10 @@ class Encoder:
 
 
 def _with_separators(documents: Encoded, bos: int | None, eos: int | None) -> Encoded:
+    if bos is None and eos is None:
+        return documents
     ids, bare = documents
     before, after = (np.array([] if token is None else [token], ids.dtype).data for token in (bos, eos))
-    if not before and not after:
-        return documents
     bounds = bare + (len(before) + len(after)) * np.arange(len(bare))
     if len(ids) > _LONG * len(bare):
         text = ids.data

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tokmap.encoders.blueprint import blueprint, load_engine
+from tokmap.encoders.blueprint import EngineLoader, blueprint
 from tokmap.encoders.digits import encode_in_pieces
 from tokmap.encoders.probes import PROBES
 from tokmap.encoders.tokenizer import Encoded, Tokenizer, Unverified
@@ -21,17 +21,17 @@ _CHECK_LIMIT = 1 << 11  # of a longer text, a slice is checked
 
 
 class FastEngine:
-    def __init__(self, reference: Tokenizer) -> None:
-        """Starts to load it, on a thread. Raises `Unverified` if this tokenizer must run on the reference."""
+    def __init__(self, reference: Tokenizer, loader: EngineLoader) -> None:
+        """Starts to load it; `prove` it before use. Both raise `Unverified` if the reference must run instead."""
         self._reference = reference
         self._credit = float(_FIRST_CHECK)
         spec = reference.spec()
         plan = blueprint(spec, reference.parse_special)
-        self._shape, self._first_mark, self._loading = plan.shape, plan.first_mark, load_engine(plan)
+        self._shape, self._first_mark, self._loading = plan.shape, plan.first_mark, loader.load(plan)
         self._added = [token["content"] for token in spec["added_tokens"]]
 
     def prove(self) -> None:
-        """Wait until it is loaded, and run the probes. This too may raise `Unverified`."""
+        """Wait until it is loaded, and run the probes."""
         try:
             self._engine = self._loading.result()
         except ValueError as error:

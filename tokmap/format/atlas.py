@@ -30,8 +30,8 @@ class Chart(NamedTuple):
     shard that is not mapped yet, is `NOWHERE`. So no start can lead outside a map.
     """
 
-    zones: Int64s  # the last start in each
-    origins: Int64s
+    zones: Int64s  # the last start in each, but for the final zone, which has no end
+    origins: Int64s  # the atlas's own array, which fills in as shards are mapped
     memory: NDArray[np.void]
     row: np.dtype[np.integer[Any]]  # turns an element of `memory` into a row of ids
 
@@ -49,12 +49,14 @@ class Atlas(dict[int, Mapped]):
         tokens, starts = map_shard(store.local(entry), entry, self._dtype)
         mapped = Mapped(tokens, starts, tokens.__array_interface__["data"][0])
         mapped = self.setdefault(number, mapped)  # another thread may have been quicker
-        self._origins[2 * number + 1] = mapped.address // self._dtype.itemsize - 1 - int(self._bounds[number])
+        place = mapped.address // self._dtype.itemsize - 1  # `memory` cannot begin at address 0
+        self._origins[2 * number + 1] = place - int(self._bounds[number])
         return mapped
 
     def draw(self, width: int) -> Chart:
         firsts, ends = self._bounds[:-1], self._bounds[1:]
-        zones = np.column_stack([firsts, np.maximum(ends - width + 1, firsts)]).ravel() - 1
+        # In a shard that is shorter than a row, the zone is empty.
+        zones = np.column_stack([firsts - 1, np.maximum(ends - width, firsts - 1)]).ravel()
         row: Any = np.dtype((self._dtype, (width,)))
         self.charts[width] = chart = Chart(zones, self._origins, mapping.memory(width, self._dtype.itemsize), row)
         return chart

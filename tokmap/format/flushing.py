@@ -18,7 +18,7 @@ class Flusher:
         """The file now has this many bytes."""
         if size - self._flushed >= _STEP and (self._flush is None or self._flush.done()):
             self.wait()
-            self._flush, self._flushed = in_background(os.fsync, self._descriptor), size
+            self._flush, self._flushed = in_background(lambda: os.fsync(self._descriptor)), size
 
     def wait(self) -> None:
         """Raises if a flush failed. The kernel tells that to one fsync only, so no later one would."""

@@ -36,7 +36,7 @@ def _by_feistel(values: Keys, sizes: Keys, keys: Keys, tables: Keys | None = Non
     columns = (sizes + rows - np.uint64(1)) // rows
     if tables is None and len(sizes) == len(keys) == 1 and rows[0] < len(values):
         # There are fewer rows and columns than values, so each is hashed once and looked up.
-        moduli = np.resize([rows, columns], _ROUNDS.shape)
+        moduli = np.resize([rows, columns], _ROUNDS.shape)  # they take turns
         tables = _shifts(np.arange(rows[0], dtype=np.uint64), keys + _ROUNDS, moduli)
     left = values // columns
     right = values - left * columns

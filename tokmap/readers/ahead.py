@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
+from tokmap.background import in_background
 from tokmap.errors import TokMapError
 from tokmap.readers.rows import Rows
 
@@ -14,7 +15,14 @@ Block = dict[int, Rows]  # consecutive steps
 # goes to the thread: the many small numpy calls of planning would each fight for the interpreter's lock.
 Plan = Callable[[int, int], Callable[[], Block]]
 
-_LONGEST = 1 << 16  # steps; the reader has tighter limits of its own
+_LONGEST = 1 << 16  # steps; a plan has tighter limits of its own
+
+
+class _Next(NamedTuple):
+    step: int
+    steps: int = 1
+    block: Future[Block] | None = None
+    process: int = 0  # whose thread reads it: threads do not survive a fork
 
 
 class ReadAhead:
@@ -25,29 +33,28 @@ class ReadAhead:
 
     def __init__(self) -> None:
         self.block: Block = {}
-        self._stop = self._count = -1
-        self._next: Future[Block] | None = None
-        self._pool: ThreadPoolExecutor | None = None
-        self._owner = os.getpid()
+        self._next = _Next(-1)
 
-    def advance(self, step: int, plan: Plan) -> Rows:
-        """Make `block` one that starts at this step."""
-        if self._owner != os.getpid():  # threads do not survive a fork
-            self._next, self._pool, self._owner = None, None, os.getpid()
-        follows, ahead, self._next = step == self._stop, self._next, None
-        # If reading ahead failed, the fault may lie in a later step, or have passed. This step is then read alone.
-        if follows and ahead and not ahead.exception():
-            block = ahead.result()
-        else:
-            block, self._count = plan(step, 1)(), 1
-        self.block, self._stop = block, step + len(block)
-        if follows:
-            self._count = min(2 * self._count, _LONGEST)
-            self._pool = self._pool or ThreadPoolExecutor(1, "tokmap-read-ahead")
-            # RuntimeError: no thread can start, as when the main one has ended.
-            with suppress(TokMapError, RuntimeError):
-                self._next = self._pool.submit(plan(self._stop, self._count))
+    def rows(self, step: int, plan: Plan) -> Rows:
+        block = self.block
+        if step not in block:
+            block = self.block = self._advance(step, plan)
         return block[step]
+
+    def _advance(self, step: int, plan: Plan) -> Block:
+        expected, count, coming, process = self._next  # at once, as callers may be on several threads
+        # If reading ahead failed, the fault may lie in a later step, or have passed. This step is then read alone.
+        if step == expected and coming and process == os.getpid() and not coming.exception():
+            block = coming.result()
+        else:
+            block, count = plan(step, 1)(), 1
+        stop, count = step + len(block), min(2 * count, _LONGEST)
+        self._next = _Next(stop)
+        if step == expected:
+            with suppress(TokMapError):  # that is for the step itself to raise
+                # A daemon, or a program that is done would wait for downloads that it no longer needs.
+                self._next = _Next(stop, count, in_background(plan(stop, count), daemon=True), os.getpid())
+        return block
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ReadAhead, ()

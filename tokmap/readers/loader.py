@@ -13,8 +13,8 @@ from tokmap.readers.layout import Spans
 from tokmap.readers.rows import read_rows, widen
 from tokmap.readers.samples import Samples
 
-# Read at once. numpy keeps the interpreter's lock while it copies 500 rows or fewer.
-_BLOCK_TOKENS, _FEWEST_ROWS = 1 << 22, 512
+_BLOCK_TOKENS = 1 << 22  # read ahead at once
+_FEWEST_ROWS = 512  # in a block: numpy keeps the interpreter's lock while it copies 500 or fewer
 
 
 class TokMapLoader(Cursor):
@@ -76,23 +76,19 @@ class TokMapLoader(Cursor):
         >>> loader = tokmap.TokMapLoader(tokmap.TokMapDataset("data/wiki", seq_len=64), batch_size=8)
         >>> x, y = loader.batch(1_000_000)
         """
-        rows = self._ahead.block.get(step) if type(step) is int else None
+        rows = self._ahead.block.get(step) if type(step) is int else None  # any other type is checked first
         if rows is None:
             step = self._checked(step)
             if self._stages[0]._is_customised:
                 return self._item_by_item(step)
-            rows = self._ahead.block.get(step) or self._ahead.advance(step, self._plan)
+            rows = self._ahead.rows(step, self._plan)
         return widen(rows, self.dataset.output, self._wrap)
 
     def _rescheduled(self) -> None:
         self._planned, self._ahead = None, ReadAhead()
 
     def _plan(self, step: int, most: int) -> Callable[[], Block]:
-        if self._planned is None or step not in self._planned[0].steps:
-            chunk = self._chunk(step)
-            layout = self._stages[chunk.stage]._layout
-            self._planned = chunk, layout.spans_or_filler(chunk.samples.ravel(), chunk.epoch)
-        chunk, planned = self._planned
+        chunk, planned = self._chunk_with(step)
         stage, per_step, done = self._stages[chunk.stage], chunk.samples.shape[1], step - chunk.steps.start
         fitting = -(-max(_BLOCK_TOKENS // stage.seq_len, _FEWEST_ROWS) // per_step)
         steps = chunk.steps[done:][: min(most, fitting)]
@@ -102,6 +98,14 @@ class TokMapLoader(Cursor):
             return dict(zip(steps, read_rows(stage._layout, spans, stage.mask_documents).cut(len(steps)), strict=True))
 
         return read
+
+    def _chunk_with(self, step: int) -> tuple[Chunk, Spans]:
+        planned = self._planned
+        if planned is None or step not in planned[0].steps:
+            chunk = self._chunk(step)
+            layout = self._stages[chunk.stage]._layout
+            planned = self._planned = chunk, layout.spans_or_filler(chunk.samples.ravel(), chunk.epoch)
+        return planned
 
     def _item_by_item(self, step: int) -> Any:
         chunk, dataset = self._chunk(step, most=1), self._stages[0]

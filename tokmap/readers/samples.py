@@ -82,11 +82,14 @@ class Samples(torch.utils.data.Dataset[Any]):
     def _read(self, indices: Sequence[int], epoch: int) -> Rows:
         layout = self._layout
         try:
-            # Quicker than numpy for so few, and it refuses floats and negative numbers.
-            index, is_plain = np.frombuffer(array("Q", indices), np.int64), max(indices) < layout.size
+            numbers = array("Q", indices)  # quicker than numpy for so few, and it refuses floats and negatives
+            is_plain = max(indices) < layout.size
         except OverflowError:
-            index, is_plain = np.frombuffer(array("q", indices), np.int64), False
-        spans = layout.spans(index, epoch) if is_plain else layout.spans_or_filler(self._from_the_end(index), epoch)
+            is_plain = False
+        if is_plain:
+            spans = layout.spans(np.frombuffer(numbers, np.int64), epoch)
+        else:
+            spans = layout.spans_or_filler(self._from_the_end(np.array(array("q", indices), np.int64)), epoch)
         return read_rows(layout, spans, self.mask_documents)
 
     def _from_the_end(self, index: Int64s) -> Int64s:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from tokmap.arguments import PathLike, Size, choice, flag, whole
-from tokmap.encoders.blueprint import head_start
+from tokmap.encoders.blueprint import EngineLoader
 from tokmap.encoders.encoder import ENGINES, Encoder, start_engine
 from tokmap.encoders.identity import Separator, identify, keep_tokenizer
 from tokmap.encoders.loading import load_tokenizer
@@ -83,12 +83,8 @@ def build(
     if tokenizer is None:
         raise UsageError("A build needs a tokenizer, such as tokenizer='openai-community/gpt2' (--tokenizer).")
     inputs = _plan(recipe)
-    existing = None if overwrite else store.manifest()
-    needs_engine = existing is None and engine == "auto"
-    loaded = load_tokenizer(tokenizer, flag("parse_special", parse_special), head_start if needs_engine else None)
-    started = start_engine(loaded, engine) if needs_engine else None
-    info = identify(loaded, bos, eos)
-    encoder = Encoder(loaded, info, engine, started)
+    encoder = _load_encoder(tokenizer, bos, eos, parse_special, engine, is_needed=overwrite or not store.read(MANIFEST))
+    info = encoder.info
     lanes = [Lane(entry, its, recipe, encoder) for entry, its in zip(recipe.entries, inputs, strict=True)]
     settings = recipe.settings() | {
         "tokenizer": {"name": info.name, "fingerprint": info.encoder_fingerprint},
@@ -100,7 +96,7 @@ def build(
     }
     stamps = pack_stamps(lanes)
     mark = entry_name(settings, stamps).encode()
-    if existing:
+    if not overwrite and (existing := store.manifest()):
         return _reuse(store, existing, settings, lanes, mark)
 
     with transaction(path) as held:
@@ -109,7 +105,7 @@ def build(
         manifest = Manifest(tokenizer=info, metadata=metadata)
         try:
             held.store.write(UNFINISHED, mark)
-            manifest.tokenizer_file = keep_tokenizer(held.store, loaded)
+            manifest.tokenizer_file = keep_tokenizer(held.store, encoder.tokenizer)
             Driver(lanes, held.store, encoder, Reporter(lanes, progress)).run(
                 manifest.tokenizer_file, workers, executor
             )
@@ -128,6 +124,16 @@ def build(
     if (executor or (workers or 1) > 1) and (local := [lane.entry.name for lane in lanes if lane.is_local]):
         notes = [*notes, f"{', '.join(local)} ran in this process: iterables and unversioned code cannot be shared"]
     return summarise(store.place, manifest, engine=encoder.engine, engine_reason=encoder.reason, notes=notes)
+
+
+def _load_encoder(
+    given: object, bos: Separator, eos: Separator, parse_special: bool, engine: str, is_needed: bool
+) -> Encoder:
+    """If the fast engine will be needed, it loads while the reference does, and while all else is prepared."""
+    is_eager, loader = is_needed and engine == "auto", EngineLoader()
+    tokenizer = load_tokenizer(given, flag("parse_special", parse_special), loader.head_start if is_eager else None)
+    started = start_engine(tokenizer, engine, loader) if is_eager else None
+    return Encoder(tokenizer, identify(tokenizer, bos, eos), engine, started)
 
 
 def _plan(recipe: Recipe) -> list[Inputs]:
