@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from tokmap.format import mapping
@@ -23,7 +24,7 @@ class Mapped(NamedTuple):
     address: int  # of the first token
 
 
-class Chart(NamedTuple):
+class Chart(Struct):
     """For rows of one width. The row that starts at token `p` is `memory[origins[zone of p] + p]`.
 
     Zone `2k + 1` holds the starts whose rows lie wholly in shard `k`. The origin of every other zone, and of a

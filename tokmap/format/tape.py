@@ -54,17 +54,17 @@ class Tape:
 
     def _copy_rows(self, starts: Int64s, width: int) -> Tokens:
         maps = self._maps  # alive until the copy is done, whatever other threads do
-        zones, origins, memory, row = maps.charts.get(width) or maps.draw(width)
-        places: Int64s = origins[zones.searchsorted(starts)] + starts
+        chart = maps.charts.get(width) or maps.draw(width)
+        places: Int64s = chart.origins[chart.zones.searchsorted(starts)] + starts
         try:
-            return memory[places].view(row)
+            return chart.memory[places].view(chart.row)
         except IndexError:  # some row runs into the next shard, or lies in one that is not mapped yet
             astray = places >= NOWHERE
         mended = self._copy_pieces(starts[astray], width).reshape(-1, width)
         if len(mended) == len(starts):
             return mended
         places[astray] = places.min()  # any row that can be copied will do until it is mended
-        tokens: Tokens = memory[places].view(row)
+        tokens: Tokens = chart.memory[places].view(chart.row)
         tokens[astray] = mended
         return tokens
 

@@ -40,8 +40,8 @@ class Blended(Layout):
         for source, part in enumerate(self.parts.values()):
             rows = np.flatnonzero(sources == source)
             if len(rows):
-                start, length = part.spans(index[rows], epoch if isinstance(epoch, int) else epoch[rows])
-                pieces.append((rows, Spans(start + self._offsets[source], length)))
+                spans = part.spans(index[rows], epoch if isinstance(epoch, int) else epoch[rows])
+                pieces.append((rows, Spans(spans.start + self._offsets[source], spans.length)))
         return Spans.interleave(len(index), self.width, pieces)
 
     def settings(self) -> dict[str, Any]:

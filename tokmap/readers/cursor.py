@@ -22,7 +22,7 @@ from tokmap.readers.samples import Samples
 from tokmap.readers.state import load_state, save_state
 
 # Order arithmetic has a fixed cost per call, so it is done for many steps at once.
-_CHUNK_ROWS, _CHUNK_TOKENS = 1 << 13, 1 << 24
+_CHUNK_ROWS, _CHUNK_TOKENS = 1 << 13, 1 << 25
 
 
 class Chunk(NamedTuple):

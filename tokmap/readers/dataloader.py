@@ -9,6 +9,8 @@ from traceback import walk_stack
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct
+
 from tokmap.errors import UsageError, require
 from tokmap.readers.rows import Rows, widen
 
@@ -35,11 +37,11 @@ class Step(list[int]):
     stage: int
 
 
-class WholeBatch:
+class WholeBatch(Struct):
     """Stands for all the rows of a batch, so that `default_collate` need not stack them one by one."""
 
-    def __init__(self, rows: Rows, output: str) -> None:
-        self.rows, self.output = rows, output
+    rows: Rows
+    output: str
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker pays a millisecond for each tensor it shares. Narrow ids, widened on arrival, cost far less.

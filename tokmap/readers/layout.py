@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from tokmap.arguments import is_url
 from tokmap.format.arrays import Int64s, edges
@@ -15,7 +16,7 @@ from tokmap.readers.cache import TokMap
 FILLER = -(2**62)  # the index of a row that only evens out the ranks
 
 
-class Spans(NamedTuple):
+class Spans(Struct):
     """Row `r` is made of the spans `(start[r, j], length[r, j])` in order. Unused ones have length 0.
 
     In the usual case each row is one span of the full width. Then `start` is flat, and `length` is None.

@@ -13,8 +13,8 @@ from tokmap.readers.layout import Spans
 from tokmap.readers.rows import read_rows, widen
 from tokmap.readers.samples import Samples
 
-_BLOCK_TOKENS = 1 << 22  # read ahead at once
-_FEWEST_ROWS = 512  # in a block: numpy keeps the interpreter's lock while it copies 500 or fewer
+# Read ahead at once. Smaller blocks would have so few rows that numpy kept the interpreter's lock to copy them.
+_BLOCK_TOKENS = 1 << 23
 
 
 class TokMapLoader(Cursor):
@@ -90,7 +90,7 @@ class TokMapLoader(Cursor):
     def _plan(self, step: int, most: int) -> Callable[[], Block]:
         chunk, planned = self._chunk_with(step)
         stage, per_step, done = self._stages[chunk.stage], chunk.samples.shape[1], step - chunk.steps.start
-        fitting = -(-max(_BLOCK_TOKENS // stage.seq_len, _FEWEST_ROWS) // per_step)
+        fitting = max(_BLOCK_TOKENS // (per_step * stage.seq_len), 1)
         steps = chunk.steps[done:][: min(most, fitting)]
         spans = planned.part(done * per_step, (done + len(steps)) * per_step)
 

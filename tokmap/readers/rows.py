@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from tokmap.arguments import choice, flag
@@ -21,15 +22,15 @@ _INT64 = np.dtype(np.int64)
 _INPUTS, _TARGETS = np.s_[:, :-1], np.s_[:, 1:]
 
 
-class Rows(NamedTuple):
+class Rows(Struct):  # one is made for each batch, and a NamedTuple's cost would show
     tokens: Tokens  # in the stored dtype
     padding: Mask | None  # None if every row is full
     fresh: Mask | None  # where a document begins; None unless documents are masked
 
     def cut(self, count: int) -> "Iterator[Rows]":
         """So many equal runs of rows."""
-        parts = (repeat(None) if part is None else part.reshape(count, -1, part.shape[1]) for part in self)
-        return map(Rows, *parts)
+        shape, arrays = (count, -1, self.tokens.shape[1]), (self.tokens, self.padding, self.fresh)
+        return map(Rows, *(repeat(None) if array is None else array.reshape(shape) for array in arrays))
 
 
 def row_width(seq_len: int, output: str, mask_documents: bool) -> int:
@@ -66,7 +67,7 @@ def _find_documents(layout: Layout, spans: Spans) -> Mask:
 
 def widen(rows: Rows, output: str, wrap: Any) -> Any:
     """The batch, with `wrap` applied to each of its arrays. All are new, contiguous and int64."""
-    tokens, padding, fresh = rows
+    tokens, padding, fresh = rows.tokens, rows.padding, rows.fresh
     if output == "xy":
         targets = tokens[_TARGETS].astype(_INT64)
         if padding is not None:
