@@ -20,7 +20,7 @@ from benchmarks.harness import Report, arguments, medians, seconds, tokenizer_fi
 from benchmarks.read import TARGETS, endless, rate
 from benchmarks.synthetic import sparse_cache
 from tokmap import Curriculum, Stage, TokMapDataset, TokMapLoader
-from tokmap.format import mapping
+from tokmap.mapped import mapping
 
 
 def anonymous_megabytes() -> float:

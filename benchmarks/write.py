@@ -21,8 +21,6 @@ from benchmarks.harness import (
     seconds,
     tokenizer_file,
 )
-from tokmap.format.opening import open_cache
-from tokmap.format.verify import find_damage
 
 PEERS = {  # name: (function in write_peers.py, module it needs, target)
     "tiktoken loop": ("tiktoken_loop", "tiktoken", 15),
@@ -87,7 +85,7 @@ def measure_inspection(cache: Path, report: Report) -> None:
     times = medians(
         {
             "read": lambda: seconds(lambda: read_files(cache)),
-            "verify": lambda: seconds(lambda: find_damage(open_cache(cache))),
+            "verify": lambda: seconds(lambda: tokmap.verify(cache)),
             "verify command": lambda: process(*TOKMAP, "verify", cache).seconds,
             "info": lambda: process(*TOKMAP, "info", cache).seconds,
         }

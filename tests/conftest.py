@@ -4,7 +4,9 @@ import shutil
 
 import pytest
 
-from tests.support import GPT2
+from tests.support import GPT2, SMOLLM2
+
+ON_THE_HUB = (GPT2, SMOLLM2, "gpt-2", "smollm 2")
 
 
 @pytest.fixture(scope="session")
@@ -26,3 +28,13 @@ def tiktoken_gpt2(tmp_path_factory):
         shutil.copy(hf_hub_download(GPT2, ours), folder / hashlib.sha1(url.encode()).hexdigest())
     os.environ["TIKTOKEN_CACHE_DIR"] = str(folder)
     return tiktoken.get_encoding("gpt2")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test needs the network if it takes a tokenizer from the hub, as a fixture or by name."""
+    for item in items:
+        parameters = getattr(getattr(item, "callspec", None), "params", {}).values()
+        is_named = any(isinstance(value, str) and value in ON_THE_HUB for value in parameters)
+        if is_named or {"gpt2_json", "tiktoken_gpt2"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.network)

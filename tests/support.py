@@ -21,6 +21,7 @@ GOLDEN = DATA / "golden"
 LEGACY = DATA / "legacy"
 TOKENIZER = LEGACY / "tokenizer" / "tokenizer.json"  # byte-level BPE, 600 ids, <bos> is 2 and <eos> is 3
 GPT2 = "openai-community/gpt2"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BOS, EOS = 2, 3
 LONG = 20 if os.environ.get("TOKMAP_TEST_LONG") else 1
 

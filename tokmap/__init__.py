@@ -3,30 +3,35 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from tokmap._version import __version__ as __version__
 from tokmap.errors import TokMapError
 
 if TYPE_CHECKING:
-    from tokmap.legacy.convert import convert
-    from tokmap.legacy.export import export
+    from tokmap.interop.convert import convert
+    from tokmap.interop.export import export
     from tokmap.readers.cache import TokMap, open
     from tokmap.readers.curriculum import Curriculum
-    from tokmap.readers.dataset import TokMapDataset
-    from tokmap.readers.loader import TokMapLoader
-    from tokmap.readers.mixture import Mixture
-    from tokmap.readers.sampler import TokMapSampler
+    from tokmap.readers.inspection import info, verify
+    from tokmap.readers.plan import Plan
+    from tokmap.readers.pytorch.datasets import Mixture, TokMapDataset
+    from tokmap.readers.pytorch.loader import TokMapLoader
+    from tokmap.readers.pytorch.sampler import TokMapSampler
+    from tokmap.readers.sampling.locate import Location
     from tokmap.readers.stage import Stage
     from tokmap.sources.source import Source
     from tokmap.writers.build import build
     from tokmap.writers.merge import merge
+    from tokmap.writers.summary import Summary
     from tokmap.writers.writer import TokMapWriter
-
-__version__ = "0.1.0"
 
 __all__ = [
     "Curriculum",
+    "Location",
     "Mixture",
+    "Plan",
     "Source",
     "Stage",
+    "Summary",
     "TokMap",
     "TokMapDataset",
     "TokMapError",
@@ -36,26 +41,33 @@ __all__ = [
     "build",
     "convert",
     "export",
+    "info",
     "merge",
     "open",
+    "verify",
 ]
 
 # Names load on first use, so that `import tokmap` needs neither torch nor a tokenizer library.
 _MODULES = {
     "Curriculum": "readers.curriculum",
-    "Mixture": "readers.mixture",
+    "Location": "readers.sampling.locate",
+    "Mixture": "readers.pytorch.datasets",
+    "Plan": "readers.plan",
     "Source": "sources.source",
     "Stage": "readers.stage",
+    "Summary": "writers.summary",
     "TokMap": "readers.cache",
-    "TokMapDataset": "readers.dataset",
-    "TokMapLoader": "readers.loader",
-    "TokMapSampler": "readers.sampler",
+    "TokMapDataset": "readers.pytorch.datasets",
+    "TokMapLoader": "readers.pytorch.loader",
+    "TokMapSampler": "readers.pytorch.sampler",
     "TokMapWriter": "writers.writer",
     "build": "writers.build",
-    "convert": "legacy.convert",
-    "export": "legacy.export",
+    "convert": "interop.convert",
+    "export": "interop.export",
+    "info": "readers.inspection",
     "merge": "writers.merge",
     "open": "readers.cache",
+    "verify": "readers.inspection",
 }
 
 if not TYPE_CHECKING:

@@ -1,9 +1,12 @@
-"""The error users catch, and the two ways other errors become it."""
+"""The error users catch, the two ways other errors become it, and warnings."""
 
 import errno
+import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from traceback import walk_stack
 from typing import Any
 
 
@@ -52,3 +55,10 @@ def require(module: str, extra: str) -> Any:
             f"This needs {module}, which is not installed. Run: pip install 'tokmap[{extra}]' "
             f"(in a clone: pip install '.[{extra}]')"
         ) from error
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the line that called into tokmap, however deep the cause lies."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe()))
+    outside = (level for level, name in enumerate(modules, 1) if name.partition(".")[0] != "tokmap")
+    warnings.warn(message, category, stacklevel=next(outside, 1))

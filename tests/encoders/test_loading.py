@@ -8,7 +8,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 import tokmap
 from tests.support import GPT2, LEGACY, TOKENIZER, documents, encoded, manifest, texts
 from tokmap import TokMapError, TokMapWriter
-from tokmap.encoders.fast import FastEngine
+from tokmap.arrays import Documents
+from tokmap.encoders.engines.fast import FastEngine
 
 FOLDER = LEGACY / "tokenizer" / "transformers"
 TEXTS = ["The baker hid a pear.", "", "A literal <eos> stays text.", *texts(20)]
@@ -193,7 +194,7 @@ def corrupt_fast_engine(monkeypatch, when):
 
     def run(self, texts):
         result = honest(self, texts)
-        return result._replace(ids=np.maximum(result.ids, 200)) if any(map(when, texts)) else result
+        return Documents(np.maximum(result.ids, 200), result.edges) if any(map(when, texts)) else result
 
     monkeypatch.setattr(FastEngine, "_run", run)
 

@@ -40,6 +40,7 @@ def test_everything_is_on_disk_before_what_depends_on_it(tmp_path, monkeypatch):
     ]  # fmt: skip
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(1 + LONG // 3))
 def test_a_build_killed_at_random_moments_ends_as_an_unbroken_one(tmp_path, seed):
     corpus, out, old = write_jsonl(tmp_path / "in.jsonl", texts(8000)), tmp_path / "out", [[1, 2, 3]]

@@ -1,4 +1,4 @@
-"""Every truncation and every flipped byte of a small cache."""
+"""Every truncation and every flipped byte of a small cache. Of the header's padding, only the long run tries all."""
 
 from contextlib import suppress
 
@@ -7,14 +7,12 @@ import pytest
 import tokmap
 from tests.support import LONG, write_ids
 from tokmap import TokMapError
-from tokmap.format.opening import open_cache
-from tokmap.format.verify import find_damage
-from tokmap.readers.describe import describe
+from tokmap.storage.opening import open_cache
 
 
 def is_caught(path):
     try:
-        return bool(find_damage(open_cache(path)))
+        return not tokmap.verify(path).ok
     except TokMapError:
         return True
 
@@ -23,7 +21,7 @@ def read_every_way(path):
     """Each may give wrong ids, since only `verify` reads every byte. None may fail in any other way."""
     for read in (
         lambda: list(tokmap.open(path)),
-        lambda: describe(path),
+        lambda: tokmap.info(path),
         lambda: list(tokmap.TokMapDataset(path, 3, output="hf", mask_documents=True)),
         lambda: list(tokmap.TokMapDataset(path, 3, mode="packed")),
         lambda: tokmap.TokMapLoader(tokmap.TokMapDataset(path, 2), 3).locate(0),
@@ -32,6 +30,7 @@ def read_every_way(path):
             read()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["manifest", "first shard", "last shard"])
 def test_verify_catches_all_damage_and_no_read_crashes(tmp_path, file):
     write_ids(tmp_path, [[1, 2, 3], [], [4, 5, 6, 7], [8], [9, 10]], shard_tokens=5)
@@ -41,6 +40,8 @@ def test_verify_catches_all_damage_and_no_read_crashes(tmp_path, file):
     assert not is_caught(tmp_path)
     for at in range(len(whole)):
         is_padding = 224 <= at < 4088 and file != "manifest"
+        if is_padding and LONG == 1 and at % 97:
+            continue
         masks = [1 << bit for bit in range(8)] if LONG > 1 else [1 << at % 8] if is_padding else [0x01, 0x80]
         for damaged in [whole[:at], *(whole[:at] + bytes([whole[at] ^ mask]) + whole[at + 1 :] for mask in masks)]:
             path.unlink()  # truncating in place would pull the file from under a live map

@@ -98,14 +98,11 @@ def prepared(folder):
 
 def content(path):
     """The manifest's bytes, once every file that it names has proved whole. None if there is no cache."""
-    from tokmap.format.opening import open_cache
-    from tokmap.format.verify import find_damage
-
     if not (path / "tokmap.json").exists():
         with pytest.raises(TokMapError):
             tokmap.open(path)
         return None
-    assert find_damage(open_cache(path)) == []
+    assert tokmap.verify(path).ok
     return (path / "tokmap.json").read_bytes()
 
 
@@ -179,7 +176,7 @@ def test_a_flush_that_fails_in_the_background_commits_nothing(tmp_path, monkeypa
         if failures and threading.current_thread() is not threading.main_thread():
             raise failures.pop()
 
-    monkeypatch.setattr("tokmap.format.flushing._STEP", 10_000)
+    monkeypatch.setattr("tokmap.format.shard._FLUSH_STEP", 10_000)
     monkeypatch.setattr(os, "fsync", fsync)
     with pytest.raises(TokMapError), tokmap.TokMapWriter(tmp_path / "out", vocab_size=9) as writer:
         for _ in range(1 + later_calls):

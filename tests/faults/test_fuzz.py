@@ -16,8 +16,7 @@ import tokmap
 from tests.support import GOLDEN, TOKENIZER, fuzz, rewrite_manifest, write_ids, write_jsonl
 from tokmap import TokMapError
 from tokmap.format.header import parse_header
-from tokmap.readers.describe import describe
-from tokmap.sources.units import plan_inputs, read_unit
+from tokmap.sources.units import plan_source, read_unit
 from tokmap.sources.where import parse_where
 from tokmap.writers import recipe_file
 
@@ -90,7 +89,7 @@ def test_manifests_with_a_valid_checksum(folder, choices, value):
     path = shutil.copytree(GOLDEN / "v1-uint16", folder / "cache", dirs_exist_ok=True)
     rewrite_manifest(path, lambda manifest: replace_one(manifest, choices, value))
     for read in (
-        describe,
+        tokmap.info,
         lambda path: tokmap.open(path).text(0),
         lambda path: list(tokmap.TokMapDataset(path, 4, mode="packed")),
     ):
@@ -177,5 +176,6 @@ def test_input_files(folder, extension, parts, on_error):
     (folder / f"input.{extension}").write_bytes(b"".join(parts))
     source = tokmap.Source(folder / f"input.{extension}", on_error=on_error, docs="paragraphs")
     with capped():
-        for batch in read_unit(plan_inputs(source, "fuzz", 1000).units[0], source._reading()):
+        planned = plan_source(0, "fuzz", source, None, 1000)
+        for batch in read_unit(planned.units[0], planned.options):
             assert all(isinstance(text, str) and text for text in batch.texts)

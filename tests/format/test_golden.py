@@ -10,8 +10,6 @@ from xxhash import xxh3_64_intdigest, xxh3_128_digest, xxh3_128_hexdigest
 
 import tokmap
 from tests.support import GOLDEN, ROOT, TOKENIZER, documents, manifest, snapshot, write_ids
-from tokmap.format.opening import open_cache
-from tokmap.format.verify import find_damage
 
 EXPECTED = json.loads((GOLDEN / "expected.json").read_text())
 
@@ -22,7 +20,7 @@ def test_a_version_1_cache_opens_whole(name):
         for source, expected in sources.items():
             assert documents(GOLDEN / name, split, source) == expected
     assert tokmap.open(GOLDEN / name).dtype == name.removeprefix("v1-")
-    assert find_damage(open_cache(GOLDEN / name)) == []
+    assert tokmap.verify(GOLDEN / name).ok
 
 
 def test_a_version_1_cache_decodes_itself():

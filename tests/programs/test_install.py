@@ -9,6 +9,8 @@ import pytest
 
 from tests.support import LEGACY, LONG, ROOT, TOKENIZER
 
+pytestmark = [pytest.mark.slow, pytest.mark.network]
+
 CURRENT = f"{sys.version_info.major}.{sys.version_info.minor}"
 FORMS = [(form, python) for form in ("wheel", "sdist", "git") for python in ("3.11", "3.13")]
 
@@ -46,5 +48,10 @@ def test_it_builds_converts_and_inspects_without_torch(tmp_path, form, python):
         succeed(command, "verify", cache)
     assert succeed(command, "show", "built") == succeed(command, "show", "converted")
     assert next((tmp_path / "env").rglob("tokmap/py.typed"))
-    without_torch = call(command.with_name("python"), "-c", "import tokmap; tokmap.TokMapDataset", cwd=tmp_path)
-    assert "pip install 'tokmap[torch]'" in without_torch.stderr
+    program = "import tokmap; data = tokmap.TokMapDataset('built', 8); "
+    numpy_batch = program + "print(tokmap.TokMapLoader(data, 4, arrays='numpy').batch(0)[0].shape)"
+    assert succeed(command.with_name("python"), "-c", numpy_batch) == "(4, 8)\n"
+    assert (
+        "pip install 'tokmap[torch]'"
+        in call(command.with_name("python"), "-c", program + "data[0]", cwd=tmp_path).stderr
+    )

@@ -32,6 +32,7 @@ def workspace(tmp_path, monkeypatch, gpt2_json):
         tokmap.open("data/wiki", split).tokens().tofile(f"nanogpt/{split}.bin")
 
 
+@pytest.mark.slow
 def test_the_readme_runs_as_written(workspace):
     text = (ROOT / "README.md").read_text()
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
@@ -57,6 +58,7 @@ def documented():
     return found
 
 
+@pytest.mark.slow
 def test_every_public_name_has_an_example_that_holds(workspace):
     runner = doctest.DocTestRunner()
     for name, value in documented().items():

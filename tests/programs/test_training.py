@@ -12,6 +12,8 @@ import pytest
 import tokmap
 from tests.support import ROOT, TOKENIZER, free_port, texts
 
+pytestmark = pytest.mark.slow
+
 
 def python(*arguments, **environment):
     command = [sys.executable, *map(str, arguments)]

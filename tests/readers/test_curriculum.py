@@ -113,6 +113,7 @@ def test_mistakes_are_errors_up_front(caches, make, message):
         make(caches)
 
 
+@pytest.mark.slow
 def test_the_plan_command_reads_toml_and_draws(caches, tmp_path):
     file = tmp_path / "curriculum.toml"
     file.write_text(

@@ -1,254 +1,141 @@
-import json
+import multiprocessing
+import pickle
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
+import numpy as np
 import pytest
-import torch
-from torch.utils.data import DataLoader
-from torchdata.stateful_dataloader import StatefulDataLoader
 
 import tokmap
-from tests.support import GOLDEN, TOKENIZER, flat, texts
-from tokmap import Curriculum, Mixture, Stage, TokMapDataset, TokMapError, TokMapLoader, TokMapSampler
+from tokmap import Mixture, TokMapDataset, TokMapError, TokMapLoader
+from tokmap.mapped.tokens import ShardedTokens
 
 
-def starts(batches):
-    return [x[:, 0].tolist() for x, _ in batches]
+def in_order(path):
+    """Step `n` starts with the id `4 * n`."""
+    return TokMapLoader(TokMapDataset(path, 4), 1, shuffle=False)
 
 
-def take(loader, steps):
-    found = []
-    while len(found) < steps:
-        found += starts(islice(loader, steps - len(found)))
-    return found
+def firsts(batches, count=None):
+    return [int(x[0, 0]) for x, _ in islice(batches, count)]
 
 
-@pytest.fixture(params=["blocks", "random", "mixture", "curriculum"])
-def data(request, cache, counting):
-    """Each has 5 steps of 4 samples in an epoch, and a tail."""
-    if request.param in ("blocks", "random"):
-        return TokMapDataset(cache, 45, mode=request.param)
-    other = counting(500, first=5000)
-    if request.param == "mixture":
-        return Mixture({"a": TokMapDataset(cache, 45), "b": TokMapDataset(other, 45)}, num_samples=22)
-    stages = [Stage("a", 4, tokens=36), Stage("b", 6, tokens=78, replay=["a"], replay_ratio=0.3)]
-    return Curriculum({"a": cache, "b": other}, stages)
+def test_steps_in_order_are_read_together_on_another_thread_and_others_alone(cache, monkeypatch):
+    calls, gather = [], ShardedTokens.gather
+
+    def recording(tokens, starts, lengths):
+        if tokens is loader.dataset.cache._view.tokens:
+            calls.append((len(starts), threading.current_thread() is threading.main_thread()))
+        return gather(tokens, starts, lengths)
+
+    loader = in_order(cache)
+    monkeypatch.setattr(ShardedTokens, "gather", recording)
+    assert firsts(map(loader.batch, [90, 20, 70])) == [360, 80, 280]
+    assert calls == [(1, True)] * 3
+    assert firsts(loader, 200) == list(range(0, 800, 4))
+    assert sum(rows for rows, is_main in calls if is_main) < 10
+    assert len(calls) < 20
 
 
-def test_the_order_for_a_seed_never_changes(cache, counting):
-    blocks, other = TokMapDataset(cache, 2), counting(100, first=5000)
-    mixture = Mixture({"a": blocks, "b": TokMapDataset(other, 2)}, {"a": 2, "b": 1}, seed=3)
-    stages = [Stage("a", 2, tokens=12), Stage("b", 3, tokens=900, replay=["a"], replay_ratio=0.4)]
-    found = [
-        starts(TokMapLoader(data, 6, **options).batch(step) for step in (0, 1, 1000))
-        for data, options in [
-            (blocks, {}),
-            (TokMapDataset(cache, 20), {"seed": 7}),
-            (TokMapDataset(cache, 2, mode="random", seed=2), {"shuffle": False}),
-            (TokMapDataset(cache, 80, mode="packed"), {"shuffle": False}),
-            (mixture, {}),
-            (Curriculum({"a": cache, "b": other}, stages, seed=4), {}),
-        ]
-    ]
-    assert found == [
-        [[648, 66, 424, 414, 938, 548], [134, 476, 610, 248, 30, 428], [8, 174, 726, 456, 90, 444]],
-        [[240, 620, 500, 440, 780, 420], [880, 640, 960, 800, 980, 160], [60, 640, 320, 500, 160, 340]],
-        [[470, 807, 784, 948, 356, 984], [504, 620, 653, 217, 495, 775], [33, 785, 537, 946, 514, 96]],
-        [[0, 76, 150, 224, 298, 372], [446, 520, 594, 668, 742, 816], [0, 76, 150, 224, 298, 372]],
-        [[596, 5018, 436, 314, 5024, 6], [420, 5064, 584, 838, 5074, 876], [712, 5072, 676, 284, 5068, 798]],
-        [[790, 786, 870, 874, 788, 872], [5048, 126, 5042, 129, 5027, 5081], [5081, 147, 5045, 981, 5033, 5039]],
-    ]
+def test_a_missing_shard_stops_the_step_that_needs_it_and_no_earlier(counting):
+    path = counting(1001, shard_tokens=150)
+    shard = path / tokmap.open(path)._view.tokens.shards[3][1].name
+    data, loader = shard.read_bytes(), in_order(path)
+    shard.unlink()
+    assert firsts(loader, 112) == list(range(0, 448, 4))
+    with pytest.raises(TokMapError, match=shard.name):
+        firsts(loader, 1)
+    shard.write_bytes(data)
+    assert firsts(loader) == list(range(448, 1000, 4))
 
 
-def test_each_epoch_is_a_new_permutation_and_ranks_are_disjoint(cache):
-    ranks = [TokMapLoader(TokMapDataset(cache, 10), 5, rank=rank, world_size=4) for rank in range(4)]
-    epochs = [flat(flat(starts(loader) for loader in ranks)) for _ in range(2)]
-    assert sorted(epochs[0]) == sorted(epochs[1]) == list(range(0, 1000, 10))
-    assert epochs[0] != epochs[1]
-    assert [(len(loader), loader.step, loader.epoch) for loader in ranks] == [(5, 10, 2)] * 4
+def test_an_epoch_that_cannot_be_served_does_not_spoil_the_one_before(cache):
+    mixture = Mixture({"a": TokMapDataset(cache, 4)}, num_samples=200, on_exhausted="raise")
+    loader = TokMapLoader(mixture, 1)
+    assert len(set(firsts(loader))) == 200
+    with pytest.raises(TokMapError, match="reshuffle"):
+        firsts(loader, 1)
 
 
-@pytest.mark.parametrize("world", [1, 3, 7])
-def test_evaluation_covers_every_sample_once_and_in_order(cache, world):
-    dataset = TokMapDataset(cache, 10)
-    ranks = [TokMapLoader(dataset, 11, shuffle=False, drop_last=False, rank=r, world_size=world) for r in range(world)]
-    targets = torch.cat([y for step in zip(*ranks, strict=True) for _, y in step]).flatten()
-    assert targets[targets != -100].tolist() == list(range(1, 1001))
-    assert (targets == -100).sum() < 10 * world
+def test_rows_that_were_read_ahead_are_dropped_when_a_state_is_loaded(cache):
+    loader, wider = in_order(cache), TokMapLoader(TokMapDataset(cache, 4), 3, shuffle=False)
+    firsts(loader, 20), firsts(wider, 20)
+    loader.load_state_dict(wider.state_dict())
+    assert firsts(loader, 50) == list(range(240, 440, 4))
 
 
-def test_a_for_finishes_the_epoch_and_break_keeps_the_position(data):
-    loader = TokMapLoader(data, 4)
-    expected = starts(map(loader.batch, range(10)))
-    assert (loader.step, len(loader)) == (0, 5)
-    assert starts(islice(loader, 2)) + starts(loader) == expected[:5]
-    assert [(x[:, 0].tolist(), loader.epoch) for x, _ in loader] == [(batch, 1) for batch in expected[5:]]
-    loader.seek(7)
-    assert starts(loader) == expected[7:]
+def test_changing_a_batch_does_not_change_it_for_the_next_caller(cache):
+    loader = in_order(cache)
+    firsts(loader, 10)
+    loader.batch(9)[0].zero_()
+    assert loader.batch(np.int32(9))[0].tolist() == [[36, 37, 38, 39]]
 
 
-def test_resuming_works_at_every_step_and_repeatedly(data):
-    expected = take(TokMapLoader(data, 4), 16)
-    state = TokMapLoader(data, 4).state_dict()
-    for step in range(12):
-        loader = TokMapLoader(data, 4)
-        loader.load_state_dict(json.loads(json.dumps(state)))
-        assert starts([loader.batch(0), loader.batch(step + 4)]) == [expected[0], expected[step + 4]]
-        assert take(loader, 1) == [expected[step]]
-        state = loader.state_dict()
-    assert len(json.dumps(state)) < 1000
+def test_several_threads_can_ask_for_batches(cache):
+    loader, steps = in_order(cache), range(10_000)
+    with ThreadPoolExecutor(4) as pool:
+        assert firsts(pool.map(loader.batch, steps)) == [step % 250 * 4 for step in steps]
 
 
-def test_steps_count_on_after_a_change_of_batch_size(cache):
-    dataset = TokMapDataset(cache, 10)
-    before, after = TokMapLoader(dataset, 4), TokMapLoader(dataset, 6)
-    stream = flat(take(before, 3)) + flat(starts(map(before.batch, (3, 4))))
-    after.batch(3)  # what it has read ahead must not survive the restore
-    after.load_state_dict(before.state_dict())
-    assert (after.step, starts([after.batch(3)])) == (3, [stream[12:18]])
-    with pytest.raises(TokMapError, match="another global batch size"):
-        after.locate(2)
+def test_a_loader_in_use_carries_on_after_pickling(cache):
+    loader = in_order(cache)
+    firsts(loader, 10)
+    assert firsts(pickle.loads(pickle.dumps(loader))) == list(range(40, 1000, 4))
 
 
-@pytest.mark.parametrize("workers", [0, 2])
-def test_the_sampler_gives_the_loaders_batches_and_counts_only_what_was_delivered(data, workers):
-    expected = take(TokMapLoader(data, 4), 15)
-    sampler = TokMapSampler(data, 4)
-    loader = DataLoader(data, batch_sampler=sampler, num_workers=workers, persistent_workers=workers > 0)
-    assert starts(islice(loader, 2)) == expected[:2]
-    resumed = TokMapLoader(data, 4)
-    resumed.load_state_dict(sampler.state_dict())
-    assert take(resumed, 2) == expected[2:4]
-    assert [(x[:, 0].tolist(), sampler.step) for x, _ in loader] == [(expected[s], s + 1) for s in (2, 3, 4)]
-    assert starts(loader) + starts(loader) == expected[5:]
-    assert sampler.epoch == 3
+@pytest.mark.filterwarnings("ignore:.*multi-threaded")
+def test_a_loader_carries_on_in_a_process_forked_during_a_read(cache, monkeypatch):
+    gather, reading, forked, loader = ShardedTokens.gather, threading.Event(), threading.Event(), in_order(cache)
+
+    def held_up(tokens, starts, lengths):
+        if threading.current_thread() is not threading.main_thread():
+            reading.set()
+            forked.wait()
+        return gather(tokens, starts, lengths)
+
+    def child():
+        monkeypatch.undo()
+        sys.exit(firsts(loader) != list(range(8, 1000, 4)))
+
+    monkeypatch.setattr(ShardedTokens, "gather", held_up)
+    firsts(loader, 2)
+    assert reading.wait(30)
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    forked.set()
+    process.join(30)
+    assert process.exitcode == 0
 
 
-@pytest.mark.parametrize("workers", [0, 2])
-@pytest.mark.parametrize("steps", [0, 2, 5, "a whole loop", 7])
-def test_a_stateful_dataloader_resumes(data, workers, steps):
-    def make():
-        return StatefulDataLoader(data, batch_sampler=TokMapSampler(data, 4), num_workers=workers)
-
-    expected, first, second = take(TokMapLoader(data, 4), 14), make(), make()
-    found = starts(first) if isinstance(steps, str) else take(first, steps)
-    second.load_state_dict(first.state_dict())
-    assert found + take(second, 14 - len(found)) == expected
-
-
-def test_the_sampler_gives_filler_rows_too(cache):
-    dataset = TokMapDataset(cache, 100, output="hf", mask_documents=True)
-    options = {"drop_last": False, "rank": 2, "world_size": 3}
-    batches = list(DataLoader(dataset, batch_sampler=TokMapSampler(dataset, 3, **options)))
-    torch.testing.assert_close(batches, list(TokMapLoader(dataset, 3, **options)))
-    assert batches[-1]["labels"].tolist() == [[-100] * 100]
+@pytest.mark.slow
+def test_a_loader_works_on_a_thread_that_outlives_the_main_one(cache):
+    program = f"""
+import threading, tokmap
+loader = tokmap.TokMapLoader(tokmap.TokMapDataset({str(cache)!r}, 4), 1)
+def train():
+    threading.main_thread().join()
+    print(len({{int(x[0, 0]) for x, _ in loader}}))
+threading.Thread(target=train).start()
+"""
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "250\n"
 
 
-def test_state_from_other_data_or_settings_is_refused_with_what_differs(cache, counting):
-    state = TokMapLoader(TokMapDataset(cache, 10), 4).state_dict()
-    for loader, message in [
-        (TokMapLoader(TokMapDataset(cache, 10), 4, seed=1), "seed was 0 and is now 1"),
-        (TokMapLoader(TokMapDataset(cache, 11), 4), "seq_len.*was 11 and is now 12"),
-        (TokMapLoader(TokMapDataset(cache, 10, mode="random"), 4), "mode was 'blocks'"),
-        (TokMapLoader(TokMapDataset(counting(1001, first=1), 10), 4), "data was"),
-    ]:
-        with pytest.raises(TokMapError, match=message):
-            loader.load_state_dict(state)
-    for broken, message in [
-        ({}, "not a tokmap state"),
-        (state | {"consumed": -1}, "not a"),
-        ({"version": 2}, "Upgrade"),
-    ]:
-        with pytest.raises(TokMapError, match=message):
-            TokMapLoader(TokMapDataset(cache, 10), 4).load_state_dict(broken)
-
-
-def test_a_state_saved_by_version_1_still_loads():
-    loader = TokMapLoader(TokMapDataset(GOLDEN / "v1-uint16", 2), 2)
-    loader.load_state_dict(
-        {
-            "version": 1,
-            "step": 20,
-            "epoch": 1,
-            "consumed": 18,
-            "samples": 23,
-            "settings": {
-                "shuffle": True,
-                "seed": 0,
-                "samples": 23,
-                "data": "83380459d013adf1",
-                "mode": "blocks",
-                "row width": 3,
-                "stride": 2,
-            },
-        }
-    )
-    assert take(loader, 1) == [[224, 36]]
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"batch_size": 101}, "100 samples, less than one step of 101"),
-        ({"rank": 2, "world_size": 2}, "not below"),
-        ({"world_size": 2}, "rank too"),
-        ({"rank": 0, "world_size": 3, "drop_last": False}, "filler rows"),
-    ],
-)
-def test_impossible_batches_are_refused_up_front(cache, options, message):
-    with pytest.raises(TokMapError, match=message):
-        TokMapLoader(TokMapDataset(cache, 10, output="tokens"), **options)
-
-
-def test_a_launcher_without_a_process_group_is_refused(cache, monkeypatch):
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    with pytest.raises(TokMapError, match="init_process_group"):
-        TokMapLoader(TokMapDataset(cache, 10))
-
-
-@pytest.mark.parametrize("mode", ["blocks", "packed"])
-def test_locate_names_the_tokens_and_documents_of_each_row(tmp_path, mode):
-    with tokmap.TokMapWriter(tmp_path, TOKENIZER, shard_tokens=90) as writer:
-        writer.add_docs(texts(20, 1, (1, 9)), source="a")
-        writer.add_docs(texts(20, 2, (1, 9)), source="b")
-    loader = TokMapLoader(Mixture(TokMapDataset(tmp_path, 40, output="hf", mode=mode)), 8)
-    rows = [[] for _ in range(8)]
-    for place in loader.locate(1):
-        source = tokmap.open(place.cache, place.split, place.source)
-        owners = [number for number, document in enumerate(source) for _ in document]
-        assert list(place.documents) == sorted(set(owners[place.start : place.stop]))
-        assert place.text() == source.decode(source.tokens(place.start, place.stop))
-        rows[place.row] += source.tokens(place.start, place.stop).tolist()
-    assert rows == [[token for token in row if token != -100] for row in loader.batch(1)["labels"].tolist()]
-    assert ({place.source for place in loader.locate(1)}, loader.step) == ({"a", "b"}, 0)
-
-
-@pytest.mark.parametrize(
-    "device", ["meta", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
-)
-def test_batches_arrive_on_the_device(cache, device):
-    dataset = TokMapDataset(cache, 10)
-    for moved, plain in zip(list(TokMapLoader(dataset, 4, device=device)), TokMapLoader(dataset, 4), strict=True):
-        assert {tensor.device.type for tensor in moved} == {device}
-        torch.testing.assert_close(moved, tuple(tensor.to(device) for tensor in plain))
-
-
-def test_seeking_inside_a_loop_takes_effect_or_is_refused(cache):
-    dataset = TokMapDataset(cache, 10)
-    sampler = TokMapSampler(dataset, 4, shuffle=False)
-    batches = iter(DataLoader(dataset, batch_sampler=sampler))
-    next(batches)
-    sampler.seek(24)
-    assert starts(batches) == [[960, 970, 980, 990]]
-    batches = iter(DataLoader(dataset, batch_sampler=sampler, num_workers=1))
-    sampler.seek(3)
-    with pytest.raises(TokMapError, match="reading ahead"):
-        next(batches)
-
-
-def test_the_sampler_refuses_to_be_sharded_again_by_accelerate(cache):
-    from accelerate.data_loader import prepare_data_loader
-
-    dataset = TokMapDataset(cache, 10)
-    loader = DataLoader(dataset, batch_sampler=TokMapSampler(dataset, 4))
-    with pytest.raises(TokMapError, match="accelerator.prepare"):
-        next(iter(prepare_data_loader(loader, num_processes=2, process_index=0)))
+@pytest.mark.slow
+def test_a_program_ends_without_waiting_for_what_is_being_read_ahead(cache):
+    program = f"""
+import itertools, threading, time, tokmap
+from tokmap.mapped.tokens import ShardedTokens
+gather, reading = ShardedTokens.gather, threading.Event()
+def held_up(*arguments):
+    if threading.current_thread() is not threading.main_thread():
+        reading.set()
+        time.sleep(600)
+    return gather(*arguments)
+ShardedTokens.gather = held_up
+list(itertools.islice(tokmap.TokMapLoader(tokmap.TokMapDataset({str(cache)!r}, 4), 1), 2))
+assert reading.wait(30)
+"""
+    assert subprocess.run([sys.executable, "-c", program], timeout=120).returncode == 0

@@ -21,6 +21,7 @@ from tokmap.sources import records
 from tokmap.sources.files import File
 from tokmap.sources.lines import read_text
 from tokmap.sources.records import FilePart, can_start_anywhere, separator_of
+from tokmap.sources.source import read_options
 
 TEXTS = ['She said, "yes"; twice.', "two\nlines\u2028and\ttabs", "老木匠 naïve", " padded "]
 ROWS = [{"id": number, "text": text} for number, text in enumerate(TEXTS)]
@@ -118,7 +119,7 @@ def test_text_files_are_cut_as_asked(tmp_path, read, options, expected, newline)
 )
 def test_documents_do_not_depend_on_where_parts_and_reads_end(tmp_path_factory, text, options, parts, read_size):
     path = saved(tmp_path_factory.getbasetemp(), "cut.txt", text.encode())
-    reading, plain = Source(path, **options)._reading(), text.replace("\r\n", "\n").replace("\r", "\n")
+    reading, plain = read_options(Source(path, **options)), text.replace("\r\n", "\n").replace("\r", "\n")
     if options.get("docs") == "raw-lines":
         expected = re.findall(".*\n|.+", plain)
     else:
@@ -229,6 +230,7 @@ def test_a_filter_on_a_field_that_no_row_has_is_an_error(tmp_path, read):
         read(saved(tmp_path, "a.jsonl", JSONL), where="scor > 1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("docs", ["files", "lines"])
 def test_an_endless_document_is_refused_without_reading_it_all(tmp_path, read, docs):
     with open(tmp_path / "huge.txt", "wb") as file:

@@ -41,6 +41,7 @@ def test_a_dataset_streams_by_config_split_and_folder(repository, read):
     assert read(hub=repository, data_dir="de") == ["hallo"]
 
 
+@pytest.mark.slow
 def test_its_files_are_shared_among_workers_and_watched_for_changes(repository, tmp_path):
     def build():
         return tokmap.build(tmp_path / "out", Source(hub=repository, config="en"), tokenizer=TOKENIZER, workers=2)

@@ -10,7 +10,7 @@ from tests.support import TOKENIZER, documents, encoded, manifest, snapshot, tex
 from tokmap import Source, TokMapError
 from tokmap.encoders.encoder import Encoder
 from tokmap.sources import files
-from tokmap.writers import unit
+from tokmap.writers.jobs import unit
 
 TEXTS = texts(300)
 
@@ -38,15 +38,15 @@ def tokenized(monkeypatch):
 
 def interrupt(build, after, *arguments, **options):
     """Press Ctrl-C once this many shards are in the journal."""
-    saves, save_work = iter(range(after, 0, -1)), unit.save_work
+    saves, save_result = iter(range(after, 0, -1)), unit.save_result
 
     def save_then_stop(*arguments):
-        save_work(*arguments)
+        save_result(*arguments)
         if next(saves) == 1:
             raise KeyboardInterrupt
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(unit, "save_work", save_then_stop)
+        patch.setattr(unit, "save_result", save_then_stop)
         build(*arguments, **options)
 
 

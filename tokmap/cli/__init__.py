@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-import tokmap
-from tokmap.cli import build, inspect, legacy, plan
+from tokmap._version import __version__
+from tokmap.cli import build, inspect, interop, plan
 from tokmap.cli.printing import complain, warn
 from tokmap.errors import TokMapError, UsageError
 
@@ -31,11 +31,12 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        build.build, inspect.info, inspect.show, inspect.verify, legacy.convert, legacy.export, legacy.merge, plan.plan,
+        build.build, inspect.info, inspect.show, inspect.verify,
+        interop.convert, interop.export, interop.merge, plan.plan,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )  # fmt: skip
-@click.version_option(tokmap.__version__, message="tokmap %(version)s", help="Show the version.")
+@click.version_option(__version__, message="tokmap %(version)s", help="Show the version.")
 def _app() -> None:
     """Tokenize a corpus once into a memory-mapped cache, and read it at any sequence length."""
 

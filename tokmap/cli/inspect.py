@@ -1,14 +1,19 @@
 """`tokmap info`, `show` and `verify`."""
 
+import dataclasses
 import json
 import sys
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from click import argument, command, option
 
 from tokmap.cli import options
 from tokmap.cli.options import CACHE, integer
 from tokmap.cli.printing import byte_size, complain, say, say_json
+
+if TYPE_CHECKING:
+    from tokmap.readers.inspection import LengthBin, StreamFacts
 
 _BAR = 40
 
@@ -18,43 +23,45 @@ _BAR = 40
 @options.as_json
 def info(cache: str, as_json: bool) -> None:
     """Describe a cache: splits, sources, tokenizer, size and document lengths."""
-    from tokmap.readers.describe import describe
+    from tokmap.readers.inspection import info
 
-    facts = describe(cache)
+    facts = info(cache)
     if as_json:
-        say_json(facts)
+        say_json(dataclasses.asdict(facts))
         return
-    tokenizer = facts["tokenizer"]
-    separators = "".join(f", {key.upper()} {tokenizer[key]}" for key in ("bos", "eos") if tokenizer[key] is not None)
-    say(f"{facts['path']}: {facts['tokens']:,} tokens in {facts['documents']:,} documents")
-    say(f"tokenizer  {tokenizer['name'] or 'none'}, {tokenizer['vocab_size']:,} ids{separators}")
-    say(f"stored     {byte_size(facts['bytes'])} of {facts['dtype']} in {facts['shards']:,} shards")
-    if facts["metadata"]:
-        say(f"metadata   {json.dumps(facts['metadata'], ensure_ascii=False)}")
-    for note in facts["notes"]:
+    tokenizer = facts.tokenizer
+    separators = "".join(
+        f", {name} {at}" for name, at in (("BOS", tokenizer.bos), ("EOS", tokenizer.eos)) if at is not None
+    )
+    say(f"{facts.path}: {facts.tokens:,} tokens in {facts.documents:,} documents")
+    say(f"tokenizer  {tokenizer.name or 'none'}, {tokenizer.vocab_size:,} ids{separators}")
+    say(f"stored     {byte_size(facts.bytes)} of {facts.dtype} in {facts.shards:,} shards")
+    if facts.metadata:
+        say(f"metadata   {json.dumps(facts.metadata, ensure_ascii=False)}")
+    for note in facts.notes:
         say(f"note       {note}")
-    say("\n" + _table(facts["streams"]))
-    if facts["histogram"]:
-        say("\n" + _histogram(facts["histogram"], facts["histogram_documents"], facts["documents"]))
+    say("\n" + _table(facts.streams))
+    if facts.histogram:
+        say("\n" + _histogram(facts.histogram, facts.histogram_documents, facts.documents))
 
 
-def _table(streams: list[dict[str, Any]]) -> str:
+def _table(streams: "Sequence[StreamFacts]") -> str:
     rows = [("split", "source", "tokens", "documents", "boundaries", "skipped")]
     for s in streams:
-        skipped = ", ".join(f"{count:,} {why}" for why, count in s["skipped"].items())
-        rows.append((s["split"], s["source"], f"{s['tokens']:,}", f"{s['documents']:,}", s["boundaries"], skipped))
+        skipped = ", ".join(f"{count:,} {why}" for why, count in s.skipped.items())
+        rows.append((s.split, s.source, f"{s.tokens:,}", f"{s.documents:,}", s.boundaries, skipped))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     cells = ([f"{cell:{side}{width}}" for cell, side, width in zip(row, "<<>><<", widths, strict=True)] for row in rows)
     return "\n".join("  ".join(row).rstrip() for row in cells)
 
 
-def _histogram(bins: list[dict[str, int]], counted: int, total: int) -> str:
+def _histogram(bins: "Sequence[LengthBin]", counted: int, total: int) -> str:
     block = "█" if "utf" in (sys.stdout.encoding or "").lower() else "#"
-    most, width = max(one["documents"] for one in bins), len(f"{bins[-1]['max']:,}")
+    most, width = max(one.documents for one in bins), len(f"{bins[-1].max:,}")
     lines = ["tokens per document" + (f", in a sample of {counted:,}" if counted < total else "")]
     for one in bins:
-        bar = block * -(-_BAR * one["documents"] // most)
-        lines.append(f"{one['min']:>{width},} to {one['max']:>{width},}  {bar} {one['documents']:,}")
+        bar = block * -(-_BAR * one.documents // most)
+        lines.append(f"{one.min:>{width},} to {one.max:>{width},}  {bar} {one.documents:,}")
     return "\n".join(lines)
 
 
@@ -67,11 +74,11 @@ def _histogram(bins: list[dict[str, int]], counted: int, total: int) -> str:
 @options.as_json
 def show(cache: str, index: int, split: str, source: str | None, tokens: bool, as_json: bool) -> None:
     """Print a document as text, or as ids if the cache keeps no tokenizer."""
-    import tokmap
+    from tokmap.readers.cache import open, view_of
 
-    opened = tokmap.open(cache, split, source)
+    opened = open(cache, split, source)
     ids = opened[index].tolist()
-    can_decode = opened._opened.manifest.tokenizer_file is not None
+    can_decode = view_of(opened).opened.manifest.tokenizer_file is not None
     pieces = _pieces(opened, ids) if tokens and can_decode else None
     if as_json:
         say_json(
@@ -102,17 +109,14 @@ def _pieces(opened: Any, ids: list[int]) -> list[str]:
 @options.as_json
 def verify(cache: str, as_json: bool) -> None:
     """Check every byte of a cache against its checksums."""
-    from tokmap.format.opening import open_cache
-    from tokmap.format.verify import find_damage
+    from tokmap.readers.inspection import check_cache
 
-    opened = open_cache(cache)
-    faults, files = find_damage(opened), set(opened.manifest.files())
-    size = sum(file.size for file in files)
+    result = check_cache(cache)
     if as_json:
-        say_json({"path": opened.store.place, "ok": not faults, "files": len(files), "bytes": size, "faults": faults})
-    elif not faults:
-        say(f"{opened.store.place}: ok, {byte_size(size)} in {len(files):,} files")
-    for fault in faults:
+        say_json(dataclasses.asdict(result))
+    elif result.ok:
+        say(f"{result.path}: ok, {byte_size(result.bytes)} in {result.files:,} files")
+    for fault in result.faults:
         complain(fault)
-    if faults:
+    if not result.ok:
         sys.exit(1)

@@ -8,10 +8,11 @@ from typing import Any
 import msgspec
 import tokenizers
 
+from tokmap.arrays import Documents
 from tokmap.encoders.bytelevel import ALPHABET, spell, unspell
 from tokmap.encoders.huggingface import JsonTokenizer
 from tokmap.encoders.probes import PROBES
-from tokmap.encoders.tokenizer import Encoded, Tokenizer, Unverified, well_formed
+from tokmap.encoders.tokenizer import Tokenizer, Unverified, well_formed
 
 
 class CustomTokenizer(Tokenizer):
@@ -22,7 +23,7 @@ class CustomTokenizer(Tokenizer):
         self,
         name: str,
         parse_special: bool,
-        encode: Callable[[list[str]], Encoded],
+        encode: Callable[[list[str]], Documents],
         decode: Callable[[list[int]], str],
         tokens: dict[str, int],
         specials: dict[str, int],
@@ -34,7 +35,7 @@ class CustomTokenizer(Tokenizer):
         self._decode = decode
         self._tokens = tokens
 
-    def encode(self, texts: list[str]) -> Encoded:
+    def encode(self, texts: list[str]) -> Documents:
         return self._encode([well_formed(text) for text in texts])
 
     def decode(self, ids: list[int]) -> str:
@@ -91,8 +92,8 @@ def from_custom_class(live: Any, name: str, parse_special: bool) -> CustomTokeni
         live = copy.copy(live)
     live.split_special_tokens = not parse_special
 
-    def encode(texts: list[str]) -> Encoded:
-        return Encoded.of([live.encode(text, add_special_tokens=False, verbose=False) for text in texts])
+    def encode(texts: list[str]) -> Documents:
+        return Documents.of([live.encode(text, add_special_tokens=False, verbose=False) for text in texts])
 
     specials = dict(zip(live.all_special_tokens, live.all_special_ids, strict=True))
     custom = CustomTokenizer(name, parse_special, encode, live.decode, live.get_vocab(), specials)

@@ -7,12 +7,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from tokmap.encoders.blueprint import EngineLoader
-from tokmap.encoders.fast import FastEngine
-from tokmap.encoders.threads import in_order, thread_count
-from tokmap.encoders.tokenizer import Encoded, Tokenizer, Unverified, well_formed
+from tokmap.arrays import Documents
+from tokmap.encoders.engines.checked import CheckedEngine
+from tokmap.encoders.engines.fast import EngineLoader, FastEngine
+from tokmap.encoders.tokenizer import Tokenizer, Unverified, well_formed
 from tokmap.errors import TokMapError
 from tokmap.format.manifest import TokenizerInfo
+from tokmap.threads import in_order, thread_count
 
 T = TypeVar("T")
 
@@ -41,14 +42,14 @@ class Encoder:
         self._started = started
 
     @cached_property
-    def _choice(self) -> Choice:
+    def _choice(self) -> tuple[CheckedEngine | Tokenizer, str | None]:
         engine, reason = self._started or start_engine(self.tokenizer, self.wanted, EngineLoader())
+        if isinstance(engine, Tokenizer):
+            return engine, reason
         try:
-            if isinstance(engine, FastEngine):
-                engine.prove()
+            return CheckedEngine(engine, self.tokenizer), None
         except Unverified as failure:
             return self.tokenizer, str(failure)
-        return engine, reason
 
     @property
     def engine(self) -> str:
@@ -66,22 +67,22 @@ class Encoder:
 
     def encode_each(
         self, batches: Iterable[T], texts: Callable[[T], list[str]], threads: int | None = None
-    ) -> Generator[tuple[T, Encoded], None, None]:
+    ) -> Generator[tuple[T, Documents], None, None]:
         """Each batch with its documents, in order."""
         return in_order(lambda batch: (batch, self.encode(texts(batch))), batches, threads or self.threads)
 
-    def encode(self, texts: list[str]) -> Encoded:
+    def encode(self, texts: list[str]) -> Documents:
         """Each text as `[bos] + ids + [eos]`, in the cache's dtype."""
-        ids, bounds = self._run(texts)
-        info = self.info
+        encoded = self._run(texts)
+        ids, info = encoded.ids, self.info
         if ids.max(initial=0) >= info.vocab_size:  # narrowing would wrap it silently
             raise TokMapError(
                 f"{info.name} gave the id {ids.max():,}, beyond its vocabulary of {info.vocab_size:,}. "
                 "Mend the tokenizer's get_vocab()."
             )
-        return _with_separators(Encoded(ids.astype(info.dtype), bounds), info.bos, info.eos)
+        return _with_separators(Documents(ids.astype(info.dtype), encoded.edges), info.bos, info.eos)
 
-    def _run(self, texts: list[str]) -> Encoded:
+    def _run(self, texts: list[str]) -> Documents:
         engine = self._choice[0]
         try:
             try:
@@ -99,16 +100,16 @@ class Encoder:
             ) from error
 
 
-def _with_separators(documents: Encoded, bos: int | None, eos: int | None) -> Encoded:
+def _with_separators(documents: Documents, bos: int | None, eos: int | None) -> Documents:
     if bos is None and eos is None:
         return documents
-    ids, bare = documents
+    ids, bare = documents.ids, documents.edges
     before, after = (np.array([] if token is None else [token], ids.dtype).data for token in (bos, eos))
     bounds = bare + (len(before) + len(after)) * np.arange(len(bare))
     if len(ids) > _LONG * len(bare):
         text = ids.data
         parts = [part for start, stop in pairwise(bare.tolist()) for part in (before, text[start:stop], after)]
-        return Encoded(np.frombuffer(b"".join(parts), ids.dtype), bounds)
+        return Documents(np.frombuffer(b"".join(parts), ids.dtype), bounds)
     tokens = np.empty(bounds[-1], ids.dtype)
     is_text = np.ones(len(tokens), bool)
     for separator, places in ((bos, bounds[:-1]), (eos, bounds[1:] - 1)):
@@ -116,4 +117,4 @@ def _with_separators(documents: Encoded, bos: int | None, eos: int | None) -> En
             tokens[places] = separator
             is_text[places] = False
     tokens[is_text] = ids
-    return Encoded(tokens, bounds)
+    return Documents(tokens, bounds)

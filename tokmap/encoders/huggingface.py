@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 import tokenizers
 
+from tokmap.arrays import Documents
 from tokmap.encoders.bytelevel import unspell
-from tokmap.encoders.tokenizer import Encoded, Tokenizer
+from tokmap.encoders.tokenizer import Tokenizer
 
 
 class JsonTokenizer(Tokenizer):
@@ -38,8 +39,8 @@ class JsonTokenizer(Tokenizer):
             last = sample.ids[inside[-1] + 1 :]
             self.declared_eos = last[0] if len(last) == 1 else None
 
-    def encode(self, texts: list[str]) -> Encoded:
-        return Encoded.of([one.ids for one in self._encoder.encode_batch_fast(texts, add_special_tokens=False)])
+    def encode(self, texts: list[str]) -> Documents:
+        return Documents.of([one.ids for one in self._encoder.encode_batch_fast(texts, add_special_tokens=False)])
 
     @cached_property
     def _encoder(self) -> tokenizers.Tokenizer:

@@ -13,7 +13,7 @@ from tokmap.errors import TokMapError, UsageError
 from tokmap.format.manifest import TokenizerFile, TokenizerInfo
 
 if TYPE_CHECKING:
-    from tokmap.format.store import Store
+    from tokmap.storage.base import Store
 
 Separator = str | int | None
 

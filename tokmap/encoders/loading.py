@@ -71,7 +71,7 @@ def _from_live(live: Any, parse_special: bool) -> Tokenizer:
 
         return TiktokenTokenizer(live, parse_special)
     if isinstance(live, tokenizers.implementations.BaseTokenizer):
-        live = live._tokenizer
+        live = live._tokenizer  # noqa: SLF001 (its public `to_str` fails on steps written in Python)
     if isinstance(live, tokenizers.Tokenizer):
         return _from_backend(live, "tokenizers.Tokenizer", parse_special)
     if not hasattr(live, "all_special_ids"):

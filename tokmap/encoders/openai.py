@@ -7,17 +7,11 @@ from typing import Any
 import msgspec
 import tiktoken
 
-from tokmap.encoders.bytelevel import spell, unspell
-from tokmap.encoders.shapes import LLAMA3, O200K, QWEN2
-from tokmap.encoders.threads import thread_count
-from tokmap.encoders.tokenizer import Encoded, Tokenizer, Unverified
+from tokmap.arrays import Documents
+from tokmap.encoders.bytelevel import CL100K, GPT2, LLAMA3, O200K, QWEN2, R50K, spell, unspell
+from tokmap.encoders.tokenizer import Tokenizer, Unverified
+from tokmap.threads import thread_count
 
-GPT2 = r"""'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"""
-R50K = r"""'(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++$|\s+(?!\S)|\s"""
-CL100K = (
-    r"""'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}+| ?[^\s\p{L}\p{N}]++[\r\n]*+"""
-    r"""|\s++$|\s*[\r\n]|\s+(?!\S)|\s"""
-)
 # The regex that splits as each pattern does and that the fast engine has a scanner for. None: ByteLevel's own.
 # cl100k differs from Llama 3 on whitespace that ends a text; `FastEngine` sends those to the reference.
 _EQUIVALENTS = {GPT2: None, R50K: None, CL100K: LLAMA3, LLAMA3: LLAMA3, QWEN2: QWEN2, O200K: O200K}
@@ -29,10 +23,11 @@ class TiktokenTokenizer(Tokenizer):
     def __init__(self, encoding: tiktoken.Encoding, parse_special: bool) -> None:
         self.name = f"tiktoken:{encoding.name}"
         self.parse_special = parse_special
-        self.specials = dict(encoding._special_tokens)
+        # tiktoken's own guide to extending an encoding reads these three.
+        self._pattern, self._ranks = encoding._pat_str, encoding._mergeable_ranks  # noqa: SLF001
+        self.specials = dict(encoding._special_tokens)  # noqa: SLF001
         self.has_code = type(encoding) is not tiktoken.Encoding
         self._encoding = encoding
-        self._ranks = encoding._mergeable_ranks
 
     @classmethod
     def from_saved(cls, data: bytes, parse_special: bool) -> "TiktokenTokenizer":
@@ -43,15 +38,15 @@ class TiktokenTokenizer(Tokenizer):
         )
         return cls(encoding, parse_special)
 
-    def encode(self, texts: list[str]) -> Encoded:
+    def encode(self, texts: list[str]) -> Documents:
         threads = thread_count()
         if threads == 1 or len(texts) < 16:
-            return Encoded.of(self._encode_each(texts))
+            return Documents.of(self._encode_each(texts))
         # tiktoken's own batch call makes a future per text, which costs more than a short text does.
         step = -(-len(texts) // (4 * threads))
         with ThreadPoolExecutor(threads) as pool:
             parts = pool.map(self._encode_each, (texts[at : at + step] for at in range(0, len(texts), step)))
-            return Encoded.of(list(chain.from_iterable(parts)))
+            return Documents.of(list(chain.from_iterable(parts)))
 
     def _encode_each(self, texts: list[str]) -> list[list[int]]:
         if self.parse_special:
@@ -73,24 +68,23 @@ class TiktokenTokenizer(Tokenizer):
         return ordinary | {index: token.encode() for token, index in self.specials.items()}
 
     def rules(self) -> Any:
-        return [self._encoding._pat_str, sorted(self.specials.items()), type(self._encoding).__qualname__]
+        return [self._pattern, sorted(self.specials.items()), type(self._encoding).__qualname__]
 
     def saved(self) -> bytes:
-        encoding = self._encoding
         ranks = dict(zip(map(spell, self._ranks), self._ranks.values(), strict=True))
         return msgspec.json.encode(
-            {"name": encoding.name, "pattern": encoding._pat_str, "specials": self.specials, "ranks": ranks}
+            {"name": self._encoding.name, "pattern": self._pattern, "specials": self.specials, "ranks": ranks}
         )
 
     def spec(self) -> dict[str, Any]:
         if self.has_code:
             raise Unverified("the tokenizer has custom code")
-        if self._encoding._pat_str not in _EQUIVALENTS:
+        if self._pattern not in _EQUIVALENTS:
             raise Unverified("the tokenizer's pattern is not a verified one")
         specials = self.specials if self.parse_special else {}
         if any(one != other and other.startswith(one) for one in specials for other in specials):
             raise Unverified("one special token starts with another")
-        regex = _EQUIVALENTS[self._encoding._pat_str]
+        regex = _EQUIVALENTS[self._pattern]
         split = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": not regex}
         if regex:
             isolate = {"type": "Split", "pattern": {"Regex": regex}, "behavior": "Isolated", "invert": False}

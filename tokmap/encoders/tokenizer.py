@@ -2,35 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from tokmap.format.arrays import Int64s, Tokens, edges
-
-
-class Encoded(NamedTuple):
-    """Documents end to end: document `i` is `ids[edges[i]:edges[i + 1]]`."""
-
-    ids: Tokens
-    edges: Int64s
-
-    @classmethod
-    def of(cls, documents: Sequence[Sequence[int]]) -> "Encoded":
-        bounds = edges([len(document) for document in documents])
-        return cls(np.fromiter(chain.from_iterable(documents), np.uint32, int(bounds[-1])), bounds)
-
-    def document(self, index: int) -> Tokens:
-        return self.ids[self.edges[index] : self.edges[index + 1]]
-
-    def slice(self, first: int, stop: int) -> "Encoded":
-        return Encoded(self.ids[self.edges[first] : self.edges[stop]], self.edges[first : stop + 1] - self.edges[first])
-
-    def select(self, wanted: NDArray[np.bool_]) -> "Encoded":
-        lengths = np.diff(self.edges)
-        return Encoded(self.ids[wanted.repeat(lengths)], edges(lengths[wanted]))
+from tokmap.arrays import Documents
 
 
 class Unverified(Exception):
@@ -49,7 +23,7 @@ class Tokenizer(ABC):
     declared_eos: int | None = None
 
     @abstractmethod
-    def encode(self, texts: list[str]) -> Encoded: ...
+    def encode(self, texts: list[str]) -> Documents: ...
 
     @abstractmethod
     def decode(self, ids: list[int]) -> str: ...

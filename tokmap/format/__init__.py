@@ -1,1 +1,1 @@
-"""Bytes at rest: shards, the manifest, the store and its commit. format_spec.md is the normative text."""
+"""The bytes of a cache: shards and the manifest. format_spec.md is the normative text."""

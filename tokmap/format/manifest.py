@@ -1,7 +1,7 @@
 """`tokmap.json`: what a cache holds, in order. Replacing it is the only way a cache changes."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from xxhash import xxh3_128_hexdigest
 
 from tokmap.arguments import LARGEST
-from tokmap.errors import TokMapError, UsageError
+from tokmap.errors import TokMapError, UsageError, warn
 from tokmap.format.header import RESTORE
 
 VERSION = 1
@@ -172,3 +172,26 @@ def checked_metadata(metadata: object) -> dict[str, Any]:
         return msgspec.json.decode(text, type=dict[str, Any])
     except (TypeError, ValueError, RecursionError, msgspec.DecodeError) as error:
         raise UsageError(f"metadata must be a dict of values that JSON can hold: {error}.") from error
+
+
+def check_same_vocabulary(tokenizers: Mapping[str, TokenizerInfo]) -> None:
+    """Refuse to put ids side by side unless they agree. The keys name each party in messages."""
+    known = [name for name, info in tokenizers.items() if info.vocab_fingerprint]
+    first = known[0] if known else next(iter(tokenizers))
+    expected = tokenizers[first]
+    for name, info in tokenizers.items():
+        if info.vocab_size != expected.vocab_size or (
+            name in known and info.vocab_fingerprint != expected.vocab_fingerprint
+        ):
+            raise TokMapError(
+                f"{first} ({_describe(expected)}) and {name} ({_describe(info)}) have different "
+                "vocabularies, so the same id would mean two things. Use one tokenizer for both."
+            )
+    if len(tokenizers) > 1 and len(known) < len(tokenizers):
+        unknown = ", ".join(name for name in tokenizers if name not in known)
+        warn(f"No tokenizer is known for {unknown}, so only vocab_size was compared.")
+
+
+def _describe(info: TokenizerInfo) -> str:
+    made_by = f"{info.name}, {info.vocab_fingerprint[:8]}" if info.vocab_fingerprint else "no tokenizer"
+    return f"{made_by}, {info.vocab_size:,} ids"

@@ -1,20 +1,42 @@
-"""One `.tokmap` file: writing it, mapping it, and checking its every byte."""
+"""One `.tokmap` file: writing it, and checking its header or its every byte."""
 
 import os
+from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import msgpack
 import msgspec
 import numpy as np
 from xxhash import xxh3_64, xxh3_64_intdigest, xxh3_128_digest, xxh3_128_hexdigest
 
-from tokmap.errors import TokMapError, os_errors
-from tokmap.format.arrays import Int64s, Tokens
-from tokmap.format.flushing import Flusher
+from tokmap.arrays import Documents
+from tokmap.errors import TokMapError
 from tokmap.format.header import ALIGNMENT, BYTES, CHUNK, INT64, RESTORE, SIZE, UINT64, Header, Section, parse_header
 from tokmap.format.manifest import FileEntry, ShardEntry, TokenizerInfo
-from tokmap.format.mapping import map_file
+from tokmap.threads import in_background
+
+_FLUSH_STEP = 1 << 25  # bytes
+
+
+class _Flusher:
+    """Flushes a large file to disk while it is written, so that the fsync which ends it has little left to do."""
+
+    def __init__(self) -> None:
+        self._flush: Future[None] | None = None
+        self._flushed = 0
+
+    def keep_up(self, descriptor: int, size: int) -> None:
+        """The file now has this many bytes. Call `wait` before closing it."""
+        if size - self._flushed >= _FLUSH_STEP and (self._flush is None or self._flush.done()):
+            self.wait()
+            self._flush, self._flushed = in_background(lambda: os.fsync(descriptor)), size
+
+    def wait(self) -> None:
+        """Raises if a flush failed. The kernel tells that to one fsync only, so no later one would."""
+        if self._flush:
+            self._flush.result()
 
 
 class ShardWriter:
@@ -28,24 +50,30 @@ class ShardWriter:
         self._checksums: list[int] = []
         self._chunk = xxh3_64()
         self._offset = SIZE
-        self._file = path.open("xb")
+        self._file: BinaryIO = path.open("xb")
         self._file.seek(SIZE)
-        self._flusher = Flusher(self._file.fileno())
-        self._flush_early = flush_early
+        self._flusher = _Flusher() if flush_early else None
 
-    def write(self, tokens: Tokens, starts: Int64s) -> None:
-        """Add tokens, among which documents start at `starts`."""
-        self._starts += (starts + self.tokens).astype("<i8").data
-        self._append(np.ascontiguousarray(tokens).data.cast("B"))
-        self.tokens += len(tokens)
-        self.documents += len(starts)
-        if self._flush_early:
-            self._flusher.keep_up(self._offset)
+    def write(self, documents: Documents) -> None:
+        self._starts += (documents.starts + self.tokens).astype("<i8").data
+        self._append(np.ascontiguousarray(documents.ids, self._tokenizer.dtype).data.cast("B"))
+        self.tokens += len(documents.ids)
+        self.documents += len(documents)
+        if self._flusher:
+            self._flusher.keep_up(self._file.fileno(), self._offset)
+
+    def close(self) -> None:
+        """Give up the file's descriptor. Writing more opens it again."""
+        try:
+            if self._flusher:
+                self._flusher.wait()
+        finally:
+            self._file.close()
 
     def finish(self) -> ShardEntry:
         width = self._tokenizer.dtype.itemsize
         sections = {"tokens": Section(width, SIZE, self.tokens * width)}
-        metadata = msgspec.msgpack.encode(self._tokenizer)
+        metadata = msgpack.packb(msgspec.structs.asdict(self._tokenizer))
         for name, dtype, data in (("documents", INT64, self._starts), ("metadata", BYTES, metadata)):
             self._align()
             sections[name] = Section(dtype, self._offset, len(data))
@@ -57,19 +85,16 @@ class ShardWriter:
         sections["checksums"] = Section(UINT64, self._offset, len(checksums))
         length = self._offset + len(checksums)
         header = Header(width, self.tokens, self.documents, length, xxh3_128_digest(checksums), sections)
-        with self._file:
-            self._flusher.wait()
-            self._file.write(checksums)
-            self._file.seek(0)
-            self._file.write(header.pack())
+        self._file.write(checksums)
+        self._file.seek(0)
+        self._file.write(header.pack())
+        self.close()
         digest = xxh3_128_hexdigest(header.pack())
         return ShardEntry(f"{digest}.tokmap", length, digest, self.tokens, self.documents)
 
     def discard(self) -> None:
         with suppress(OSError):
-            self._flusher.wait()
-        with suppress(OSError):
-            self._file.close()
+            self.close()
         with suppress(OSError):
             self.path.unlink()
 
@@ -77,6 +102,9 @@ class ShardWriter:
         self._append(memoryview(bytes(-self._offset % ALIGNMENT)))
 
     def _append(self, data: "memoryview[Any]") -> None:
+        if self._file.closed:
+            self._file = self.path.open("r+b")
+            self._file.seek(self._offset)
         self._file.write(data)
         while data:
             room = CHUNK - (self._offset - SIZE) % CHUNK
@@ -88,24 +116,13 @@ class ShardWriter:
                 self._chunk.reset()
 
 
-def map_shard(path: Path, entry: ShardEntry, dtype: np.dtype[Any]) -> tuple[Tokens, Int64s]:
-    """A shard's tokens and document starts, once its header and length have proved to be the expected."""
-    with os_errors(path), path.open("rb", buffering=0) as file:
-        header = _read_header(file, os.fstat(file.fileno()).st_size, entry, path)
-        if header.width != dtype.itemsize:
-            raise TokMapError(f"{path}: does not hold {dtype.name}, as the manifest says. {RESTORE}")
-        data = map_file(file, header.length)
-    tokens, starts = header.sections["tokens"], header.sections["documents"]
-    return data[tokens.offset : tokens.end].view(dtype), data[starts.offset : starts.end].view("<i8")
-
-
 def check_file(file: BinaryIO, size: int, entry: FileEntry, place: object) -> None:
     """Read all of a shard or side file, and raise unless it is exactly what the manifest names."""
     if not isinstance(entry, ShardEntry):
         if size != entry.size or xxh3_128_hexdigest(file.read()) != entry.hash:
             raise TokMapError(f"{place}: damaged (its checksum does not match). {RESTORE}")
         return
-    header = _read_header(file, size, entry, place)
+    header = read_header(file, size, entry, place)
     table = header.sections["checksums"]
     file.seek(table.offset)
     checksums = file.read(table.length)
@@ -124,7 +141,8 @@ def check_file(file: BinaryIO, size: int, entry: FileEntry, place: object) -> No
             )
 
 
-def _read_header(file: BinaryIO, size: int, entry: ShardEntry, place: object) -> Header:
+def read_header(file: BinaryIO, size: int, entry: ShardEntry, place: object) -> Header:
+    """The header of a file of this size, once both have proved to be those that the manifest names."""
     data = file.read(SIZE)
     header = parse_header(data, place)
     if size != header.length:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokmap.format.arrays import Int64s
+from tokmap.arrays import Int64s
 from tokmap.order.hashing import Keys
 
 _ONE = 2**64  # shares are fixed-point numbers: exact enough for any index, and free of floats

@@ -4,7 +4,7 @@ from bisect import bisect_left, insort
 
 import numpy as np
 
-from tokmap.format.arrays import Int64s, edges, ranges
+from tokmap.arrays import Int64s, edges, ranges
 
 
 def pack(lengths: Int64s, capacity: int) -> tuple[Int64s, Int64s]:
@@ -12,7 +12,7 @@ def pack(lengths: Int64s, capacity: int) -> tuple[Int64s, Int64s]:
     narrow = np.min_scalar_type(capacity)  # numpy sorts 16-bit keys in linear time
     longest_first = (capacity - lengths).astype(narrow).argsort(kind="stable")
     sizes, counts = np.unique(lengths, return_counts=True)
-    rows = _Rows(capacity)
+    rows = _OpenRows(capacity)
     for length, count in zip(sizes[::-1].tolist(), counts[::-1].tolist(), strict=True):
         rows.place(length, count)
     firsts, runs, each = np.array(rows.placements, np.int64).reshape(-1, 3).T
@@ -20,7 +20,7 @@ def pack(lengths: Int64s, capacity: int) -> tuple[Int64s, Int64s]:
     return longest_first[row_of.argsort(kind="stable")], edges(np.bincount(row_of))
 
 
-class _Rows:
+class _OpenRows:
     """Open rows, kept as runs of consecutive rows with equal room."""
 
     def __init__(self, capacity: int) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tokmap.format.arrays import Int64s
+from tokmap.arrays import Int64s
 from tokmap.order.hashing import GOLDEN, Keys, child_keys, scramble
 
 _ROUNDS = np.array([[GOLDEN * turn % 2**64] for turn in range(1, 9)], np.uint64)

@@ -2,29 +2,29 @@
 
 import inspect
 import math
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from tokmap.arguments import PathLike, Size, beside, read_toml, seed_number, size, table, whole
 from tokmap.errors import TokMapError, UsageError
-from tokmap.format.vocabulary import check_same_vocabulary
+from tokmap.format.manifest import check_same_vocabulary
 from tokmap.order.blend import Blend
-from tokmap.readers.blended import Blended
-from tokmap.readers.cache import TokMap, open
-from tokmap.readers.extents import Ring
-from tokmap.readers.layout import check_room
-from tokmap.readers.modes import check_boundaries, check_fit
+from tokmap.readers.batches import row_width
+from tokmap.readers.cache import TokMap, open, view_of
 from tokmap.readers.plan import Plan, plan_stage
-from tokmap.readers.rows import row_width
-from tokmap.readers.stage import Stage
+from tokmap.readers.sampling.extents import ExtentPool
+from tokmap.readers.sampling.mixture import WeightedLayout
+from tokmap.readers.sampling.modes import check_boundaries, check_fit
+from tokmap.readers.sampling.spec import Data, DataSpec, StageSpec
+from tokmap.readers.stage import Stage, shares_of
+from tokmap.readers.view import check_room
 
 if TYPE_CHECKING:
-    from tokmap.readers.samples import Samples
+    from tokmap.readers.pytorch.samples import Samples
 
 
-class Curriculum:
+class Curriculum(Data):
     """Stages to train on in order. A cache that several use continues on tokens it has not yet given.
 
     Give it to a `TokMapLoader` or `TokMapSampler`. Or iterate: each stage is a map-style dataset, shuffled.
@@ -67,7 +67,7 @@ class Curriculum:
         self.output, self.mask_documents, self.seed = output, mask_documents, seed_number(seed)
         self.extent = size("extent", math.lcm(*(s.seq_len for s in self.stages)) if extent is None else extent)
         self.caches = self._open(caches)
-        self._rings: dict[tuple[str, int], Ring] = {}
+        self._pools: dict[tuple[str, int], ExtentPool] = {}
         self._layouts = [self._lay_out(stage) for stage in self.stages]
 
     @classmethod
@@ -105,42 +105,46 @@ class Curriculum:
 
     def _open(self, caches: Mapping[str, PathLike | TokMap]) -> dict[str, TokMap]:
         for stage in self.stages:
-            for name in stage._shares.keys() - caches.keys():
+            for name in shares_of(stage).keys() - caches.keys():
                 raise UsageError(f"Stage {stage.name}: no cache {name!r}. Choose from: {', '.join(caches)}.")
         opened = {name: open(cache) for name, cache in caches.items()}
-        used = {name: opened[name] for stage in self.stages for name in stage._shares}
-        check_same_vocabulary({name: cache._info for name, cache in used.items()})
+        used = {name: opened[name] for stage in self.stages for name in shares_of(stage)}
+        check_same_vocabulary({name: view_of(cache).tokenizer for name, cache in used.items()})
         for cache in used.values() if self.mask_documents else ():
-            check_boundaries(cache, "mask_documents")
+            check_boundaries(view_of(cache), "mask_documents")
         return used
 
-    def _lay_out(self, stage: Stage) -> Blended:
+    def _lay_out(self, stage: Stage) -> WeightedLayout:
         extent = stage.seq_len if self.extent % stage.seq_len else self.extent
-        rings = {}
-        for name in stage._shares:
-            cache = self.caches[name]
+        pools = {}
+        for name in shares_of(stage):
+            cache = view_of(self.caches[name])
             check_fit(cache, stage.seq_len + self._overlap, stage.seq_len)
-            key = cache._fingerprint, extent  # one cache under two names is still dealt out once
-            rings[name] = self._rings[key] = self._rings.get(key) or Ring(name, cache, extent, self._overlap, self.seed)
-        blend = Blend(list(stage._shares.values()))
+            key = cache.fingerprint, extent  # one cache under two names is still dealt out once
+            if key not in self._pools:
+                self._pools[key] = ExtentPool(name, cache, extent, self._overlap, self.seed)
+            pools[name] = self._pools[key]
+        blend = Blend(list(shares_of(stage).values()))
         if stage.tokens is None:
-            samples = _until_first_gives(blend, next(iter(rings.values())).blocks(stage.seq_len))
+            samples = _until_first_gives(blend, next(iter(pools.values())).blocks(stage.seq_len))
         else:
             samples = stage.tokens // stage.seq_len
-        counts = zip(rings.items(), blend.counts(samples), strict=True)
-        return Blended({name: ring.deal(stage.seq_len, n) for (name, ring), n in counts}, stage._shares, samples)
+        counts = zip(pools.items(), blend.counts(samples), strict=True)
+        return WeightedLayout(
+            {name: pool.deal(stage.seq_len, n) for (name, pool), n in counts}, shares_of(stage), samples
+        )
 
-    def _settings(self) -> dict[str, Any]:
-        stages = [{"row width": layout.width, "samples": layout.size} | layout.settings() for layout in self._layouts]
-        return {"curriculum seed": self.seed, "extent": self.extent, "stages": stages}
+    def _spec(self) -> DataSpec:
+        check_room(map(view_of, self.caches.values()))
+        pairs = zip(self._layouts, self.stages, strict=True)
+        stages = tuple(StageSpec(layout, layout.size, stage.seq_len, stage.batch_size) for layout, stage in pairs)
+        return DataSpec(stages, self.output, self.mask_documents, {"curriculum seed": self.seed, "extent": self.extent})
 
     @cached_property
     def _datasets(self) -> list["Samples"]:
-        from tokmap.readers.samples import Samples  # planning needs neither torch nor the shards
+        from tokmap.readers.pytorch.samples import Samples  # planning needs neither torch nor the shards
 
-        check_room(self.caches.values())
-        pairs = zip(self._layouts, self.stages, strict=True)
-        return [Samples(layout, stage.seq_len, self.output, self.mask_documents) for layout, stage in pairs]
+        return [Samples(stage.layout, stage.seq_len, self.output, self.mask_documents) for stage in self._spec().stages]
 
     def __len__(self) -> int:
         return len(self.stages)
@@ -157,7 +161,7 @@ class Curriculum:
                 "A DataLoader over a whole Curriculum needs batch_sampler=TokMapSampler(curriculum, ...). "
                 "Or make one for each stage: for stage in curriculum."
             )
-        return self[step.stage]._fetch(step, sys._getframe(1))
+        return self[step.stage].__getitems__(step)
 
 
 def _until_first_gives(blend: Blend, wanted: int) -> int:

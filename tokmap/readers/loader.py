@@ -1,123 +1,87 @@
-"""`TokMapLoader`: the shortest way from a cache to batches on a device."""
+"""The rows of any step, with the next steps read on a thread while the present ones are served."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, Literal
+import os
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, NamedTuple
 
-from tokmap.errors import UsageError
-from tokmap.format.arrays import Int64s
-from tokmap.readers.ahead import Block, ReadAhead
-from tokmap.readers.curriculum import Curriculum
-from tokmap.readers.cursor import Chunk, Cursor
-from tokmap.readers.dataloader import torch, tree_map_only
-from tokmap.readers.layout import Spans
-from tokmap.readers.rows import read_rows, widen
-from tokmap.readers.samples import Samples
+from tokmap.errors import TokMapError
+from tokmap.readers.batches import Rows, read_rows
+from tokmap.readers.sampling.batch_order import BatchOrder, StepRun
+from tokmap.readers.sampling.layout import Spans
+from tokmap.threads import in_background
 
-# Read ahead at once. Smaller blocks would have so few rows that numpy kept the interpreter's lock to copy them.
-_BLOCK_TOKENS = 1 << 23
+RowsByStep = dict[int, Rows]  # of consecutive steps
+
+# Read ahead at once. Less would be so few rows that numpy kept the interpreter's lock to copy them.
+_MOST_TOKENS = 1 << 23
+_MOST_STEPS = 1 << 16  # a `StepRun` has tighter limits of its own
 
 
-class TokMapLoader(Cursor):
-    """Batches of contiguous tensors, without workers, in an order that resumes exactly.
+class _Next(NamedTuple):
+    step: int
+    steps: int = 1
+    rows: Future[RowsByStep] | None = None
+    process: int = 0  # whose thread reads it: threads do not survive a fork
 
-    One `for` finishes the current epoch, or the whole curriculum. `break` keeps the position.
 
-    >>> loader = tokmap.TokMapLoader(tokmap.TokMapDataset("data/wiki", seq_len=64), batch_size=8)
-    >>> for x, y in loader:
-    ...     pass
-    >>> x.shape, loader.step, loader.epoch
-    (torch.Size([8, 64]), 4, 1)
+class ReadAhead:
+    """A step out of order is read alone. Steps in order are read together, each time up to twice as many.
 
-    Args:
-        dataset: A `TokMapDataset`, a `Mixture`, a `Curriculum` or one of its stages.
-        batch_size: Per rank. A step is one global batch, of which rank `r` takes the `r`-th slice.
-        shuffle: With a new permutation each epoch. "auto" shuffles a `TokMapDataset`, and leaves mixtures
-            and curricula in their own random order.
-        drop_last: Whether to skip an incomplete batch at the end of an epoch or stage. If it is served, the
-            ranks share it evenly, and one that comes short gets a filler row whose targets are all -100.
-        rank, world_size: By default from `torch.distributed`.
-        device: Where the batches go. Copies to CUDA are pinned and do not block.
+    Waiting for the disk then overlaps with training, and copying rows overlaps with making batches of them.
     """
 
-    def __init__(
-        self,
-        dataset: Samples | Curriculum,
-        batch_size: int = 32,
-        *,
-        shuffle: bool | Literal["auto"] = "auto",
-        seed: int = 0,
-        drop_last: bool = True,
-        rank: int | None = None,
-        world_size: int | None = None,
-        device: "torch.device | str | int | None" = None,
-    ) -> None:
-        super().__init__(
-            dataset, batch_size, shuffle=shuffle, seed=seed, drop_last=drop_last, rank=rank, world_size=world_size
-        )
-        self._planned: tuple[Chunk, Spans] | None = None
-        self._ahead = ReadAhead()
-        try:
-            self.device = None if device is None else torch.device(device)
-        except (RuntimeError, TypeError) as error:
-            raise UsageError(f"device must be one such as 'cpu' or 'cuda:0', not {device!r}.") from error
-        self._wrap = torch.from_numpy if self.device is None else self._to_device
+    def __init__(self, order: BatchOrder) -> None:
+        self.ready: RowsByStep = {}
+        self._order = order
+        self._next = _Next(-1)
+        self._planned: tuple[StepRun, Spans] | None = None
 
-    def __iter__(self) -> Iterator[Any]:
-        stop = self._begin_pass()
-        while self._step < stop:
-            batch = self.batch(self._step)
-            self._step += 1
-            yield batch
-        self._end_pass()
+    def rows(self, step: int) -> Rows:
+        ready = self.ready
+        if step not in ready:
+            ready = self.ready = self._advance(step)
+        return ready[step]
 
-    def batch(self, step: int) -> Any:
-        """This rank's batch of any step, counted on across epochs. It leaves the position alone.
+    def _advance(self, step: int) -> RowsByStep:
+        expected, count, coming, process = self._next  # at once, as callers may be on several threads
+        # If reading ahead failed, the fault may lie in a later step, or have passed. This step is then read alone.
+        if step == expected and coming and process == os.getpid() and not coming.exception():
+            ready = coming.result()
+        else:
+            ready, count = self._plan_read(step, 1)(), 1
+        stop, count = step + len(ready), min(2 * count, _MOST_STEPS)
+        self._next = _Next(stop)
+        if step == expected:
+            with suppress(TokMapError):  # that is for the step itself to raise
+                # A daemon, or a program that is done would wait for downloads that it no longer needs.
+                self._next = _Next(stop, count, in_background(self._plan_read(stop, count), daemon=True), os.getpid())
+        return ready
 
-        >>> loader = tokmap.TokMapLoader(tokmap.TokMapDataset("data/wiki", seq_len=64), batch_size=8)
-        >>> x, y = loader.batch(1_000_000)
+    def _plan_read(self, step: int, most: int) -> Callable[[], RowsByStep]:
+        """Works out where at most so many steps lie, and gives the function that reads them.
+
+        Only that goes to the thread: the many small numpy calls of planning would each fight for the interpreter.
         """
-        rows = self._ahead.block.get(step) if type(step) is int else None  # any other type is checked first
-        if rows is None:
-            step = self._checked(step)
-            if self._stages[0]._is_customised:
-                return self._item_by_item(step)
-            rows = self._ahead.rows(step, self._plan)
-        return widen(rows, self.dataset.output, self._wrap)
-
-    def _rescheduled(self) -> None:
-        self._planned, self._ahead = None, ReadAhead()
-
-    def _plan(self, step: int, most: int) -> Callable[[], Block]:
-        chunk, planned = self._chunk_with(step)
-        stage, per_step, done = self._stages[chunk.stage], chunk.samples.shape[1], step - chunk.steps.start
-        fitting = max(_BLOCK_TOKENS // (per_step * stage.seq_len), 1)
-        steps = chunk.steps[done:][: min(most, fitting)]
+        run, planned = self._run_with(step)
+        spec = self._order.spec
+        stage, per_step, done = spec.stages[run.stage], run.samples.shape[1], step - run.steps.start
+        fitting = max(_MOST_TOKENS // (per_step * stage.seq_len), 1)
+        steps = run.steps[done:][: min(most, fitting)]
         spans = planned.part(done * per_step, (done + len(steps)) * per_step)
 
-        def read() -> Block:
-            return dict(zip(steps, read_rows(stage._layout, spans, stage.mask_documents).cut(len(steps)), strict=True))
+        def read() -> RowsByStep:
+            return dict(zip(steps, read_rows(stage.layout, spans, spec.mask_documents).cut(len(steps)), strict=True))
 
         return read
 
-    def _chunk_with(self, step: int) -> tuple[Chunk, Spans]:
+    def _run_with(self, step: int) -> tuple[StepRun, Spans]:
         planned = self._planned
         if planned is None or step not in planned[0].steps:
-            chunk = self._chunk(step)
-            layout = self._stages[chunk.stage]._layout
-            planned = self._planned = chunk, layout.spans_or_filler(chunk.samples.ravel(), chunk.epoch)
+            run = self._order.run(step)
+            planned = self._planned = run, self._order.spans(run)
         return planned
 
-    def _item_by_item(self, step: int) -> Any:
-        chunk, dataset = self._chunk(step, most=1), self._stages[0]
-        dataset.set_epoch(chunk.epoch)
-        batch = torch.utils.data.default_collate([dataset[index] for index in chunk.samples[0].tolist()])
-        return batch if self.device is None else tree_map_only(torch.Tensor, self._move, batch)
-
-    def _to_device(self, array: Int64s) -> "torch.Tensor":
-        return self._move(torch.from_numpy(array))
-
-    def _move(self, tensor: "torch.Tensor") -> "torch.Tensor":
-        if self.device is not None and self.device.type == "cuda":
-            # torch keeps a pinned block from reuse until the copy out of it is done.
-            return tensor.pin_memory().to(self.device, non_blocking=True)
-        return tensor.to(self.device)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ReadAhead, (self._order,)

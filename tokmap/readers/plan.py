@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tokmap.order.schedule import count_steps
-from tokmap.readers.blended import Blended
+from tokmap.readers.sampling.mixture import WeightedLayout
 from tokmap.readers.stage import Stage
 
 
@@ -29,6 +29,13 @@ class StagePlan:
 
 @dataclass(frozen=True)
 class Plan:
+    """What `Curriculum.plan` gives. Print it, or read its fields.
+
+    >>> plan = tokmap.Curriculum({"wiki": "data/wiki"}, [tokmap.Stage("wiki", seq_len=8, tokens=1600)]).plan(10)
+    >>> isinstance(plan, tokmap.Plan), plan.stages[0].steps, plan.stages[0].sources[0].share
+    (True, 20, 1.0)
+    """
+
     extent: int
     stages: tuple[StagePlan, ...]
 
@@ -51,7 +58,7 @@ class Plan:
 
 
 def plan_stage(
-    stage: Stage, layout: Blended, extent: int, batch_size: int, world_size: int, passes: dict[str, float]
+    stage: Stage, layout: WeightedLayout, extent: int, batch_size: int, world_size: int, passes: dict[str, float]
 ) -> StagePlan:
     """Adds this stage's passes over each cache to `passes`."""
     batch = (stage.batch_size or batch_size) * world_size
@@ -63,9 +70,9 @@ def plan_stage(
         notes.append(f"its {layout.size:,} samples do not fill one batch.")
     for (name, part), samples in zip(layout.parts.items(), layout.counts(steps * batch), strict=True):
         cache, tokens = part.caches[0], samples * stage.seq_len
-        passes[name] += tokens / cache.num_tokens
+        passes[name] += tokens / cache.tokens.num_tokens
         share = samples / max(steps * batch, 1)
-        sources.append(SourcePlan(name, tokens, share, tokens / cache.num_tokens, passes[name]))
+        sources.append(SourcePlan(name, tokens, share, tokens / cache.tokens.num_tokens, passes[name]))
         if steps and not samples:
             notes.append(f"{name} gets no sample: its share is too small for a stage this short.")
     tokens = steps * batch * stage.seq_len

@@ -1,4 +1,4 @@
-"""`Stage`: what one phase of a curriculum trains on."""
+"""`Stage`: what one phase of a curriculum trains on. Users' pickles name this module, and the class's attributes."""
 
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
@@ -61,6 +61,11 @@ class Stage:
     def __repr__(self) -> str:
         shares = ", ".join(f"{cache} {float(share):.0%}" for cache, share in self._shares.items())
         return f"<Stage {self.name}: seq_len {self.seq_len}, {shares}>"
+
+
+def shares_of(stage: Stage) -> dict[str, Fraction]:
+    """Of each cache that it uses, replay included. A function, because an attribute would be a public name."""
+    return stage._shares  # noqa: SLF001
 
 
 def _normalised(argument: str, given: object) -> dict[str, Fraction]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from tokmap.errors import TokMapError
 from tokmap.sources.batch import Batch
-from tokmap.sources.source import Reading
+from tokmap.sources.source import ReadOptions
 from tokmap.sources.where import ABSENT, Condition, look_up
 
 SKIP = 'pass on_error="skip" (--on-error skip)'
@@ -13,15 +13,15 @@ _PATIENCE = 100_000  # rows after which a field that none has had is taken to be
 
 
 class Collector:
-    def __init__(self, reading: Reading, place: Callable[[int], str]) -> None:
+    def __init__(self, options: ReadOptions, place: Callable[[int], str]) -> None:
         """`place` names a row, given its number from 0, for a message."""
-        self.reading = reading
+        self.options = options
         self.place = place
         self._batch = Batch()
         self._rows = 0
         self._first: tuple[int, list[str]] = (0, [])  # the first row's number and fields
         self._seen_text = False
-        self._seen_test = not isinstance(reading.where, Condition)
+        self._seen_test = not isinstance(options.where, Condition)
 
     def take(self, progress: int = 0) -> Batch:
         """What has been collected since the last call."""
@@ -38,7 +38,7 @@ class Collector:
         self._rows += 1
         if self._rows == _PATIENCE:
             self.check_fields()
-        where = self.reading.where
+        where = self.options.where
         try:
             text = self._text_of(row)
             tested = look_up(row, where.field) if isinstance(where, Condition) else None
@@ -61,15 +61,15 @@ class Collector:
 
     def add_text(self, text: Any, number: int) -> None:
         """Add a row that is nothing but its text."""
-        if self.reading.where is None:
+        if self.options.where is None:
             self._add(text, number)
         else:
-            self.add_row({self.reading.fields[0]: text}, number)
+            self.add_row({self.options.fields[0]: text}, number)
 
     def add_texts(self, texts: list[Any], first: int) -> None:
-        reading, batch = self.reading, self._batch
-        is_plain = reading.where is None and not reading.skip_blank and set(map(type, texts)) == {str}
-        if not is_plain or 4 * max(map(len, texts)) > reading.limit:
+        options, batch = self.options, self._batch
+        is_plain = options.where is None and not options.skip_blank and set(map(type, texts)) == {str}
+        if not is_plain or 4 * max(map(len, texts)) > options.limit:
             for number, text in enumerate(texts, first):
                 self.add_text(text, number)
         else:  # the usual case, without a step of Python for each text
@@ -79,7 +79,7 @@ class Collector:
             batch.texts += filter(None, texts)
 
     def reject(self, number: int, reason: str, cause: str, remedy: str) -> None:
-        if not self.reading.skip_errors:
+        if not self.options.skip_errors:
             raise TokMapError(f"{self.place(number)}: {cause}. {remedy}, or {SKIP}.")
         self._batch.skip(reason)
 
@@ -87,26 +87,26 @@ class Collector:
         self.reject(
             number,
             "too long",
-            f"is longer than the limit of {self.reading.limit:,} bytes",
+            f"is longer than the limit of {self.options.limit:,} bytes",
             'Cut text files with docs="lines", "paragraphs" or a separator, raise max_doc_bytes',
         )
 
     def reject_bytes(self, number: int, error: UnicodeDecodeError) -> None:
-        cause = f"is not valid {self.reading.encoding or 'UTF-8'} (byte 0x{error.object[error.start]:02x})"
+        cause = f"is not valid {self.options.encoding or 'UTF-8'} (byte 0x{error.object[error.start]:02x})"
         self.reject(number, "bad bytes", cause, "Give the file's real encoding, such as --encoding cp1252 or utf-16")
 
     def check_fields(self, min_rows: int = 1) -> None:
         """Stop if no row so far had the field for the text, or the one that `where` tests."""
-        if self._rows >= min_rows and not self.reading.skip_errors:
+        if self._rows >= min_rows and not self.options.skip_errors:
             number, found = self._first
             if not self._seen_text:
-                raise no_field(self.place(number), self.reading.fields, found)
-            if isinstance(self.reading.where, Condition) and not self._seen_test:
-                raise no_field(self.place(number), [self.reading.where.field], found, "Mend the where test.")
+                raise no_field(self.place(number), self.options.fields, found)
+            if isinstance(self.options.where, Condition) and not self._seen_test:
+                raise no_field(self.place(number), [self.options.where.field], found, "Mend the where test.")
 
     def _text_of(self, row: Mapping[Any, Any]) -> Any:
         text = None
-        for field in self.reading.fields:
+        for field in self.options.fields:
             value = look_up(row, field)
             if value is not ABSENT:
                 self._seen_text = True
@@ -116,12 +116,12 @@ class Collector:
         return text
 
     def _add(self, text: Any, number: int) -> None:
-        limit = self.reading.limit
+        limit = self.options.limit
         if text is None or text != text:  # pandas writes a missing text as NaN
             self._batch.skip("missing")
         elif not isinstance(text, str):
             self.reject(number, "broken", f"its text is {text!r:.40}, which is not a string", "Check the field")
-        elif not text or (self.reading.skip_blank and text.isspace()):
+        elif not text or (self.options.skip_blank and text.isspace()):
             self._batch.skip("empty")
         elif 4 * len(text) > limit and len(text.encode(errors="replace")) > limit:
             self.reject_long(number)

@@ -14,7 +14,7 @@ from xxhash import xxh3_128
 
 from tokmap.arguments import is_url, redact
 from tokmap.errors import TokMapError, os_errors
-from tokmap.format.store import is_own
+from tokmap.storage.base import is_own
 
 _FORMATS = {
     "jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl", "csv": "csv", "tsv": "csv",
@@ -113,7 +113,7 @@ def _hashed(file: File) -> File:
 
 
 def _remote(url: str) -> list[tuple[File, bool]]:
-    from tokmap.format.remote import connected
+    from tokmap.storage.remote import connected
 
     def described(name: str, info: dict[str, Any]) -> File:
         marks = [info.get(key) for key in ("size", "ETag", "md5Hash", "blob_id", "mtime", "Last-Modified")]
@@ -136,7 +136,7 @@ def _remote(url: str) -> list[tuple[File, bool]]:
 def open_stored(file: File) -> Iterator[BinaryIO]:
     """The file's bytes as they are stored."""
     if is_url(file.path):
-        from tokmap.format.remote import connected
+        from tokmap.storage.remote import connected
 
         with connected(file.path) as (fs, path):
             stream = fs.open(path, "rb")

@@ -13,7 +13,7 @@ from tokmap.errors import TokMapError
 from tokmap.sources.batch import BATCH_SIZE, DOCUMENT_COST, Batch
 from tokmap.sources.collector import Collector, no_field
 from tokmap.sources.records import NEWLINE, FilePart, Records, separator_of
-from tokmap.sources.source import Reading
+from tokmap.sources.source import ReadOptions
 from tokmap.sources.where import ABSENT, look_up
 
 _BLANK_LINES = re.compile(r"\n(?:[^\S\n]*\n)+")
@@ -21,9 +21,11 @@ _DELIMITERS = ",;\t|"
 _HEADER_LINES = 20  # a spreadsheet's export can have a title above its header
 
 
-def _read(part: FilePart, reading: Reading, add: Callable[[Collector, Records, list[bytes]], None]) -> Iterator[Batch]:
-    records = Records(part, reading)
-    collector = Collector(reading, records.place)
+def _read(
+    part: FilePart, options: ReadOptions, add: Callable[[Collector, Records, list[bytes]], None]
+) -> Iterator[Batch]:
+    records = Records(part, options)
+    collector = Collector(options, records.place)
     try:
         for some in records:
             if some is None:
@@ -38,14 +40,14 @@ def _read(part: FilePart, reading: Reading, add: Callable[[Collector, Records, l
         collector.check_fields(min_rows=1 if part.count == 1 else 1000)
 
 
-def read_text(part: FilePart, reading: Reading) -> Iterator[Batch]:
-    by_line = separator_of("text", reading) == NEWLINE
+def read_text(part: FilePart, options: ReadOptions) -> Iterator[Batch]:
+    by_line = separator_of("text", options) == NEWLINE
 
     def documents(record: bytes) -> list[str]:
         text = record.decode()
-        if reading.docs == "paragraphs":
+        if options.docs == "paragraphs":
             return [*filter(None, map(str.strip, _BLANK_LINES.split(text)))]
-        return [text.strip() if reading.docs == "lines" or reading.separator else text]
+        return [text.strip() if options.docs == "lines" or options.separator else text]
 
     def add(collector: Collector, records: Records, some: list[bytes]) -> None:
         if by_line:
@@ -54,7 +56,7 @@ def read_text(part: FilePart, reading: Reading) -> Iterator[Batch]:
             except UnicodeDecodeError:
                 pass  # the loop below finds the line
             else:
-                collector.add_texts(texts if reading.docs == "raw-lines" else [*map(str.strip, texts)], records.line)
+                collector.add_texts(texts if options.docs == "raw-lines" else [*map(str.strip, texts)], records.line)
                 return
         line = records.line
         for record in some:
@@ -64,10 +66,10 @@ def read_text(part: FilePart, reading: Reading) -> Iterator[Batch]:
                 collector.reject_bytes(line + record.count(NEWLINE, 0, error.start), error)
             line += records.lines_in(record)
 
-    return _read(part, reading, add)
+    return _read(part, options, add)
 
 
-def read_jsonl(part: FilePart, reading: Reading) -> Iterator[Batch]:
+def read_jsonl(part: FilePart, options: ReadOptions) -> Iterator[Batch]:
     def add(collector: Collector, records: Records, some: list[bytes]) -> None:
         for number, line in enumerate(some, records.line):
             try:
@@ -79,7 +81,7 @@ def read_jsonl(part: FilePart, reading: Reading) -> Iterator[Batch]:
             if row is not ABSENT:
                 collector.add_row(row, number)
 
-    return _read(part, reading, add)
+    return _read(part, options, add)
 
 
 def _parse_leniently(line: bytes, number: int, collector: Collector) -> Any:
@@ -104,15 +106,15 @@ def _refuse_array(part: FilePart, number: int, collector: Collector) -> None:
         )
 
 
-def read_csv(part: FilePart, reading: Reading) -> Iterator[Batch]:
-    records = Records(part, reading)
-    collector = Collector(reading, records.place)
-    csv.field_size_limit(max(csv.field_size_limit(), min(2 * reading.limit, 2**31 - 1)))
+def read_csv(part: FilePart, options: ReadOptions) -> Iterator[Batch]:
+    records = Records(part, options)
+    collector = Collector(options, records.place)
+    csv.field_size_limit(max(csv.field_size_limit(), min(2 * options.limit, 2**31 - 1)))
     lines = _decoded_lines(records)
     head = [line for _, line in zip(range(_HEADER_LINES), lines, strict=False)]
     if not "".join(head).strip():
         return
-    skipped, delimiter, is_spaced = _find_header(head, part, reading)
+    skipped, delimiter, is_spaced = _find_header(head, part, options)
     rows = csv.reader(chain(head[skipped:], lines), delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
     size = 0
     try:
@@ -166,16 +168,16 @@ def _add_cells(collector: Collector, names: list[str], cells: list[str], number:
         collector.add_row(dict(zip(names, cells, strict=False)), number)
 
 
-def _find_header(head: list[str], part: FilePart, reading: Reading) -> tuple[int, str, bool]:
+def _find_header(head: list[str], part: FilePart, options: ReadOptions) -> tuple[int, str, bool]:
     """The line that names the field, the delimiter with which it does, and whether a space follows each."""
-    delimiters = reading.delimiter or ("\t" if "tsv" in part.file.extensions else ",") + _DELIMITERS
+    delimiters = options.delimiter or ("\t" if "tsv" in part.file.extensions else ",") + _DELIMITERS
     widest: list[str] = []
     for number, line in enumerate(head):
         place = f"{part.file.name}, line {number + 1}"
         try:
             readings = {one: next(csv.reader([line], delimiter=one, skipinitialspace=True), []) for one in delimiters}
             for delimiter, names in readings.items():
-                named = [field for field in reading.fields if look_up(dict.fromkeys(names), field) is not ABSENT]
+                named = [field for field in options.fields if look_up(dict.fromkeys(names), field) is not ABSENT]
                 # Only a narrower line can be a title. After a wider one, this is a row that holds the word.
                 if named and sum(map(bool, names)) > len(widest):
                     if any(names.count(field) > 1 for field in named):
@@ -186,4 +188,4 @@ def _find_header(head: list[str], part: FilePart, reading: Reading) -> tuple[int
         widest = max(widest, *([*filter(None, names)] for names in readings.values()), key=len)
     if re.search("[\udc80-\udcff]", head[0]):
         raise TokMapError(f"{part.file.name}, line 1: is not UTF-8. Give its encoding, such as --encoding utf-16.")
-    raise no_field(f"{part.file.name}, line 1", reading.fields, widest)
+    raise no_field(f"{part.file.name}, line 1", options.fields, widest)

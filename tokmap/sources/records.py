@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 from tokmap.errors import TokMapError
 from tokmap.sources.batch import BATCH_SIZE
 from tokmap.sources.files import File, decompressed, open_stored
-from tokmap.sources.source import Reading
+from tokmap.sources.source import ReadOptions
 
 NEWLINE, BLANK_LINE = b"\n", b"\n\n"
 _AS_STORED = {NEWLINE: rb"\n", BLANK_LINE: rb"\n\r?\n"}
@@ -30,13 +30,13 @@ class FilePart:
         return self.file.size // self.count
 
 
-def separator_of(format: str, reading: Reading) -> bytes | None:
+def separator_of(format: str, options: ReadOptions) -> bytes | None:
     """What ends a record. None if the whole file is one."""
-    if format != "text" or reading.docs in ("lines", "raw-lines"):
+    if format != "text" or options.docs in ("lines", "raw-lines"):
         return NEWLINE
-    if reading.separator:
-        return _unix(reading.separator.encode(errors="replace"))
-    return BLANK_LINE if reading.docs == "paragraphs" else None
+    if options.separator:
+        return _unix(options.separator.encode(errors="replace"))
+    return BLANK_LINE if options.docs == "paragraphs" else None
 
 
 def can_start_anywhere(separator: bytes | None) -> bool:
@@ -50,9 +50,9 @@ def can_start_anywhere(separator: bytes | None) -> bool:
 class Records:
     """The records of a part, in UTF-8 with Unix line ends. Lines keep their newline; other separators go."""
 
-    def __init__(self, part: FilePart, reading: Reading) -> None:
-        self._part, self._reading = part, reading
-        self._separator = separator_of(part.format, reading)
+    def __init__(self, part: FilePart, options: ReadOptions) -> None:
+        self._part, self._options = part, options
+        self._separator = separator_of(part.format, options)
         self._start = self._reported = self._position = 0
         self.line = 0  # of the first record in the list that was yielded last, counted within the part
 
@@ -73,7 +73,7 @@ class Records:
 
     def __iter__(self) -> Iterator[list[bytes] | None]:
         """Lists of records. None stands for one that passed the limit, as soon as it does."""
-        separator, limit = self._separator, self._reading.limit
+        separator, limit = self._separator, self._options.limit
         pending, dropping = b"", False
         for chunk in self._chunks():
             if separator == NEWLINE:
@@ -120,7 +120,7 @@ class Records:
             yield NEWLINE
 
     def _utf8(self) -> Iterator[bytes]:
-        part, encoding = self._part, self._reading.encoding
+        part, encoding = self._part, self._options.encoding
         with open_stored(part.file) as stored:
             left, is_cut = None, True
             if part.count > 1:
@@ -136,7 +136,7 @@ class Records:
                 yield chunk.encode(errors="surrogatepass") if encoding else chunk
             if not is_cut:  # usually a record has been refused by now, with its line
                 raise TokMapError(
-                    f"{part.file.name}: no document ends within the limit of {self._reading.limit:,} bytes "
+                    f"{part.file.name}: no document ends within the limit of {self._options.limit:,} bytes "
                     f"before byte {end:,}. Check docs and separator, or raise max_doc_bytes."
                 )
 
@@ -164,7 +164,7 @@ class Records:
                 return position + match.end(), True
             position += window
             # Scanning on would cost every part the whole file, only for the first part to refuse it.
-            if position - first > self._reading.limit + BATCH_SIZE and not self._reading.skip_errors:
+            if position - first > self._options.limit + BATCH_SIZE and not self._options.skip_errors:
                 return position, False
         return file.size, True
 

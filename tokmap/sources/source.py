@@ -16,7 +16,7 @@ _HUB_OPTIONS = ("config", "data_dir", "data_files", "revision")
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """The part of a `Source` that a worker needs to turn rows into documents."""
 
     fields: tuple[str, ...]
@@ -97,7 +97,7 @@ class Source:
             raise UsageError(f"version must be text or a whole number, not {self.version!r}.")
         if not isinstance(self.fallback, Source | None):
             raise UsageError(f"fallback must be a Source, not {self.fallback!r}.")
-        self._reading()
+        read_options(self)
 
     def _check_origin(self) -> None:
         if (self.path is None) == (self.hub is None):
@@ -106,7 +106,7 @@ class Source:
             for name in (*_HUB_OPTIONS, "hub_split"):
                 if getattr(self, name) != getattr(Source, name):
                     raise UsageError(f"{name} applies to a hub dataset. Give hub=, or leave it out.")
-            if self._paths() is None and not gives_items(self.path):
+            if paths_of(self) is None and not gives_items(self.path):
                 raise UsageError(
                     f"A Source cannot read a {type(self.path).__name__}. Give paths, or an iterable of texts "
                     "or rows, such as one split of a dataset or one column of a table."
@@ -117,61 +117,65 @@ class Source:
             if not isinstance(getattr(self, name), str | None):
                 raise UsageError(f"{name} must be text, not {getattr(self, name)!r}.")
 
-    def _paths(self) -> list[str] | None:
-        """None unless this reads files."""
-        given = self.path if isinstance(self.path, list | tuple) else [self.path]
-        if given and all(isinstance(path, str | os.PathLike) for path in given):
-            return [os.fspath(path) for path in given]
-        return None
 
-    def _reading(self) -> Reading:
-        fields: Sequence[Any] = self.field if isinstance(self.field, list | tuple) else [self.field]
-        if not fields or not all(isinstance(name, str) and name for name in fields):
-            raise UsageError(f"field must be a name or a list of names, not {self.field!r}.")
-        if not (self.where is None or isinstance(self.where, str) or callable(self.where)):
-            raise UsageError(f"where must be a test such as 'score >= 3' or a function, not {self.where!r}.")
-        choice("docs", self.docs, ("files", "lines", "raw-lines", "paragraphs"))
-        if self.separator is not None and (self.docs != "files" or not _is_text(self.separator)):
-            raise UsageError("separator must be some text, and takes the place of docs. Give one of the two.")
-        if self.delimiter is not None and not (_is_text(self.delimiter) and _is_delimiter(self.delimiter)):
-            raise UsageError(f"delimiter must be one character, such as ';', not {self.delimiter!r}.")
-        try:
-            "".encode(self.encoding)
-        except (LookupError, TypeError, ValueError):
-            raise UsageError(f"encoding {self.encoding!r} is unknown. Try utf-8, utf-16 or cp1252.") from None
-        return Reading(
-            fields=tuple(fields),
-            where=parse_where(self.where) if isinstance(self.where, str) else self.where,
-            docs=self.docs,
-            separator=self.separator,
-            encoding=None if codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig") else self.encoding,
-            delimiter=self.delimiter,
-            skip_blank=flag("skip_blank", self.skip_blank),
-            skip_errors=choice("on_error", self.on_error, ("raise", "skip")) == "skip",
-            limit=size("max_doc_bytes", self.max_doc_bytes),
-        )
+def paths_of(source: Source) -> list[str] | None:
+    """None unless it reads files."""
+    given = source.path if isinstance(source.path, list | tuple) else [source.path]
+    if given and all(isinstance(path, str | os.PathLike) for path in given):
+        return [os.fspath(path) for path in given]
+    return None
 
-    def _is_opaque(self) -> bool:
-        """Whether nothing can tell if it would give the same documents again."""
-        is_live = self.hub is None and self._paths() is None
-        return self.version is None and (is_live or callable(self.where))
 
-    def _settings(self) -> dict[str, Any]:
-        """The arguments that are not at their defaults, as JSON values and without credentials."""
-        settings: dict[str, Any] = {}
-        for field in dataclasses.fields(self)[1:]:
-            value = getattr(self, field.name)
-            if value != field.default:
-                settings[field.name] = _plain(field.name, value)
-        if self.hub is None:
-            paths = self._paths()
-            settings["path"] = f"<{type(self.path).__name__}>" if paths is None else [*map(redact, paths[:100])]
-        return settings
+def read_options(source: Source) -> ReadOptions:
+    fields: Sequence[Any] = source.field if isinstance(source.field, list | tuple) else [source.field]
+    if not fields or not all(isinstance(name, str) and name for name in fields):
+        raise UsageError(f"field must be a name or a list of names, not {source.field!r}.")
+    if not (source.where is None or isinstance(source.where, str) or callable(source.where)):
+        raise UsageError(f"where must be a test such as 'score >= 3' or a function, not {source.where!r}.")
+    choice("docs", source.docs, ("files", "lines", "raw-lines", "paragraphs"))
+    if source.separator is not None and (source.docs != "files" or not _is_text(source.separator)):
+        raise UsageError("separator must be some text, and takes the place of docs. Give one of the two.")
+    if source.delimiter is not None and not (_is_text(source.delimiter) and _is_delimiter(source.delimiter)):
+        raise UsageError(f"delimiter must be one character, such as ';', not {source.delimiter!r}.")
+    try:
+        "".encode(source.encoding)
+    except (LookupError, TypeError, ValueError):
+        raise UsageError(f"encoding {source.encoding!r} is unknown. Try utf-8, utf-16 or cp1252.") from None
+    return ReadOptions(
+        fields=tuple(fields),
+        where=parse_where(source.where) if isinstance(source.where, str) else source.where,
+        docs=source.docs,
+        separator=source.separator,
+        encoding=None if codecs.lookup(source.encoding).name in ("utf-8", "utf-8-sig") else source.encoding,
+        delimiter=source.delimiter,
+        skip_blank=flag("skip_blank", source.skip_blank),
+        skip_errors=choice("on_error", source.on_error, ("raise", "skip")) == "skip",
+        limit=size("max_doc_bytes", source.max_doc_bytes),
+    )
+
+
+def is_opaque(source: Source) -> bool:
+    """Whether nothing can tell if it would give the same documents again."""
+    is_live = source.hub is None and paths_of(source) is None
+    return source.version is None and (is_live or callable(source.where))
+
+
+def settings_of(source: Source) -> dict[str, Any]:
+    """The arguments that are not at their defaults, as JSON values and without credentials."""
+    settings: dict[str, Any] = {}
+    for field in dataclasses.fields(source)[1:]:
+        value = getattr(source, field.name)
+        if value != field.default:
+            settings[field.name] = _plain(field.name, value)
+    if source.hub is None:
+        paths = paths_of(source)
+        settings["path"] = f"<{type(source.path).__name__}>" if paths is None else [*map(redact, paths[:100])]
+    return settings
 
 
 def _plain(name: str, value: Any) -> Any:
     if isinstance(value, Source):
-        return value._settings()
+        return settings_of(value)
     if isinstance(value, list | tuple):
         return [_plain(name, item) for item in value]
     if name in ("max_tokens", "max_doc_bytes"):

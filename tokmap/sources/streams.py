@@ -11,7 +11,7 @@ from tokmap.errors import TokMapError, require
 from tokmap.sources.batch import BATCH_SIZE, DOCUMENT_COST, Batch
 from tokmap.sources.collector import Collector
 from tokmap.sources.files import find_files
-from tokmap.sources.source import Reading, Source
+from tokmap.sources.source import ReadOptions, Source
 from tokmap.sources.where import look_up
 
 WAITS = (0.5, 1, 2, 4, 8, 16, 32)  # seconds before each retry
@@ -47,11 +47,11 @@ def hub_parts(source: Source) -> tuple[list[StreamPart], list[tuple[str, str]]]:
     return parts, stamps
 
 
-def read_stream(part: StreamPart, reading: Reading) -> Iterator[Batch]:
-    collector = Collector(reading, lambda number: f"{part.name}, row {number + 1}")
+def read_stream(part: StreamPart, options: ReadOptions) -> Iterator[Batch]:
+    collector = Collector(options, lambda number: f"{part.name}, row {number + 1}")
 
     def texts(row: Any) -> list[Any]:
-        values = [look_up(row, field) for field in reading.fields] if isinstance(row, Mapping) else [row]
+        values = [look_up(row, field) for field in options.fields] if isinstance(row, Mapping) else [row]
         return [value for value in values if isinstance(value, str)]
 
     size = 0

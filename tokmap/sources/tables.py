@@ -11,19 +11,19 @@ from tokmap.sources.batch import BATCH_SIZE, Batch
 from tokmap.sources.collector import Collector, no_field
 from tokmap.sources.files import decompressed, open_stored
 from tokmap.sources.records import FilePart
-from tokmap.sources.source import Reading
+from tokmap.sources.source import ReadOptions
 from tokmap.sources.where import ABSENT, Condition, look_up
 
 _MOST_ROWS = 8192  # in a batch, however small the sizes in the metadata make them look
 
 
-def read_table(part: FilePart, reading: Reading) -> Iterator[Batch]:
-    collector = Collector(reading, lambda number: f"{part.file.name}, row {number + 1}")
+def read_table(part: FilePart, options: ReadOptions) -> Iterator[Batch]:
+    collector = Collector(options, lambda number: f"{part.file.name}, row {number + 1}")
     slices = _parquet_slices if part.format == "parquet" else _arrow_slices
     with open_stored(part.file) as stored:
         try:
-            for number, rows, progress in _guarded(slices(stored, part, reading), part):
-                if reading.where is None and len(reading.fields) == 1 and "." not in reading.fields[0]:
+            for number, rows, progress in _guarded(slices(stored, part, options), part):
+                if options.where is None and len(options.fields) == 1 and "." not in options.fields[0]:
                     collector.add_texts(next(iter(rows.values())), number)
                 else:
                     for at, values in enumerate(zip(*rows.values(), strict=True), number):
@@ -48,10 +48,10 @@ def _guarded(slices: Slices, part: FilePart) -> Slices:
         ) from error
 
 
-def _parquet_slices(stored: BinaryIO, part: FilePart, reading: Reading) -> Slices:
+def _parquet_slices(stored: BinaryIO, part: FilePart, options: ReadOptions) -> Slices:
     # Unbuffered, a whole row group is read at once, and those can be gigabytes.
     file = pyarrow.parquet.ParquetFile(stored, pre_buffer=False, buffer_size=1 << 20)
-    columns = _columns(file.schema_arrow.names, part, reading)
+    columns = _columns(file.schema_arrow.names, part, options)
     groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
     first, stop = (len(groups) * index // part.count for index in (part.index, part.index + 1))
     number = sum(group.num_rows for group in groups[:first])
@@ -62,7 +62,7 @@ def _parquet_slices(stored: BinaryIO, part: FilePart, reading: Reading) -> Slice
             number += len(rows)
 
 
-def _arrow_slices(stored: BinaryIO, part: FilePart, reading: Reading) -> Slices:
+def _arrow_slices(stored: BinaryIO, part: FilePart, options: ReadOptions) -> Slices:
     stream = decompressed(stored, part.file.compression)
     magic = stream.read(6)
     is_file = magic == b"ARROW1"
@@ -70,7 +70,7 @@ def _arrow_slices(stored: BinaryIO, part: FilePart, reading: Reading) -> Slices:
         raise pyarrow.ArrowInvalid(f"it starts with {magic!r}")
     stream.seek(0)
     reader = (pyarrow.ipc.open_file if is_file else pyarrow.ipc.open_stream)(stream)
-    columns = _columns(reader.schema.names, part, reading)
+    columns = _columns(reader.schema.names, part, options)
     number = 0
     for whole in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
         count = _rows_per_batch(len(whole), whole.nbytes)
@@ -84,7 +84,7 @@ def _rows_per_batch(rows: int, size: int) -> int:
     return min(max(BATCH_SIZE * rows // max(size, 1), 1), _MOST_ROWS)
 
 
-def _columns(names: list[str], part: FilePart, reading: Reading) -> list[str]:
+def _columns(names: list[str], part: FilePart, options: ReadOptions) -> list[str]:
     """Only those that are needed, unless a function is to see the row."""
 
     def holding(field: str) -> list[str]:
@@ -94,9 +94,9 @@ def _columns(names: list[str], part: FilePart, reading: Reading) -> list[str]:
             raise TokMapError(f"{part.file.name}: {error}. Name it exactly.") from None
         return [name for name in found if name is not ABSENT][:1]
 
-    columns = [name for field in reading.fields for name in holding(field)]
+    columns = [name for field in options.fields for name in holding(field)]
     if not columns:
-        raise no_field(part.file.name, reading.fields, names)
-    if isinstance(reading.where, Condition):
-        columns += holding(reading.where.field)
-    return names if callable(reading.where) else list(dict.fromkeys(columns))
+        raise no_field(part.file.name, options.fields, names)
+    if isinstance(options.where, Condition):
+        columns += holding(options.where.field)
+    return names if callable(options.where) else list(dict.fromkeys(columns))

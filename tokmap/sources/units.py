@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
+from typing import Any
 
 from tokmap.arguments import redact
 from tokmap.errors import TokMapError
@@ -14,7 +15,7 @@ from tokmap.sources.batch import Batch, joined
 from tokmap.sources.files import File, find_files
 from tokmap.sources.lines import read_csv, read_jsonl, read_text
 from tokmap.sources.records import FilePart, can_start_anywhere, separator_of
-from tokmap.sources.source import Reading, Source
+from tokmap.sources.source import ReadOptions, Source, is_opaque, paths_of, read_options, settings_of
 from tokmap.sources.streams import StreamPart, hub_parts, read_stream
 
 Unit = list[FilePart] | list[StreamPart]
@@ -23,6 +24,7 @@ _SMALLEST, _LARGEST = 1 << 24, 1 << 30  # bytes in a unit
 _COLUMNAR = ("parquet", "arrow")
 _BYTES_PER_TOKEN = 4
 _PACKED = 3  # about how many bytes of text a compressed byte holds
+_NOT_IDENTITY = ("path", "share", "max_tokens", "fallback")  # settings that leave a unit's documents as they are
 
 
 class MissingInputs(TokMapError):
@@ -35,13 +37,27 @@ class MissingInputs(TokMapError):
         )
 
 
-@dataclass
-class Inputs:
-    source: Source  # the one that is read, which may be a fallback
+@dataclass(frozen=True)
+class PlannedSource:
+    """All that a build needs of one `Source`. Several may have one name, and are then joined in order.
+
+    If a fallback was used, the split, the budget and the settings are still those of the first choice.
+    """
+
+    number: int
+    name: str
+    split: str
+    budget: int | None
+    settings: dict[str, Any]  # for the manifest
+    options: ReadOptions
     units: list[Unit]
     stamps: list[tuple[str, str]]  # of each file, by name
-    is_live: bool = False  # an object or a pipe of this process
-    notes: list[str] = field(default_factory=list)
+    identity: list[tuple[str, Any]]  # the settings that decide a unit's documents
+    is_hub: bool  # then its units do not name their files
+    is_live: bool  # an object or a pipe of this process
+    is_opaque: bool  # nothing can tell if it would give the same documents again
+    is_versioned: bool  # the user vouches that it would
+    notes: list[str]
 
     @property
     def is_heavy(self) -> bool:
@@ -49,7 +65,37 @@ class Inputs:
         return any(getattr(part, "format", None) in _COLUMNAR for unit in self.units for part in unit)
 
 
-def plan_inputs(source: Source, name: str, shard_tokens: int) -> Inputs:
+@dataclass
+class _Inputs:
+    source: Source  # the one that is read, which may be a fallback
+    units: list[Unit]
+    stamps: list[tuple[str, str]]
+    is_live: bool = False
+    notes: list[str] = field(default_factory=list)
+
+
+def plan_source(number: int, name: str, source: Source, budget: int | None, shard_tokens: int) -> PlannedSource:
+    inputs = _first_that_works(source, name, shard_tokens)
+    used = inputs.source
+    return PlannedSource(
+        number=number,
+        name=name,
+        split=source.split,
+        budget=budget,
+        settings=settings_of(source) | {"budget": budget},
+        options=read_options(used),
+        units=inputs.units,
+        stamps=inputs.stamps,
+        identity=sorted((key, value) for key, value in settings_of(used).items() if key not in _NOT_IDENTITY),
+        is_hub=bool(used.hub),
+        is_live=inputs.is_live,
+        is_opaque=is_opaque(used),
+        is_versioned=used.version is not None,
+        notes=inputs.notes,
+    )
+
+
+def _first_that_works(source: Source, name: str, shard_tokens: int) -> _Inputs:
     if source.fallback is None:
         return _plan(source, name, shard_tokens)
     try:
@@ -59,15 +105,15 @@ def plan_inputs(source: Source, name: str, shard_tokens: int) -> Inputs:
     except Exception as error:  # a user's iterable can fail in any way
         cause = f"no files at {', '.join(error.paths)}" if isinstance(error, MissingInputs) else redact(str(error))
         try:
-            inputs = plan_inputs(source.fallback, name, shard_tokens)
+            inputs = _first_that_works(source.fallback, name, shard_tokens)
         except TokMapError as second:
             raise TokMapError(f"{name}: {cause}\nIts fallback failed too: {second}") from second
         inputs.notes.insert(0, f"{name}: the fallback was used, because the first choice failed: {cause}")
         return inputs
 
 
-def read_unit(unit: Unit, reading: Reading) -> Iterator[Batch]:
-    return joined(batch for part in unit for batch in _read_part(part, reading))
+def read_unit(unit: Unit, options: ReadOptions) -> Iterator[Batch]:
+    return joined(batch for part in unit for batch in _read_part(part, options))
 
 
 def expected_tokens(unit: Unit) -> int:
@@ -75,23 +121,23 @@ def expected_tokens(unit: Unit) -> int:
     return sum(map(_text_size, unit)) // _BYTES_PER_TOKEN
 
 
-def _read_part(part: FilePart | StreamPart, reading: Reading) -> Iterator[Batch]:
+def _read_part(part: FilePart | StreamPart, options: ReadOptions) -> Iterator[Batch]:
     if isinstance(part, StreamPart):
-        return read_stream(part, reading)
+        return read_stream(part, options)
     if part.format in _COLUMNAR:
         from tokmap.sources.tables import read_table
 
-        return read_table(part, reading)
-    return {"text": read_text, "jsonl": read_jsonl, "csv": read_csv}[part.format](part, reading)
+        return read_table(part, options)
+    return {"text": read_text, "jsonl": read_jsonl, "csv": read_csv}[part.format](part, options)
 
 
-def _plan(source: Source, name: str, shard_tokens: int) -> Inputs:
+def _plan(source: Source, name: str, shard_tokens: int) -> _Inputs:
     if source.hub is not None:
         parts, stamps = hub_parts(source)
-        return Inputs(source, [[part] for part in parts], stamps)
-    paths = source._paths()
+        return _Inputs(source, [[part] for part in parts], stamps)
+    paths = paths_of(source)
     if paths is None:
-        return Inputs(source, [[StreamPart(name, lambda: source.path, is_users=True)]], [], is_live=True)
+        return _Inputs(source, [[StreamPart(name, lambda: source.path, is_users=True)]], [], is_live=True)
 
     files, missing, left_out = find_files(paths, any_kind=source.format is not None)
     if missing:
@@ -99,7 +145,7 @@ def _plan(source: Source, name: str, shard_tokens: int) -> Inputs:
     for file in files if source.format is None else ():
         if file.format is None and (file.hints_at_rows or source.field != "text"):
             raise TokMapError(f"{file.name}: its name does not give its format. Pass format= (--format).")
-    inputs = Inputs(source, _group(files, source, shard_tokens), [(file.name, file.stamp) for file in files])
+    inputs = _Inputs(source, _group(files, source, shard_tokens), [(file.name, file.stamp) for file in files])
     inputs.is_live = any(file.is_pipe for file in files)
     if left_out:
         kinds = Counter("." + "".join(file.extensions[-1:]) for file in left_out)
@@ -112,14 +158,14 @@ def _plan(source: Source, name: str, shard_tokens: int) -> Inputs:
 
 def _group(files: list[File], source: Source, shard_tokens: int) -> list[Unit]:
     """Cut large files and join small ones. Units grow with the corpus, or its shards would be countless."""
-    reading = source._reading()
+    options = read_options(source)
     wholes = [FilePart(file, source.format or file.format or "text") for file in files]
     target = min(max(1 << (sum(map(_text_size, wholes)) >> 8).bit_length(), _SMALLEST), _LARGEST)
     target = min(target, max(shard_tokens * _BYTES_PER_TOKEN, 4096))
     units: list[list[FilePart]] = []
     room = 0
     for whole in wholes:
-        count = max(-(-_text_size(whole) // target), 1) if _can_cut(whole, reading) else 1
+        count = max(-(-_text_size(whole) // target), 1) if _can_cut(whole, options) else 1
         for index in range(count):
             part = replace(whole, index=index, count=count)
             if _text_size(part) > room or not units:
@@ -130,9 +176,9 @@ def _group(files: list[File], source: Source, shard_tokens: int) -> list[Unit]:
     return list(units)
 
 
-def _can_cut(whole: FilePart, reading: Reading) -> bool:
-    if whole.format in ("text", "jsonl") and not whole.file.compression and not reading.encoding:
-        return can_start_anywhere(separator_of(whole.format, reading))
+def _can_cut(whole: FilePart, options: ReadOptions) -> bool:
+    if whole.format in ("text", "jsonl") and not whole.file.compression and not options.encoding:
+        return can_start_anywhere(separator_of(whole.format, options))
     return whole.format == "parquet"
 
 
@@ -141,7 +187,7 @@ def _text_size(part: FilePart | StreamPart) -> int:
     return part.size * (_PACKED if is_packed else 1)
 
 
-def _try_first_document(inputs: Inputs, name: str) -> None:
+def _try_first_document(inputs: _Inputs, name: str) -> None:
     """Raises whatever keeps the source from giving one."""
     path = inputs.source.path
     if inputs.is_live and isinstance(path, Iterator):  # what is taken from it has to be put back
@@ -150,9 +196,9 @@ def _try_first_document(inputs: Inputs, name: str) -> None:
         return
     if inputs.is_live and inputs.stamps:  # a pipe
         return
-    reading = inputs.source._reading()
-    if callable(reading.where):  # it may keep a record of the rows that it has seen
-        reading = replace(reading, where=None)
+    options = read_options(inputs.source)
+    if callable(options.where):  # it may keep a record of the rows that it has seen
+        options = replace(options, where=None)
     for unit in inputs.units:
-        if any(batch.texts for batch in read_unit(unit, reading)):
+        if any(batch.texts for batch in read_unit(unit, options)):
             return

@@ -1,30 +1,29 @@
 """`build`: plan the sources into units, run each to shards, then finalise in order and commit."""
 
-import warnings
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from contextlib import suppress
 from typing import Any, Literal
 
 from tokmap.arguments import PathLike, Size, choice, flag, whole
-from tokmap.encoders.blueprint import EngineLoader
 from tokmap.encoders.encoder import ENGINES, Encoder, start_engine
+from tokmap.encoders.engines.fast import EngineLoader
 from tokmap.encoders.identity import Separator, identify, keep_tokenizer
 from tokmap.encoders.loading import load_tokenizer
-from tokmap.errors import TokMapError, UsageError
+from tokmap.errors import TokMapError, UsageError, warn
 from tokmap.format.manifest import BuildRecord, Manifest, checked_metadata
-from tokmap.format.sink import SHARD_TOKENS
-from tokmap.format.store import LOCK, MANIFEST, UNFINISHED, Store, open_store
-from tokmap.format.transaction import Transaction, litter, transaction
-from tokmap.sources.units import Inputs, MissingInputs, plan_inputs
-from tokmap.writers.driver import Driver
-from tokmap.writers.journal import entry_name, load_work
-from tokmap.writers.lane import Lane
-from tokmap.writers.progress import Listener, Reporter
-from tokmap.writers.recipe import Recipe
+from tokmap.storage.base import LOCK, MANIFEST, UNFINISHED, Store
+from tokmap.storage.opening import open_store
+from tokmap.storage.sink import SHARD_TOKENS
+from tokmap.storage.transaction import Transaction, litter, transaction
+from tokmap.writers.jobs.journal import entry_name, load_result
+from tokmap.writers.jobs.progress import Listener, Reporter
+from tokmap.writers.jobs.scheduler import Scheduler
+from tokmap.writers.jobs.source_job import SourceJob
+from tokmap.writers.recipe import Recipe, plan_sources
 from tokmap.writers.reuse import changes, pack_stamps
-from tokmap.writers.splits import fill_streams
 from tokmap.writers.summary import Summary, summarise
+from tokmap.writers.validation import fill_streams
 
 
 def build(
@@ -74,7 +73,7 @@ def build(
             `tokens_per_second`, `seconds` and `seconds_left`. What cannot be known is None.
     """
     store = open_store(path)
-    recipe = Recipe.checked(sources, max_tokens, scale, stop, strict, val, val_tokens, val_tail, seed, shard_tokens)
+    recipe = Recipe.checked(stop, strict, val, val_tokens, val_tail, seed, shard_tokens)
     metadata = checked_metadata(metadata)
     choice("engine", engine, ENGINES)
     flag("overwrite", overwrite)
@@ -82,11 +81,11 @@ def build(
         raise UsageError("An executor has its own workers. Give workers or executor, not both.")
     if tokenizer is None:
         raise UsageError("A build needs a tokenizer, such as tokenizer='openai-community/gpt2' (--tokenizer).")
-    inputs = _plan(recipe)
+    planned = plan_sources(sources, max_tokens, scale, recipe.shard_tokens)
     encoder = _load_encoder(tokenizer, bos, eos, parse_special, engine, is_needed=overwrite or not store.read(MANIFEST))
     info = encoder.info
-    lanes = [Lane(entry, its, recipe, encoder) for entry, its in zip(recipe.entries, inputs, strict=True)]
-    settings = recipe.settings() | {
+    jobs = [SourceJob(source, recipe, encoder) for source in planned]
+    settings = recipe.settings(planned) | {
         "tokenizer": {"name": info.name, "fingerprint": info.encoder_fingerprint},
         "bos": info.bos,
         "eos": info.eos,
@@ -94,10 +93,10 @@ def build(
         "engine": engine,
         "metadata": metadata,
     }
-    stamps = pack_stamps(lanes)
+    stamps = pack_stamps(jobs)
     mark = entry_name(settings, stamps).encode()
     if not overwrite and (existing := store.manifest()):
-        return _reuse(store, existing, settings, lanes, mark)
+        return _reuse(store, existing, settings, jobs, mark)
 
     with transaction(path) as held:
         if not overwrite and MANIFEST in held.found:
@@ -106,22 +105,22 @@ def build(
         try:
             held.store.write(UNFINISHED, mark)
             manifest.tokenizer_file = keep_tokenizer(held.store, encoder.tokenizer)
-            Driver(lanes, held.store, encoder, Reporter(lanes, progress)).run(
+            Scheduler(jobs, held.store, encoder, Reporter(jobs, progress)).run(
                 manifest.tokenizer_file, workers, executor
             )
-            short = _shortfalls(lanes, recipe.strict)
-            notes = [note for lane in lanes for note in lane.inputs.notes] + short
-            fill_streams(manifest, lanes, recipe, held.store)
+            short = _shortfalls(jobs, recipe.strict)
+            notes = [note for job in jobs for note in job.source.notes] + short
+            fill_streams(manifest, jobs, recipe, held.store)
             manifest.build = BuildRecord(recipe=settings, inputs=held.store.attach(stamps, ".inputs.json"), notes=notes)
             held.commit(manifest)
         except BaseException:
-            _keep_finished_work(held, lanes)
+            _keep_finished_work(held, jobs)
             raise
     for note in short:
-        warnings.warn(note, stacklevel=2)
-    if resumed := sum(lane.resumed for lane in lanes):
+        warn(note)
+    if resumed := sum(job.resumed for job in jobs):
         notes = [*notes, f"continued an unfinished build, which had {resumed:,} tokens done"]
-    if (executor or (workers or 1) > 1) and (local := [lane.entry.name for lane in lanes if lane.is_local]):
+    if (executor or (workers or 1) > 1) and (local := [job.source.name for job in jobs if job.is_local]):
         notes = [*notes, f"{', '.join(local)} ran in this process: iterables and unversioned code cannot be shared"]
     return summarise(store.place, manifest, engine=encoder.engine, engine_reason=encoder.reason, notes=notes)
 
@@ -136,21 +135,9 @@ def _load_encoder(
     return Encoder(tokenizer, identify(tokenizer, bos, eos), engine, started)
 
 
-def _plan(recipe: Recipe) -> list[Inputs]:
-    planned, missing = [], []
-    for entry in recipe.entries:
-        try:
-            planned.append(plan_inputs(entry.source, entry.name, recipe.shard_tokens))
-        except MissingInputs as error:
-            missing += error.paths
-    if missing:
-        raise MissingInputs(missing)
-    return planned
-
-
-def _reuse(store: Store, existing: Manifest, settings: dict[str, Any], lanes: list[Lane], mark: bytes) -> Summary:
+def _reuse(store: Store, existing: Manifest, settings: dict[str, Any], jobs: list[SourceJob], mark: bytes) -> Summary:
     """The summary of a cache that is up to date. It needs no right to write."""
-    if found := changes(store, existing, settings, lanes):
+    if found := changes(store, existing, settings, jobs):
         more = f"\n  and {len(found) - 8:,} more" if len(found) > 8 else ""
         raise TokMapError(
             f"{store.place}: holds a cache that differs from this build:\n  "
@@ -165,25 +152,25 @@ def _reuse(store: Store, existing: Manifest, settings: dict[str, Any], lanes: li
     return summarise(store.place, existing, reused=True, notes=existing.build.notes if existing.build else ())
 
 
-def _shortfalls(lanes: list[Lane], strict: bool) -> list[str]:
+def _shortfalls(jobs: list[SourceJob], strict: bool) -> list[str]:
     short = [
-        f"{lane.entry.name} fell short: it has {lane.totals()[0]:,} tokens of a budget of {lane.entry.budget:,}"
-        for lane in lanes
-        if lane.entry.budget and not lane.met_budget
+        f"{job.source.name} fell short: it has {job.totals()[0]:,} tokens of a budget of {job.source.budget:,}"
+        for job in jobs
+        if job.source.budget and not job.met_budget
     ]
     if short and strict:
         raise TokMapError(f"{'; '.join(short)}. Add data, lower the budget, or build without strict.")
-    empty = [lane for lane in lanes if not lane.entry.budget and not lane.totals()[1]]
-    return short + [f"{lane.entry.name} gave no documents" for lane in empty]
+    empty = [job for job in jobs if not job.source.budget and not job.totals()[1]]
+    return short + [f"{job.source.name} gave no documents" for job in empty]
 
 
-def _keep_finished_work(held: Transaction, lanes: list[Lane]) -> None:
+def _keep_finished_work(held: Transaction, jobs: list[SourceJob]) -> None:
     """After a failure: leave the journal if a rerun could use it. Otherwise all is rolled back."""
     held.keep_work = True
     with suppress(TokMapError):
         names = held.store.names()
-        journaled = {name: lane for lane in lanes for name in lane.journal_names() if name in names}
-        works = {name: load_work(held.store, name) for name in journaled}
+        journaled = {name: job for job in jobs for name in job.journal_names() if name in names}
+        works = {name: load_result(held.store, name) for name in journaled}
         if UNFINISHED not in held.found and not any(
             work.tokens and journaled[name].is_repeatable for name, work in works.items()
         ):

@@ -8,12 +8,11 @@ from msgspec.structs import replace
 
 from tokmap.arguments import PathLike
 from tokmap.errors import UsageError, os_errors
-from tokmap.format.manifest import FileEntry, Manifest
-from tokmap.format.opening import Opened, open_cache
+from tokmap.format.manifest import FileEntry, Manifest, check_same_vocabulary
 from tokmap.format.shard import check_file
-from tokmap.format.store import Store, open_store
-from tokmap.format.transaction import transaction
-from tokmap.format.vocabulary import check_same_vocabulary
+from tokmap.storage.base import Store
+from tokmap.storage.opening import Opened, open_cache, open_store
+from tokmap.storage.transaction import transaction
 from tokmap.writers.summary import Summary, summarise
 
 

@@ -1,4 +1,4 @@
-"""A build's arguments, checked and resolved into a budget for each source."""
+"""A build's arguments, checked and resolved into a plan and a budget for each source."""
 
 import os
 from collections.abc import Mapping
@@ -9,21 +9,13 @@ from typing import Any
 from tokmap.arguments import Size, choice, flag, fraction, label, seed_number, size, weight
 from tokmap.errors import UsageError
 from tokmap.sources.source import Source
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One `Source` of the recipe. Several may have one name, and are then joined in order."""
-
-    number: int
-    name: str
-    source: Source
-    budget: int | None
+from tokmap.sources.units import MissingInputs, PlannedSource, plan_source
 
 
 @dataclass(frozen=True)
 class Recipe:
-    entries: list[Entry]
+    """What holds for all the sources. The manifest stores these fields, under these names and in this order."""
+
     stop: str
     strict: bool
     val: Fraction | None
@@ -35,9 +27,6 @@ class Recipe:
     @classmethod
     def checked(
         cls,
-        sources: object,
-        max_tokens: Size | None,
-        scale: float,
         stop: str,
         strict: bool,
         val: float | None,
@@ -49,7 +38,6 @@ class Recipe:
         if sum(option is not None for option in (val, val_tokens, val_tail)) > 1:
             raise UsageError("val, val_tokens and val_tail are three ways to make one split. Give one of them.")
         return cls(
-            _budgeted(_named(sources), max_tokens, scale),
             choice("stop", stop, ("after", "before", "exact")),
             flag("strict", strict),
             None if val is None else fraction("val", val),
@@ -63,14 +51,26 @@ class Recipe:
     def wants_val(self) -> bool:
         return bool(self.val or self.val_tokens or self.val_tail)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self, planned: list[PlannedSource]) -> dict[str, Any]:
         """As JSON values, for the manifest."""
         sources: dict[str, list[Any]] = {}
-        for entry in self.entries:
-            sources.setdefault(entry.name, []).append(entry.source._settings() | {"budget": entry.budget})
+        for source in planned:
+            sources.setdefault(source.name, []).append(source.settings)
         plain = {key: float(value) if isinstance(value, Fraction) else value for key, value in vars(self).items()}
-        del plain["entries"]
         return plain | {"order": list(sources), "sources": sources}
+
+
+def plan_sources(sources: object, max_tokens: Size | None, scale: float, shard_tokens: int) -> list[PlannedSource]:
+    named = _named(sources)
+    planned, missing = [], []
+    for number, ((name, source), budget) in enumerate(zip(named, _budgets(named, max_tokens, scale), strict=True)):
+        try:
+            planned.append(plan_source(number, name, source, budget, shard_tokens))
+        except MissingInputs as error:
+            missing += error.paths
+    if missing:
+        raise MissingInputs(missing)
+    return planned
 
 
 def _named(sources: object) -> list[tuple[str, Source]]:
@@ -94,7 +94,7 @@ def _named(sources: object) -> list[tuple[str, Source]]:
     return named
 
 
-def _budgeted(named: list[tuple[str, Source]], max_tokens: Size | None, scale: float) -> list[Entry]:
+def _budgets(named: list[tuple[str, Source]], max_tokens: Size | None, scale: float) -> list[int | None]:
     shares = [None if source.share is None else weight("share", source.share) for _, source in named]
     budgets = [None if s.max_tokens is None else Fraction(size("max_tokens", s.max_tokens)) for _, s in named]
     if max_tokens is None and any(shares):
@@ -118,11 +118,10 @@ def _budgeted(named: list[tuple[str, Source]], max_tokens: Size | None, scale: f
     factor = weight("scale", scale)
     if not factor or (factor != 1 and not any(budgets)):
         raise UsageError("scale multiplies the budgets, so it must be above 0, and there must be a max_tokens.")
-    entries: list[Entry] = []
+    rounded: list[int | None] = []
     planned = Fraction(0)
-    for (name, source), budget in zip(named, budgets, strict=True):
+    for budget in budgets:
         # Rounding the running total, not each part, makes the parts add up exactly.
         before, planned = planned, planned + (budget or 0) * factor
-        tokens = None if budget is None else max(round(planned) - round(before), 1)
-        entries.append(Entry(len(entries), name, source, tokens))
-    return entries
+        rounded.append(None if budget is None else max(round(planned) - round(before), 1))
+    return rounded

@@ -7,24 +7,24 @@ from itertools import zip_longest
 from typing import Any
 
 from tokmap.format.manifest import Manifest
-from tokmap.format.store import Store
-from tokmap.writers.lane import Lane
+from tokmap.storage.base import Store
+from tokmap.writers.jobs.source_job import SourceJob
 
 
-def pack_stamps(lanes: list[Lane]) -> bytes:
-    return json.dumps([lane.inputs.stamps for lane in lanes], indent=0).encode()
+def pack_stamps(jobs: list[SourceJob]) -> bytes:
+    return json.dumps([job.source.stamps for job in jobs], indent=0).encode()
 
 
-def changes(store: Store, existing: Manifest, settings: dict[str, Any], lanes: list[Lane]) -> list[str]:
+def changes(store: Store, existing: Manifest, settings: dict[str, Any], jobs: list[SourceJob]) -> list[str]:
     record = existing.build
     if record is None:
         return ["it was not made by a build"]
     found = ["documents were appended to it"] if record.amended else []
     found += _differences("", record.recipe, settings)
-    for lane, old in zip(lanes, json.loads(store.attachment(record.inputs)), strict=False):
-        found += _changed_files(old, lane.inputs.stamps)
-        if not lane.is_repeatable:
-            found.append(f"{lane.entry.name} involves an iterable or code, and has no Source(version=...)")
+    for job, old in zip(jobs, json.loads(store.attachment(record.inputs)), strict=False):
+        found += _changed_files(old, job.source.stamps)
+        if not job.is_repeatable:
+            found.append(f"{job.source.name} involves an iterable or code, and has no Source(version=...)")
     sizes = store.sizes()
     lost = [entry.name for entry in existing.files() if sizes.get(entry.name) != entry.size]
     return found + [f"its file {name} is missing or cut short" for name in lost]

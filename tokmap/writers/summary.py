@@ -17,7 +17,12 @@ class StreamSummary:
 
 @dataclass(frozen=True)
 class Summary:
-    """What the cache holds after a write, and how it got there. Print it, or read its fields."""
+    """What the cache holds after a write, and how it got there. Print it, or read its fields.
+
+    >>> summary = tokmap.merge(["data/wiki"], "data/copy")
+    >>> isinstance(summary, tokmap.Summary), summary.tokens, summary.streams[1].split
+    (True, 2420, 'val')
+    """
 
     path: str
     documents: int

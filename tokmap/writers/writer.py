@@ -1,25 +1,25 @@
 """`TokMapWriter`: documents from Python into a cache."""
 
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from itertools import groupby
 from types import TracebackType
 from typing import Any, Literal, Self
 
-from tokmap.arguments import PathLike, Size, choice, flag, label, size
+import numpy as np
+
+from tokmap.arguments import PathLike, Size, choice, flag, gives_items, label, size
+from tokmap.arrays import Documents, Tokens, edges
 from tokmap.encoders.encoder import ENGINES, Encoder
 from tokmap.encoders.identity import Separator, identify, keep_tokenizer
 from tokmap.encoders.loading import load_tokenizer
-from tokmap.encoders.tokenizer import Encoded
-from tokmap.errors import TokMapError, UsageError
-from tokmap.format.manifest import Manifest, checked_metadata
-from tokmap.format.sink import SHARD_TOKENS, Sink
-from tokmap.format.store import open_store
-from tokmap.format.transaction import transaction
-from tokmap.format.vocabulary import check_same_vocabulary
-from tokmap.writers.documents import batches
+from tokmap.errors import TokMapError, UsageError, warn
+from tokmap.format.manifest import Manifest, check_same_vocabulary, checked_metadata
+from tokmap.sources.batch import BATCH_SIZE, DOCUMENT_COST
+from tokmap.storage.opening import open_store
+from tokmap.storage.sink import SHARD_TOKENS, Sink
+from tokmap.storage.transaction import transaction
 from tokmap.writers.summary import Summary, summarise
 
 _TINY_COMMIT, _MANY_COMMITS = 100_000, 20
@@ -93,12 +93,12 @@ class TokMapWriter:
             return
         key = (label("split", split), label("source", source))
         was_whole = self._whole
-        for ids, bounds in self._encoded(batches(docs, self._info.vocab_size, self._place)):
+        for documents in self._encoded(_batches(docs, self._info.vocab_size, self._place)):
             if key not in self._sinks:
                 sink = Sink(self._transaction.store, self._manifest.tokenizer, self._shard_tokens)
                 self._sinks[key] = self._open.enter_context(sink)
             self._whole = False  # the caller may catch an error and carry on
-            self._sinks[key].write(ids, bounds[:-1])
+            self._turn_to(self._sinks[key]).write(documents)
         self._whole = was_whole
 
     def close(self) -> None:
@@ -114,6 +114,7 @@ class TokMapWriter:
             self._transaction = stack.enter_context(transaction(self._path))
             self._manifest = self._starting_manifest()
             self._sinks: dict[tuple[str, str], Sink] = {}
+            self._latest: Sink | None = None
             self._whole = True
             self._open = stack.pop_all()
         return self
@@ -138,7 +139,14 @@ class TokMapWriter:
                 return manifest
         return Manifest(tokenizer=self._info)
 
-    def _encoded(self, batches: Iterable[list[str] | Encoded]) -> Iterator[Encoded]:
+    def _turn_to(self, sink: Sink) -> Sink:
+        """Only the sink in use has a file open, since there may be more sources than a process has descriptors."""
+        if self._latest and self._latest is not sink:
+            self._latest.pause()
+        self._latest = sink
+        return sink
+
+    def _encoded(self, batches: Iterable[list[str] | Documents]) -> Iterator[Documents]:
         for is_text, run in groupby(batches, lambda batch: isinstance(batch, list)):
             if is_text:
                 yield from (encoded for _, encoded in self._text_encoder().encode_each(run, list))  # type: ignore[arg-type]
@@ -171,7 +179,7 @@ class TokMapWriter:
         if encoder and not manifest.streams:
             manifest.tokenizer_file = keep_tokenizer(self._transaction.store, encoder.tokenizer)
         for (split, source), sink in self._sinks.items():
-            manifest.extend(split, source, sink.finish())
+            manifest.extend(split, source, self._turn_to(sink).finish())
         manifest.metadata |= self._metadata
         if manifest.build:
             manifest.build.amended = True
@@ -183,8 +191,69 @@ class TokMapWriter:
         self._tiny_commits += self.summary.tokens - before < _TINY_COMMIT
         if self._tiny_commits == _MANY_COMMITS:
             self._tiny_commits += 1
-            warnings.warn(
+            warn(
                 f"{self._place}: {_MANY_COMMITS} small commits so far, each with a shard of its own. "
-                "Put the calls inside `with TokMapWriter(...) as writer:` to make them one.",
-                stacklevel=4,
+                "Put the calls inside `with TokMapWriter(...) as writer:` to make them one."
             )
+
+
+def _batches(docs: Iterable[Any], vocab_size: int, place: str) -> Iterator[list[str] | Documents]:
+    """Runs of texts as lists, and runs of id sequences already joined."""
+    if not gives_items(docs):
+        raise UsageError(
+            f"docs must be an iterable of documents, not one {type(docs).__name__}. "
+            "For a single text pass [text]; of a table, pass one column; to read files use tokmap.build."
+        )
+    batch: list[Any] = []
+    size = first = 0
+    holds_text = False
+
+    def finished() -> list[str] | Documents:
+        return batch if holds_text else _join(batch, vocab_size, place, first)
+
+    for number, document in enumerate(docs):
+        is_text = isinstance(document, str)
+        if batch and (size >= BATCH_SIZE or is_text != holds_text):
+            yield finished()
+            batch, size, first = [], 0, number
+        holds_text = is_text
+        batch.append(document if is_text else _as_ids(document, f"{place}, document {number:,}"))
+        size += len(batch[-1]) + DOCUMENT_COST
+    if batch:
+        yield finished()
+
+
+def _as_ids(document: Any, place: str) -> Tokens:
+    if isinstance(document, Mapping):
+        keys = ", ".join(map(str, document))
+        raise TokMapError(f"{place}: is a mapping (keys: {keys}). Pass one field: (row['text'] for row in rows).")
+    if isinstance(document, bytes | bytearray):
+        raise TokMapError(f"{place}: is bytes. Decode it to str, or pass list(data) to use the bytes as ids.")
+    try:
+        ids = np.asarray(document)
+    except (ValueError, TypeError, RuntimeError):
+        ids = np.asarray(None)
+    if ids.ndim != 1:
+        raise TokMapError(
+            f"{place}: must be a str or a flat sequence of ids, not {document!r:.60}. "
+            "For a single document of ids pass [ids]."
+        )
+    if len(ids) and ids.dtype.kind not in "iu":
+        wrong = next((item for item in document if type(item) is not int or abs(item) >= 2**63), document[0])
+        raise TokMapError(f"{place}: holds {wrong!r:.40}, which is not an integer id. Pass token ids or a str.")
+    if ids.dtype == np.uint64 and len(ids) and ids.max() >= 2**63:
+        raise TokMapError(f"{place}: the id {ids.max()} is beyond any vocabulary. Check the ids.")
+    return ids.astype(np.int64)  # a copy, in case the caller fills one buffer again and again
+
+
+def _join(documents: list[Tokens], vocab_size: int, place: str, first: int) -> Documents:
+    ids, bounds = np.concatenate(documents), edges([len(document) for document in documents])
+    if len(ids) and (ids.min() < 0 or ids.max() >= vocab_size):
+        at = int(np.argmax((ids < 0) | (ids >= vocab_size)))
+        number = int(bounds.searchsorted(at, "right")) - 1
+        fault = "negative" if ids[at] < 0 else f"beyond the vocabulary of {vocab_size:,}"
+        raise TokMapError(
+            f"{place}, document {first + number:,}, position {at - bounds[number]:,}: the id {ids[at]} is "
+            f"{fault}. Check the ids, and the tokenizer or vocab_size."
+        )
+    return Documents(ids, bounds)

@@ -1,0 +1,154 @@
+"""Damaged files of every format either convert to a sound cache or raise `TokMapError`, in little memory.
+
+Set TOKMAP_TEST_LONG for twenty times as many examples.
+"""
+
+import gzip
+import io
+import os
+import pickle
+import shutil
+import tracemalloc
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tokmap
+from tests.interop.layouts import DOCS, IDS, PEERS, jtok, llmc, mds, megatron, put, raw, tree
+from tests.support import LEGACY
+from tokmap.errors import TokMapError
+
+EXAMPLES = 40 * (20 if os.environ.get("TOKMAP_TEST_LONG") else 1)
+MEMORY = 20 * 2**20
+ABSURD = [b"\xff" * 8, b"\xff\xff\xff\x7f", raw([2**62], "<u8"), raw([2**30], "<u4"), b"9" * 12, b"\0" * 8]
+
+
+def saved(save, value):
+    file = io.BytesIO()
+    save(value, file)
+    return file.getvalue()
+
+
+def torch_file(_):
+    import torch
+
+    return {"a.pt": saved(torch.save, torch.tensor(IDS))}
+
+
+def mds_arrays(folder):
+    cells = [b"\x10\x04" + bytes([len(document)]) + raw(document) for document in DOCS]
+    return tree(mds(folder, {"ids": ("ndarray", None, cells), "url": ("str", None, [b"x"] * 4)}))
+
+
+def mds_zstd(folder):
+    files = tree(mds(folder, {"ids": ("ndarray:uint16:1", 2, [raw([each]) for each in IDS])}, "zstd"))
+    packed = pa.compress(files.pop("shard.00000.mds"), "zstd", asbytes=True)
+    return files | {"shard.00000.mds.zstd": packed}
+
+
+# Each takes a scratch folder, and gives the bytes of sound files by name.
+SEEDS = {
+    "pkl lists": lambda _: {"a.pkl": pickle.dumps(DOCS)},
+    "pkl protocol 2": lambda _: {"a.pkl": pickle.dumps([IDS, np.array(IDS), IDS], 2)},
+    "pkl array": lambda _: {"a.pkl": pickle.dumps({"tokens": np.array([IDS, IDS], "u2")}, 4)},
+    "pkl protocol 5": lambda _: {"a.pkl": pickle.dumps(np.array(IDS, "u1"), 5)},
+    "pkl torch": torch_file,
+    "bin meta.json": lambda _: tree(LEGACY / "bin-with-meta"),
+    "bin meta.pkl": lambda _: {
+        "train.bin": raw(IDS * 4),
+        "meta.pkl": pickle.dumps({"vocab_size": 13, "itos": dict(enumerate("abcdefghijklm"))}),
+    },
+    "bin dolma": lambda _: {
+        "a.npy": raw(IDS),
+        "a.csv.gz": gzip.compress(b"0,4,a,x,1\n4,11,b,x,2\n", 0, mtime=0),
+        "meta.json": b'{"dtype": "uint16"}',
+    },
+    "npy alone": lambda _: {"a.npy": saved(lambda array, file: np.save(file, array), np.array([IDS], "u2"))},
+    "npy manifest": lambda _: tree(LEGACY / "npy-shards"),
+    "jtok": lambda _: {"a.bin": jtok(IDS)},
+    "llmc": lambda _: {"a.bin": llmc(IDS)},
+    "megatron": lambda folder: tree(megatron(folder / "a", DOCS, documents=[0, 2, 4]).parent),
+    "megatron fairseq": lambda folder: tree(megatron(folder / "a", DOCS, fairseq=True).parent),
+    "datatrove": lambda _: tree(PEERS / "datatrove"),
+    "hf": lambda _: tree(PEERS / "hf_datasets"),
+    "parquet": lambda _: {"a.parquet": saved(pq.write_table, pa.table({"input_ids": DOCS}))},
+    "litdata": lambda _: tree(PEERS / "litdata_uint16"),
+    "mds": lambda _: tree(PEERS / "mds_ndarray_uint16"),
+    "mds arrays": mds_arrays,
+    "mds zstd": mds_zstd,
+}
+
+
+@st.composite
+def damage(draw, files):
+    name = draw(st.sampled_from(sorted(files)))
+    data = files[name]
+    at = draw(st.integers(0, min(len(data) - 1, 40)) | st.integers(0, len(data) - 1))  # headers, or anywhere
+    patch = draw(st.sampled_from(ABSURD) | st.integers(1, 255).map(lambda bits: bytes([data[at] ^ bits])))
+    overwritten = data[:at] + patch + data[at + len(patch) :]
+    return name, draw(st.sampled_from([overwritten, overwritten, data[:at] + patch + data[at:], data[:at]]))
+
+
+def converts(folder, cache, format):
+    tracemalloc.start()
+    try:
+        summary = tokmap.convert(folder, cache, format=format)
+    except TokMapError:
+        assert not cache.exists()
+        return False
+    finally:
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < MEMORY
+    for stream in summary.streams:
+        found = tokmap.open(cache, stream.split, stream.source)
+        assert sum(map(len, found)) == found.num_tokens
+        assert int(found.tokens().max(initial=0)) < found.vocab_size
+    shutil.rmtree(cache)
+    return True
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_damaged_file_converts_soundly_or_is_refused(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(os, "fsync", lambda _: None)  # it would be most of the time taken
+    files, folder, format = SEEDS[seed](tmp_path / "seed"), tmp_path / "in", seed.split()[0]
+    for name, data in files.items():
+        put(folder / name, data)
+    assert tokmap.convert(folder, tmp_path / "sound").tokens
+
+    @settings(max_examples=EXAMPLES, derandomize=True, database=None, deadline=None)
+    @given(damage(files), st.sampled_from([format, None]))
+    def check(damaged, format):
+        name, data = damaged
+        (folder / name).unlink()  # a new file, since the last example may still have the old one mapped
+        put(folder / name, data)
+        try:
+            converts(folder, tmp_path / "cache", format)
+        finally:
+            (folder / name).unlink()
+            put(folder / name, files[name])
+
+    check()
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("a.bin", b"JTOK" + raw([2**40], "<u8") + raw([1, 1], "<i4")),
+        ("a.bin", raw([20240520, 1, 2**31 - 1] + [0] * 254, "<i4")),
+        ("a.idx", b"MMIDIDX\0\0" + raw([1], "<u8") + b"\x08" + raw([2**40, 2**40], "<u8")),
+        ("a.npy", b"\x93NUMPY\1\0\x43\0{'descr': '<u2', 'fortran_order': False, 'shape': (99999999999,), }"),
+        ("a.pkl", b"\x80\x04]r" + raw([2**26], "<u4") + b"N."),
+        ("a.pkl", b"\x80\x05\x96" + raw([2**30], "<u8") + b"."),
+        ("a.pkl", b"\x80\x04\x95" + raw([2**30], "<u8") + b"N."),
+        ("a.pkl", b"cnumpy\nndarray\n((I999999999\nttR."),
+    ],
+    ids=["jtok", "llmc", "megatron", "npy", "memo", "bytearray", "frame", "ndarray"],
+)
+def test_an_absurd_count_is_refused_before_anything_is_allocated(tmp_path, name, data):
+    assert callable(tokmap.convert)  # imported before memory is traced
+    assert not converts(put(tmp_path / name, data), tmp_path / "cache", None)

@@ -1,0 +1,73 @@
+"""The table of foreign formats, and the checks of arguments against it."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tokmap.arguments import choice, is_url, redact
+from tokmap.errors import UsageError
+from tokmap.interop.convert_job import ConvertJob, Dtype, Part
+from tokmap.interop.export_job import ExportJob
+from tokmap.interop.formats import bin, datatrove, hf, jtok, litdata, llmc, mds, megatron, npy, pkl
+
+INTEGERS = ("uint16", "uint32", "int32", "int64", "uint8", "int8", "int16", "uint64")
+_UNSIGNED = ("uint16", "uint32")
+_SIGNED_FIRST = ("int32", "int64", "uint8", "int8", "uint16", "int16", "uint32")
+
+
+class Reader(NamedTuple):
+    read: Callable[[Path, ConvertJob], list[Part]]
+    options: tuple[str, ...] = ()
+    separator_first: bool = False  # the format's writers put the end-of-text id before each document
+
+
+class Writer(NamedTuple):
+    write: Callable[[ExportJob], None]
+    dtypes: tuple[str, ...]  # the default is the first that holds the vocabulary
+    options: tuple[str, ...] = ()
+    keeps_documents: bool = False
+
+
+class Format(NamedTuple):
+    reader: Reader
+    writer: Writer | None = None
+
+
+FORMATS = {
+    "pkl": Format(Reader(pkl.read, ("field",))),
+    "bin": Format(Reader(bin.read, ("dtype",)), Writer(bin.write, INTEGERS)),
+    "npy": Format(Reader(npy.read), Writer(npy.write, ("uint32", *INTEGERS), ("seq_len",))),
+    "jtok": Format(Reader(jtok.read), Writer(jtok.write, ("int32",), ("offset",))),
+    "llmc": Format(Reader(llmc.read, separator_first=True), Writer(llmc.write, _UNSIGNED)),
+    "megatron": Format(Reader(megatron.read), Writer(megatron.write, tuple(megatron.CODES), keeps_documents=True)),
+    "datatrove": Format(Reader(datatrove.read, ("dtype",)), Writer(datatrove.write, _UNSIGNED, keeps_documents=True)),
+    "hf": Format(Reader(hf.read_saved, ("field",)), Writer(hf.write_saved, _SIGNED_FIRST, keeps_documents=True)),
+    "parquet": Format(
+        Reader(hf.read_parquet, ("field",)), Writer(hf.write_parquet, _SIGNED_FIRST, keeps_documents=True)
+    ),
+    "litdata": Format(Reader(litdata.read)),
+    "mds": Format(Reader(mds.read, ("dtype", "field"))),
+}
+
+
+def check_options(format: str, allowed: tuple[str, ...], **given: object) -> None:
+    for name, value in given.items():
+        if value is not None and name not in allowed:
+            raise UsageError(f"{name} does not apply to the {format} format. Leave it out.")
+
+
+def checked_dtype(given: Any, allowed: tuple[str, ...] = INTEGERS) -> Dtype:
+    """A name, or numpy's type of that name, as a little-endian dtype."""
+    name = np.dtype(given).name if isinstance(given, np.dtype | type) else given
+    return np.dtype(choice("dtype", name, dict.fromkeys(allowed))).newbyteorder("<")
+
+
+def local_path(name: str, given: object) -> str:
+    if not isinstance(given, str | os.PathLike) or not os.fspath(given) or "\0" in os.fspath(given):
+        raise UsageError(f"{name} must be a path, not {given!r}.")
+    if is_url(given):
+        raise UsageError(f"{redact(given)}: foreign formats are read and written locally. Give a local {name}.")
+    return os.fspath(given)

@@ -1,0 +1,1 @@
+"""Reading shards through memory maps, for readers and writers alike."""

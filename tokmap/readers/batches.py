@@ -1,0 +1,90 @@
+"""From spans to rows of stored ids, and from those to what a model takes."""
+
+from collections.abc import Iterator
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from tokmap.arguments import choice, flag
+from tokmap.arrays import Bools, Int64s, Tokens
+from tokmap.errors import UsageError
+from tokmap.readers.sampling.layout import Layout, Spans
+
+IGNORE = -100  # the target that PyTorch's and transformers' losses skip
+
+# Made once: a batch takes so little time that making these for each would show.
+_INT64 = np.dtype(np.int64)
+_INPUTS, _TARGETS = np.s_[:, :-1], np.s_[:, 1:]
+
+
+class Rows(Struct):  # one is made for each batch, and a NamedTuple's cost would show
+    tokens: Tokens  # in the stored dtype
+    padding: Bools | None  # None if every row is full
+    starts_document: Bools | None  # None unless documents are masked
+
+    def cut(self, count: int) -> "Iterator[Rows]":
+        """So many equal runs of rows."""
+        shape, arrays = (count, -1, self.tokens.shape[1]), (self.tokens, self.padding, self.starts_document)
+        return map(Rows, *(repeat(None) if array is None else array.reshape(shape) for array in arrays))
+
+
+def row_width(seq_len: int, output: str, mask_documents: bool) -> int:
+    choice("output", output, ("xy", "tokens", "hf"))
+    if flag("mask_documents", mask_documents) and output != "hf":
+        raise UsageError(f'mask_documents needs output="hf", which has position_ids; {output!r} has none.')
+    return seq_len + (output == "xy")
+
+
+def read_rows(layout: Layout, spans: Spans, mask_documents: bool) -> Rows:
+    width = layout.width
+    padding = None
+    if spans.length is None:
+        tokens = layout.tokens.gather(spans.start, width)
+    else:
+        used = spans.length > 0
+        padding = np.arange(width) >= spans.length.sum(axis=1, keepdims=True)
+        tokens = np.full(padding.shape, layout.caches[0].tokenizer.eos or 0, layout.tokens.dtype)
+        if used.any():
+            tokens[~padding] = layout.tokens.gather(spans.start[used], spans.length[used])
+    return Rows(tokens, padding, _find_documents(layout, spans) if mask_documents else None)
+
+
+def _find_documents(layout: Layout, spans: Spans) -> Bools:
+    starts_document = np.zeros((len(spans.start), layout.width + 1), bool)
+    starts, lengths = spans.table(layout.width)
+    # What follows a span has nothing to do with it, be that padding or the rest of a long document.
+    np.put_along_axis(starts_document, lengths.cumsum(axis=1), True, axis=1)
+    for row, (start, length) in enumerate(zip(starts[:, 0].tolist(), lengths[:, 0].tolist(), strict=True)):
+        if length:
+            starts_document[row, layout.tokens.document_starts(start, start + length)] = True
+    return starts_document[:, :-1]
+
+
+def to_batch(rows: Rows, output: str, wrap: Any, dtype: np.dtype[Any] = _INT64) -> Any:
+    """The batch, with `wrap` applied to each of its arrays. All are new, contiguous and of `dtype`."""
+    tokens, padding, starts_document = rows.tokens, rows.padding, rows.starts_document
+    if output == "xy":
+        targets = tokens[_TARGETS].astype(dtype)
+        if padding is not None:
+            targets[padding[_TARGETS]] = IGNORE
+        return wrap(tokens[_INPUTS].astype(dtype)), wrap(targets)
+    if output == "tokens":
+        return wrap(tokens.astype(dtype))
+    batch = {"input_ids": tokens.astype(dtype), "labels": tokens.astype(dtype)}
+    if padding is not None:
+        batch["labels"][padding] = IGNORE
+    if starts_document is not None:
+        batch["labels"][starts_document] = IGNORE
+        batch["position_ids"] = _positions(starts_document).astype(dtype, copy=False)
+    return {name: wrap(array) for name, array in batch.items()}
+
+
+def _positions(starts_document: Bools) -> Int64s:
+    """Counts from 0 at the start of each row and of each document."""
+    restarts = starts_document.copy()
+    restarts[:, 0] = True
+    starts = np.flatnonzero(restarts)
+    origins = starts.repeat(np.diff(starts, append=starts_document.size))
+    return (np.arange(starts_document.size, dtype=np.int64) - origins).reshape(starts_document.shape)

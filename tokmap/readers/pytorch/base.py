@@ -1,0 +1,121 @@
+"""What the loader and the sampler share: finding the rank, and the public methods of a position."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from tokmap.arguments import choice, flag, seed_number, whole
+from tokmap.errors import UsageError, warn
+from tokmap.readers.pytorch.optional import HAS_TORCH, torch
+from tokmap.readers.sampling.batch_order import BatchOrder
+from tokmap.readers.sampling.locate import Location
+from tokmap.readers.sampling.spec import Data, spec_of
+
+
+class Resumable:
+    def __init__(
+        self,
+        dataset: Data,
+        batch_size: int = 32,
+        *,
+        shuffle: bool | Literal["auto"] = "auto",
+        seed: int = 0,
+        drop_last: bool = True,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        spec = spec_of(dataset)
+        self.dataset: Any = dataset
+        self.batch_size = whole("batch_size", batch_size)
+        self.rank, self.world_size = _rank_and_world(rank, world_size)
+        if choice("shuffle", shuffle, (True, False, "auto")) == "auto":
+            shuffle = not spec.stages[0].layout.shuffled
+        if seed and not shuffle:
+            warn("seed has no effect, as nothing is shuffled here. A Mixture or Curriculum takes its own.")
+        key = seed_number(seed) if shuffle else None
+        self._order = BatchOrder(spec, self.batch_size, key, flag("drop_last", drop_last), self.rank, self.world_size)
+
+    def __len__(self) -> int:
+        """The steps in a full pass."""
+        return self._order.steps_per_epoch
+
+    @property
+    def step(self) -> int:
+        """How many steps are done, over all epochs. It is also the number of the next one."""
+        return self._order.step
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that a `for` is in, or that the next will be in."""
+        return self._order.epoch
+
+    @property
+    def stage(self) -> int:
+        """The stage, from 0, of the latest batch; before there is one, of the next."""
+        return self._order.stage
+
+    def seek(self, step: int) -> None:
+        """Make `step` the next one, in constant time.
+
+        >>> loader = tokmap.TokMapLoader(tokmap.TokMapDataset("data/wiki", seq_len=8), batch_size=4)
+        >>> loader.seek(10**9)
+        """
+        self._order.seek(step)
+        self._moved(is_restored=False)
+
+    def state_dict(self, *, step: int | None = None) -> dict[str, Any]:
+        """The position, as a small dict of JSON values that is the same on every rank.
+
+        >>> loader = tokmap.TokMapLoader(tokmap.TokMapDataset("data/wiki", seq_len=8), batch_size=4)
+        >>> x, y = next(iter(loader))
+        >>> loader.state_dict()["consumed"]
+        4
+
+        With `step`, it is the position once that many steps are done, wherever the present one is.
+        """
+        return self._order.state_at(self._delivered() if step is None else self._order.checked(step))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Carry on with the same stream of samples, at any batch size and on any number of ranks.
+
+        >>> dataset = tokmap.TokMapDataset("data/wiki", seq_len=8)
+        >>> state = tokmap.TokMapLoader(dataset, batch_size=4).state_dict()
+        >>> tokmap.TokMapLoader(dataset, batch_size=2, rank=0, world_size=2).load_state_dict(state)
+        """
+        self._order.restore(state)
+        self._moved(is_restored=True)
+
+    def locate(self, step: int) -> list[Location]:
+        """Where this rank's rows of a step come from. A packed row has an entry for each piece; filler, none.
+
+        >>> loader = tokmap.TokMapLoader(tokmap.TokMapDataset("data/wiki", seq_len=4), 2, shuffle=False)
+        >>> first = loader.locate(0)[0]
+        >>> first.source, first.start, first.stop, first.documents, first.text()
+        ('default', 0, 5, range(0, 1), 'Article 0 has a few')
+        """
+        return self._order.locate(step)
+
+    def _moved(self, is_restored: bool) -> None:
+        """Forget what was worked out for the old position. After a restore, a step may hold other samples."""
+
+    def _delivered(self) -> int:
+        """The step to save."""
+        return self.step
+
+
+def _rank_and_world(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    if HAS_TORCH and torch.distributed.is_available() and torch.distributed.is_initialized():
+        if rank is None:
+            rank = 0 if world_size == 1 else torch.distributed.get_rank()
+        world_size = torch.distributed.get_world_size() if world_size is None else world_size
+    elif world_size is None and os.environ.get("WORLD_SIZE", "1") != "1":
+        raise UsageError(
+            "WORLD_SIZE is set but torch.distributed is not initialised, so every rank would read the same "
+            "samples. Call init_process_group first, or pass rank and world_size."
+        )
+    world_size = 1 if world_size is None else whole("world_size", world_size)
+    if rank is None and world_size > 1:
+        raise UsageError(f"world_size is {world_size}, so give this process's rank too.")
+    if whole("rank", rank or 0, 0) >= world_size:
+        raise UsageError(f"rank {rank} is not below the world_size of {world_size}. Ranks count from 0.")
+    return int(rank or 0), world_size

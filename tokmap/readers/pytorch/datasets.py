@@ -1,0 +1,168 @@
+"""The public datasets: `TokMapDataset` serves one cache at any length, and `Mixture` several in fixed proportions."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from fractions import Fraction
+from typing import Literal
+
+from tokmap.arguments import PathLike, Size, choice, seed_number, size, weight, whole
+from tokmap.errors import UsageError
+from tokmap.format.manifest import check_same_vocabulary
+from tokmap.order.blend import Blend
+from tokmap.readers.batches import row_width
+from tokmap.readers.cache import TokMap, open, view_of
+from tokmap.readers.pytorch.samples import Samples, is_customised
+from tokmap.readers.sampling.layout import Layout
+from tokmap.readers.sampling.mixture import MixtureLayout, by_size
+from tokmap.readers.sampling.modes import Cutting, check_boundaries
+from tokmap.readers.sampling.spec import spec_of
+from tokmap.readers.view import check_room
+
+
+class TokMapDataset(Samples):
+    """A map-style PyTorch dataset over a cache. A sample may span shards, but never two sources.
+
+    >>> from torch.utils.data import DataLoader
+    >>> dataset = tokmap.TokMapDataset("data/wiki", seq_len=64)
+    >>> x, y = next(iter(DataLoader(dataset, batch_size=4, shuffle=True)))
+    >>> x.shape, y.dtype
+    (torch.Size([4, 64]), torch.int64)
+
+    Args:
+        path: A cache, or an open `TokMap`.
+        split, source: What to read. By default, every source of "train", or what the `TokMap` was opened for.
+        mode: "blocks" start every `stride` tokens. "random" windows are drawn by seed, epoch and index; under
+            a stock sampler, call `set_epoch` for new ones. "packed" rows hold whole documents, and padding
+            whose target is -100.
+        output: "xy" gives inputs and targets shifted by one, "tokens" one tensor, and "hf" a dict of
+            `input_ids` and unshifted `labels`. Each tensor is `seq_len` long.
+        stride: For "blocks". By default `seq_len`.
+        num_samples, seed: For "random". By default there are as many samples as blocks.
+        mask_documents: For "hf". Adds `position_ids` that restart at each document, whose first label is -100.
+    """
+
+    def __init__(
+        self,
+        path: PathLike | TokMap,
+        seq_len: int,
+        *,
+        split: str | None = None,
+        source: str | None = None,
+        mode: Literal["blocks", "random", "packed"] = "blocks",
+        output: Literal["xy", "tokens", "hf"] = "xy",
+        stride: int | None = None,
+        num_samples: Size | None = None,
+        seed: int = 0,
+        mask_documents: bool = False,
+    ) -> None:
+        seq_len = whole("seq_len", seq_len)
+        width = row_width(seq_len, output, mask_documents)
+        self.mode = choice("mode", mode, ("blocks", "random", "packed"))
+        for name, is_given, its_mode in (
+            ("stride", stride is not None, "blocks"),
+            ("num_samples", num_samples is not None, "random"),
+            ("seed", seed != 0, "random"),
+        ):
+            if is_given and mode != its_mode:
+                raise UsageError(f'{name} applies to mode="{its_mode}", not "{mode}". Leave it out.')
+        if mode == "packed" and output == "tokens":
+            raise UsageError('mode="packed" pads rows, and output="tokens" cannot say where. Use "xy" or "hf".')
+        stride = seq_len if stride is None else whole("stride", stride)
+        count = None if num_samples is None else size("num_samples", num_samples)
+        self._cutting = Cutting(mode, width, stride, count, seed_number(seed))
+
+        self.cache = open(path, split, source)
+        view = view_of(self.cache)
+        check_room([view])
+        if mask_documents:
+            check_boundaries(view, "mask_documents")
+        super().__init__(self._cutting.lay_out(view), seq_len, output, mask_documents)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.cache.path}: {len(self):,} {self.mode} samples of {self.seq_len}>"
+
+
+class Mixture(Samples):
+    """A map-style dataset, already shuffled, in which every prefix is within 2 samples of the weights.
+
+    >>> wiki, code = (tokmap.TokMapDataset(path, seq_len=16) for path in ("data/wiki", "data/code"))
+    >>> len(tokmap.Mixture({"wiki": wiki, "code": code}, weights={"wiki": 0.8, "code": 0.2}, num_samples=1000))
+    1000
+
+    Args:
+        datasets: Datasets by name, alike in `seq_len` and output. Or one `TokMapDataset`, whose sources
+            are then mixed.
+        weights: One for every name, on any scale; 0 leaves a source out. By default, their sizes.
+        num_samples: The length of an epoch, by default the sum of the sizes. A larger number keeps the
+            earlier samples, and each epoch carries on where the last one stopped.
+        on_exhausted: A source repeats nothing until it is used up. Then "reshuffle" starts it again in a new
+            order, while "raise" refuses any epoch that would need that.
+    """
+
+    def __init__(
+        self,
+        datasets: Mapping[str, Samples] | TokMapDataset,
+        weights: Mapping[str, float] | None = None,
+        *,
+        num_samples: Size | None = None,
+        seed: int = 0,
+        on_exhausted: Literal["reshuffle", "raise"] = "reshuffle",
+    ) -> None:
+        repeat = choice("on_exhausted", on_exhausted, ("reshuffle", "raise")) == "reshuffle"
+        if isinstance(datasets, TokMapDataset):
+            first = _common({"the dataset": datasets})
+            shares = _shares(datasets.cache.sources, weights)
+            cutting, view = datasets._cutting, view_of(datasets.cache)  # noqa: SLF001
+            parts = {name: cutting.lay_out(view.only(name)) for name in shares}
+        else:
+            first, cutting = _common(datasets), None
+            shares = _shares(tuple(datasets), weights)
+            parts = {name: spec_of(datasets[name]).stages[0].layout for name in shares}
+            check_same_vocabulary({name: part.caches[0].tokenizer for name, part in parts.items()})
+        total, uncorrected = sum(part.size for part in parts.values()), None
+        if weights is None and cutting and cutting.num_samples:
+            uncorrected, (parts, shares) = parts, _windows_by_size(cutting, parts, total)
+        elif weights is None:
+            shares = by_size(parts)
+        count = total if num_samples is None else size("num_samples", num_samples)
+        layout = MixtureLayout(parts, shares, count, seed_number(seed), repeat, uncorrected)
+        check_room(layout.caches)
+        super().__init__(layout, first.seq_len, first.output, first.mask_documents)
+
+
+def _windows_by_size(
+    cutting: Cutting, parts: dict[str, Layout], total: int
+) -> tuple[dict[str, Layout], dict[str, Fraction]]:
+    """Each part has `num_samples` windows, however small its source. This deals them out by the sources' sizes."""
+    views = {name: part.caches[0] for name, part in parts.items()}
+    shares = {name: Fraction(cutting.blocks(view)) for name, view in views.items()}
+    counts = zip(views.items(), Blend(list(shares.values())).counts(total), strict=True)
+    return {name: replace(cutting, num_samples=max(count, 1)).lay_out(view) for (name, view), count in counts}, shares
+
+
+def _common(datasets: object) -> Samples:
+    """The first dataset, once all have proved to give rows of one shape."""
+    if not isinstance(datasets, Mapping) or not datasets:
+        raise UsageError("A Mixture takes a dict of datasets by name, or one TokMapDataset with its sources.")
+    first_name, first = next(iter(datasets.items()))
+    for name, dataset in datasets.items():
+        if not isinstance(dataset, Samples):
+            raise UsageError(f"{name} is a {type(dataset).__name__}. Give a TokMapDataset(path, seq_len).")
+        if is_customised(dataset):
+            raise UsageError(f"{name} has its own __getitem__, which mixing would bypass. Subclass Mixture.")
+        for setting in ("seq_len", "output", "mask_documents"):
+            ours, theirs = getattr(first, setting), getattr(dataset, setting)
+            if ours != theirs:
+                raise UsageError(f"{setting} is {ours!r} in {first_name} and {theirs!r} in {name}. Use one.")
+    return first  # type: ignore[no-any-return]
+
+
+def _shares(names: tuple[str, ...], weights: Mapping[str, float] | None) -> dict[str, Fraction]:
+    if weights is None:
+        return dict.fromkeys(names, Fraction(1))
+    if not isinstance(weights, Mapping) or set(weights) != set(names):
+        raise UsageError(f"weights must be a dict with a number, or 0, for each of: {', '.join(map(str, names))}.")
+    shares = {name: weight(f"The weight of {name}", weights[name]) for name in names}
+    if not any(shares.values()):
+        raise UsageError("All the weights are 0. Raise at least one.")
+    return {name: share for name, share in shares.items() if share}

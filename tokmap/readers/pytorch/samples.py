@@ -1,0 +1,154 @@
+"""What datasets, mixtures and stages share: a layout, served as a PyTorch map-style dataset."""
+
+import ctypes
+import multiprocessing
+import operator
+import os
+from array import array
+from collections.abc import Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from multiprocessing.context import get_spawning_popen
+from typing import Any
+
+import numpy as np
+
+from tokmap.arguments import whole
+from tokmap.arrays import Int64s
+from tokmap.errors import UsageError
+from tokmap.readers.batches import Rows, read_rows, to_batch
+from tokmap.readers.cache import OutOfRange
+from tokmap.readers.pytorch.collate import Step, whole_batch
+from tokmap.readers.pytorch.optional import Dataset, need_torch, torch
+from tokmap.readers.sampling.layout import FILLER, Layout
+from tokmap.readers.sampling.spec import Data, DataSpec, StageSpec
+
+# While a subclass's `__getitem__` makes a filler row: the request for it.
+_filler: ContextVar["_FillerRequest | None"] = ContextVar("filler", default=None)
+
+
+@dataclass
+class _FillerRequest:
+    dataset: "Samples"
+    is_met: bool = False
+
+
+class _Cell(ctypes.Structure):
+    _fields_ = (("epoch", ctypes.c_int64), ("is_uncorrected", ctypes.c_bool))
+
+
+class _SharedEpoch:
+    """Which samples bare indices stand for. Workers share it with the process that started them; copies do not."""
+
+    def __init__(self, epoch: int = 0, is_uncorrected: bool = False) -> None:
+        self.cell: Any = multiprocessing.RawValue(_Cell, epoch, is_uncorrected)
+        self._owner = os.getpid()
+
+    def set(self, epoch: int, is_uncorrected: bool) -> None:
+        if self._owner != os.getpid():  # such as a rank that was handed the dataset: it keeps its own count
+            self.cell, self._owner = multiprocessing.RawValue(_Cell), os.getpid()
+        self.cell.epoch, self.cell.is_uncorrected = epoch, is_uncorrected
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if get_spawning_popen():
+            return _SharedEpoch, (), vars(self)
+        return _SharedEpoch, (self.cell.epoch, self.cell.is_uncorrected)
+
+
+class Samples(Data, Dataset):
+    def __init__(self, layout: Layout, seq_len: int, output: str, mask_documents: bool) -> None:
+        self._layout = layout
+        self.seq_len = seq_len
+        self.output = output
+        self.mask_documents = mask_documents
+        self._epoch = _SharedEpoch()
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch whose samples are served, here and in `DataLoader` workers, persistent ones too.
+
+        >>> dataset = tokmap.TokMapDataset("data/wiki", seq_len=8, mode="random")
+        >>> dataset.set_epoch(1)
+        """
+        self._epoch.set(whole("epoch", epoch, 0), self._epoch.cell.is_uncorrected)
+
+    def __len__(self) -> int:
+        return self._layout.size
+
+    def __getitem__(self, index: int) -> Any:
+        request = _filler.get()
+        if request and request.dataset is self:
+            request.is_met, index = True, FILLER
+        return self._items(self._read([operator.index(index)], self._epoch.cell))[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        cell = self._epoch.cell
+        when = indices if isinstance(indices, Step) else cell
+        if is_customised(self) or not len(indices):
+            if (when.epoch, when.is_uncorrected) != (cell.epoch, cell.is_uncorrected):
+                self._epoch.set(when.epoch, when.is_uncorrected)
+            return one_by_one(self, indices)
+        rows = self._read(indices, when)
+        batch = whole_batch(rows, self.output)
+        return self._items(rows) if batch is None else [batch]
+
+    def _spec(self) -> DataSpec:
+        return DataSpec((StageSpec(self._layout, len(self), self.seq_len),), self.output, self.mask_documents)
+
+    def _read(self, indices: Sequence[int], when: Step | _Cell) -> Rows:
+        layout = self._layout.uncorrected if when.is_uncorrected else self._layout
+        try:
+            numbers = array("Q", indices)  # quicker than numpy for so few, and it refuses floats and negatives
+            is_plain = max(indices) < layout.size
+        except OverflowError:
+            is_plain = False
+        if is_plain:
+            spans = layout.spans(np.frombuffer(numbers, np.int64), when.epoch)
+        else:
+            spans = layout.spans_or_filler(self._from_the_end(np.array(array("q", indices), np.int64)), when.epoch)
+        return read_rows(layout, spans, self.mask_documents)
+
+    def _from_the_end(self, index: Int64s) -> Int64s:
+        size, real = self._layout.size, index != FILLER
+        wrong = index[real & ((index < -size) | (index >= size))]
+        if len(wrong):
+            raise OutOfRange(f"There is no sample {wrong[0]:,}. Choose from 0 to {size - 1:,}.")
+        return np.where(real, index % size, FILLER)
+
+    def _items(self, rows: Rows) -> list[Any]:
+        need_torch("Indexing a dataset gives tensors, so it", 'Read it with TokMapLoader(..., arrays="numpy")')
+        # Each row gets a tensor of its own: a view would carry the whole batch along when it is saved.
+        batch = to_batch(rows, self.output, lambda batch: [torch.from_numpy(row) for row in batch])
+        if self.output == "hf":
+            return [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
+        return list(zip(*batch, strict=True) if self.output == "xy" else batch)
+
+
+def is_customised(data: object) -> bool:
+    """Whether it is a subclass with its own `__getitem__`, which no batch may then bypass."""
+    return isinstance(data, Samples) and type(data).__getitem__ is not Samples.__getitem__
+
+
+def go_to(dataset: Samples, epoch: int, is_uncorrected: bool) -> None:
+    """Make bare indices stand for the samples that a loader or sampler means by them."""
+    dataset._epoch.set(epoch, is_uncorrected)  # noqa: SLF001
+    dataset.set_epoch(epoch)  # a subclass may listen
+
+
+def one_by_one(dataset: Samples, indices: Sequence[int]) -> list[Any]:
+    return [_filler_row(dataset) if index == FILLER else dataset[index] for index in indices]
+
+
+def _filler_row(dataset: Samples) -> Any:
+    """A subclass is asked for sample 0, and gets a row without targets when it asks the base class in turn."""
+    request = _FillerRequest(dataset)
+    token = _filler.set(request)
+    try:
+        sample = dataset[0]
+    finally:
+        _filler.reset(token)
+    if not request.is_met:
+        raise UsageError(
+            f"This rank needs a filler row, and {type(dataset).__name__}.__getitem__ would give a real sample a "
+            "second time. Make it take its tokens from super().__getitem__, or pass drop_last=True."
+        )
+    return sample

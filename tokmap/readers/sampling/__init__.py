@@ -1,0 +1,1 @@
+"""Which tokens each sample and each step holds. Nothing here copies a token."""

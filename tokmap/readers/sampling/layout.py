@@ -1,0 +1,87 @@
+"""A layout says where each sample lies, as spans of tokens. It reads nothing, and needs no torch."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from tokmap.arrays import Int64s, edges
+from tokmap.mapped.tokens import ShardedTokens
+from tokmap.readers.view import CacheView
+
+FILLER = -(2**62)  # the index of a row that only evens out the ranks
+
+
+class Spans(Struct):
+    """Row `r` is made of the spans `(start[r, j], length[r, j])` in order. Unused ones have length 0.
+
+    In the usual case each row is one span of the full width. Then `start` is flat, and `length` is None.
+    """
+
+    start: Int64s
+    length: Int64s | None = None
+
+    def table(self, width: int) -> tuple[Int64s, Int64s]:
+        """The starts and lengths in their general form."""
+        if self.length is None:
+            return self.start[:, None], np.full((len(self.start), 1), width, np.int64)
+        return self.start, self.length
+
+    def part(self, first: int, stop: int) -> "Spans":
+        return Spans(self.start[first:stop], None if self.length is None else self.length[first:stop])
+
+    @classmethod
+    def interleave(cls, rows: int, width: int, parts: Sequence[tuple[Any, "Spans"]]) -> "Spans":
+        """Put each part at the rows given with it. Other rows stay empty."""
+        tables = [(places, *part.table(width)) for places, part in parts]
+        start, length = np.zeros((2, rows, max((table[1].shape[1] for table in tables), default=1)), np.int64)
+        for places, starts, lengths in tables:
+            start[places, : starts.shape[1]], length[places, : starts.shape[1]] = starts, lengths
+        return cls(start[:, 0]) if (length[:, 0] == width).all() else cls(start, length)
+
+
+class Layout(ABC):
+    caches: Sequence[CacheView]  # spans address the tokens of these, laid end to end
+    width: int
+    size: int
+    shuffled = False  # whether the samples are in a random order as they are
+    endless = False  # whether the epochs are cuts of one stream, which is the same whatever their size
+
+    @abstractmethod
+    def spans(self, index: Int64s, epoch: int | Int64s) -> Spans: ...
+
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """All that decides the samples, as JSON values. A saved position is valid while these are equal."""
+
+    @cached_property
+    def uncorrected(self) -> "Layout":
+        """The layout that an earlier release gave for the same arguments, for the states that it saved."""
+        return self
+
+    @cached_property
+    def tokens(self) -> ShardedTokens:
+        if len(self.caches) == 1:
+            return self.caches[0].tokens
+        return ShardedTokens(
+            [shard for cache in self.caches for shard in cache.tokens.shards], self.caches[0].tokens.dtype
+        )
+
+    @cached_property
+    def bounds(self) -> Int64s:
+        """Where each of `caches` starts among `tokens`."""
+        return edges([cache.tokens.num_tokens for cache in self.caches])
+
+    def spans_or_filler(self, index: Int64s, epoch: int) -> Spans:
+        real = index != FILLER
+        if real.all():
+            return self.spans(index, epoch)
+        return Spans.interleave(len(index), self.width, [(real, self.spans(index[real], epoch))] if real.any() else [])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leaves out whatever is cached, so that a dataset pickles to little more than its settings."""
+        kind = type(self)
+        return {k: v for k, v in vars(self).items() if not isinstance(getattr(kind, k, None), cached_property)}

@@ -1,0 +1,159 @@
+"""The three ways to cut one cache into samples: blocks, random windows and packed documents."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tokmap.arrays import Int64s, edges
+from tokmap.errors import TokMapError, warn
+from tokmap.order.hashing import child_keys, root_key
+from tokmap.order.packing import pack
+from tokmap.readers.sampling.layout import Layout, Spans
+from tokmap.readers.view import CacheView
+
+
+class Grid:
+    """The windows of one width that start every `stride` tokens in each source, and stay within it."""
+
+    def __init__(self, cache: CacheView, width: int, stride: int) -> None:
+        self._stride = np.array(stride, np.int64)  # numpy would convert an int again for each batch
+        self._starts = cache.bounds[:-1]
+        self._firsts = edges(np.maximum((np.diff(cache.bounds) - width) // stride + 1, 0))
+        self.size = int(self._firsts[-1])
+
+    def starts(self, index: Int64s) -> Int64s:
+        if len(self._starts) == 1:
+            return index * self._stride
+        source = self._firsts.searchsorted(index, "right") - 1
+        return self._starts[source] + (index - self._firsts[source]) * self._stride
+
+
+def check_fit(cache: CacheView, width: int, stride: int) -> None:
+    """Refuse a row that no source can fill, and warn of one that would join unrelated text."""
+    longest = max(stream.tokens for stream in cache.streams)
+    if longest < width:
+        raise TokMapError(
+            f"{cache.path}: a sample needs {width:,} tokens of one source, and the longest in split "
+            f"{cache.split!r} has {longest:,}. Lower seq_len, or add data."
+        )
+    for row in {stream.row_length for stream in cache.streams if stream.row_length}:
+        if width > np.gcd(row, stride):
+            warn(
+                f"{cache.path} was converted from rows of {row} tokens, and neighbouring rows need not be "
+                f'contiguous text. These samples cut across them; seq_len={row} with output="tokens" or '
+                '"hf" would not.'
+            )
+
+
+def check_boundaries(cache: CacheView, purpose: str) -> None:
+    for stream in cache.streams:
+        if stream.boundaries == "none":
+            raise TokMapError(
+                f"{cache.path}: {purpose} needs document boundaries, and source {stream.source!r} has none. "
+                "Convert it again with eos= or bos=."
+            )
+
+
+class Blocks(Layout):
+    def __init__(self, cache: CacheView, width: int, stride: int) -> None:
+        check_fit(cache, width, stride)
+        self.caches, self.width, self._stride = [cache], width, stride
+        self._grid = Grid(cache, width, stride)
+        self.size = self._grid.size
+
+    def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
+        return Spans(self._grid.starts(index))
+
+    def settings(self) -> dict[str, Any]:
+        data = self.caches[0].fingerprint
+        return {"data": data, "mode": "blocks", "row width": self.width, "stride": self._stride}
+
+
+class Windows(Layout):
+    def __init__(self, cache: CacheView, width: int, size: int, seed: int) -> None:
+        check_fit(cache, width, 1)
+        self.caches, self.width, self.size, self._seed = [cache], width, size, seed
+        self._grid = Grid(cache, width, 1)
+        self._key = root_key(seed, "windows")
+
+    def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
+        draws = child_keys(child_keys(self._key, epoch), index) % np.uint64(self._grid.size)
+        return Spans(self._grid.starts(draws.astype(np.int64)))
+
+    def settings(self) -> dict[str, Any]:
+        draws = {"num_samples": self.size, "dataset seed": self._seed}
+        return {"data": self.caches[0].fingerprint, "mode": "random", "row width": self.width} | draws
+
+
+class _Packing(NamedTuple):
+    """A document is cut into full rows and a remainder. The full rows come first, then the packed ones."""
+
+    long_starts: Int64s  # of the documents that fill at least one row
+    long_rows: Int64s  # the first row of each, then the number of full rows
+    starts: Int64s  # of the remainders, in the order of their rows
+    lengths: Int64s
+    bounds: Int64s  # the first remainder of each packed row
+
+
+class Packed(Layout):
+    def __init__(self, cache: CacheView, width: int) -> None:
+        check_boundaries(cache, 'mode="packed"')
+        if not cache.tokens.num_tokens:
+            raise TokMapError(f"{cache.path}: split {cache.split!r} has no tokens to pack. Add data.")
+        self.caches, self.width = [cache], width
+        self.size = int(self._packing.long_rows[-1]) + len(self._packing.bounds) - 1
+
+    @cached_property
+    def _packing(self) -> _Packing:
+        documents = self.tokens.document_edges(0, self.tokens.num_documents)
+        full, rest = np.divmod(np.diff(documents), self.width)
+        short = np.flatnonzero(rest)
+        firsts = short.searchsorted(edges([stream.documents for stream in self.caches[0].streams]))
+        order, counts = [], []
+        for of_source in np.split(short, firsts[1:-1]):
+            items, bounds = pack(rest[of_source], self.width)
+            order.append(of_source[items])
+            counts.append(np.diff(bounds))
+        short, long = np.concatenate(order), np.flatnonzero(full)
+        starts = documents[short + 1] - rest[short]
+        return _Packing(documents[long], edges(full[long]), starts, rest[short], edges(np.concatenate(counts)))
+
+    def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
+        plan = self._packing
+        is_full = index < plan.long_rows[-1]
+        rows = index[is_full]
+        owners = plan.long_rows.searchsorted(rows, "right") - 1
+        full = Spans(plan.long_starts[owners] + (rows - plan.long_rows[owners]) * self.width)
+
+        rows = index[~is_full] - plan.long_rows[-1]
+        firsts, counts = plan.bounds[rows, None], (plan.bounds[rows + 1] - plan.bounds[rows])[:, None]
+        slots = np.arange(counts.max(initial=0))
+        items = firsts + np.minimum(slots, counts - 1)
+        packed = Spans(plan.starts[items], plan.lengths[items] * (slots < counts))
+        return Spans.interleave(len(index), self.width, [(is_full, full), (~is_full, packed)])
+
+    def settings(self) -> dict[str, Any]:
+        return {"data": self.caches[0].fingerprint, "mode": "packed", "row width": self.width}
+
+
+@dataclass(frozen=True)
+class Cutting:
+    """How a dataset's arguments cut a cache, or any one of its sources, into samples."""
+
+    mode: str
+    width: int
+    stride: int
+    num_samples: int | None
+    seed: int
+
+    def lay_out(self, cache: CacheView) -> Layout:
+        if self.mode == "blocks":
+            return Blocks(cache, self.width, self.stride)
+        if self.mode == "packed":
+            return Packed(cache, self.width)
+        return Windows(cache, self.width, self.num_samples or self.blocks(cache), self.seed)
+
+    def blocks(self, cache: CacheView) -> int:
+        return Grid(cache, self.width, self.stride).size

@@ -1,0 +1,54 @@
+"""`DataSpec`: all that a loader or sampler needs to know of a dataset, a mixture or a curriculum."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tokmap.errors import UsageError
+from tokmap.readers.sampling.layout import Layout
+
+
+@dataclass(frozen=True)
+class StageSpec:
+    layout: Layout
+    size: int  # samples; the layout's, unless a subclass of the dataset has its own `__len__`
+    seq_len: int
+    batch_size: int | None = None  # per rank, in place of the loader's
+
+
+@dataclass(frozen=True)
+class DataSpec:
+    """A dataset or a mixture is a single stage."""
+
+    stages: tuple[StageSpec, ...]
+    output: str
+    mask_documents: bool
+    curriculum: dict[str, Any] | None = None  # a curriculum's own settings
+
+    def settings(self, seed: int | None) -> dict[str, Any]:
+        """All that decides the order, if it is shuffled by `seed` or, with None, left as it is."""
+        settings: dict[str, Any] = {"shuffle": seed is not None, "seed": seed}
+        layouts = [stage.layout for stage in self.stages]
+        if self.curriculum:
+            stages = [{"row width": layout.width, "samples": layout.size} | layout.settings() for layout in layouts]
+            return settings | self.curriculum | {"stages": stages}
+        if seed is not None or not layouts[0].endless:
+            settings["samples"] = layouts[0].size
+        return settings | layouts[0].settings()
+
+    def uncorrected(self) -> "DataSpec":
+        return replace(self, stages=tuple(replace(stage, layout=stage.layout.uncorrected) for stage in self.stages))
+
+
+class Data:
+    """What a loader or sampler takes."""
+
+    def _spec(self) -> DataSpec:
+        raise NotImplementedError
+
+
+def spec_of(data: object) -> DataSpec:
+    """A function, because a method of the public classes would be a public name."""
+    if not isinstance(data, Data):
+        kind = type(data).__name__
+        raise UsageError(f"Give a TokMapDataset, a Mixture, a Curriculum or one of its stages, not a {kind}.")
+    return data._spec()  # noqa: SLF001

@@ -1,0 +1,1 @@
+"""Where a cache's files live, and the one commit that changes them."""

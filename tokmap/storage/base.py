@@ -1,0 +1,120 @@
+"""`Store`, through which every read and write of a cache goes, and the names of a cache's files."""
+
+import re
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from xxhash import xxh3_128_hexdigest
+
+from tokmap.errors import TokMapError, os_errors
+from tokmap.format.header import RESTORE
+from tokmap.format.manifest import FileEntry, Manifest, parse_manifest
+
+MANIFEST = "tokmap.json"
+LOCK = "tokmap.lock"
+UNFINISHED = "tokmap-build.journal"  # present from the start of a build until its clean-up is done
+
+_OWN = re.compile(
+    r"[0-9a-f]{32}\.(tokmap|tokenizer\.json|inputs\.json|hashes)"
+    r"|tokmap-[0-9a-f]{32}\.(tmp|journal)|tokmap-build\.journal|tokmap\.(json|lock)"
+)
+
+
+def is_own(name: str) -> bool:
+    """Whether tokmap gives files such names. It deletes no others."""
+    return _OWN.fullmatch(name) is not None
+
+
+class Store(ABC):
+    """A flat folder of files that appear whole or not at all."""
+
+    keeps_staged = False  # whether `put` makes the staged file itself the stored one, and not a copy of it
+
+    def __init__(self, place: str, location: str) -> None:
+        self.place = place  # as the user wrote it, for messages
+        self.location = location  # still right after a change of working directory
+        self.added: set[str] = set()  # what was put through this object
+
+    @abstractmethod
+    def staging(self) -> Path:
+        """The local folder in which files are written before they are put."""
+
+    @abstractmethod
+    def sizes(self) -> dict[str, int]:
+        """Of every file, by name."""
+
+    def names(self) -> set[str]:
+        return set(self.sizes())
+
+    @abstractmethod
+    def read(self, name: str) -> bytes | None:
+        """A small file's bytes, or None if there is no such file."""
+
+    @abstractmethod
+    def open(self, entry: FileEntry) -> AbstractContextManager[tuple[BinaryIO, int]]:
+        """The stored file itself, and its size."""
+
+    @abstractmethod
+    def local(self, entry: FileEntry) -> Path:
+        """A path on this machine that holds the file."""
+
+    @abstractmethod
+    def check_room(self, entries: Iterable[FileEntry]) -> None:
+        """Refuse now if `local` could not hold all of these."""
+
+    @abstractmethod
+    def put(self, staged: Path, name: str) -> None:
+        """Move a finished file from `stage()` into the store."""
+
+    @abstractmethod
+    def remove(self, name: str) -> None: ...
+
+    @abstractmethod
+    def lock(self) -> AbstractContextManager[None]:
+        """Make this the only writer, or see to it that `commit` fails if another got there first."""
+
+    @abstractmethod
+    def commit(self, manifest: bytes) -> None: ...
+
+    def manifest(self) -> Manifest | None:
+        data = self.read(MANIFEST)
+        return None if data is None else parse_manifest(data, f"{self.place}/{MANIFEST}")
+
+    def stage(self) -> Path:
+        """A fresh local path to write a file at."""
+        return self.staging() / f"tokmap-{uuid.uuid4().hex}.tmp"
+
+    def write(self, name: str, data: bytes) -> None:
+        staged = self.stage()
+        try:
+            with os_errors(self.place), staged.open("xb") as file:
+                file.write(data)
+            self.put(staged, name)
+        except BaseException:
+            with suppress(OSError):
+                staged.unlink()
+            raise
+
+    def attach(self, data: bytes, suffix: str) -> FileEntry:
+        """Store a side file under the name of its content."""
+        digest = xxh3_128_hexdigest(data)
+        self.write(digest + suffix, data)
+        return FileEntry(digest + suffix, len(data), digest)
+
+    def attachment(self, entry: FileEntry) -> bytes:
+        data = self.read(entry.name)
+        if data is None:
+            raise self.missing(entry)
+        if xxh3_128_hexdigest(data) != entry.hash:
+            raise TokMapError(f"{self.place}/{entry.name}: damaged (its checksum does not match). {RESTORE}")
+        return data
+
+    def missing(self, entry: FileEntry) -> TokMapError:
+        return TokMapError(
+            f"{self.place}/{entry.name}: missing. If the cache was replaced after it was opened, "
+            "open it again; otherwise restore the file from a copy, or build the cache again."
+        )

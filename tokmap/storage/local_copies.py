@@ -1,0 +1,67 @@
+"""Checked copies of remote files on local disk, and the room that they need."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import filelock
+
+from tokmap.errors import TokMapError, os_errors
+from tokmap.format.manifest import FileEntry
+from tokmap.format.shard import check_file
+
+
+class LocalCopies:
+    """Files are named by their content, so every cache, rank and worker on a machine can share one folder."""
+
+    def __init__(self, place: str) -> None:
+        """`place` names the remote cache in messages."""
+        self._place = place
+        self._folder = Path(os.environ.get("TOKMAP_CACHE_DIR") or "~/.cache/tokmap")
+
+    def folder(self) -> Path:
+        folder = self._folder.expanduser()
+        with os_errors(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def get(self, entry: FileEntry, download: Callable[[FileEntry, Path], None]) -> Path:
+        """The copy of a file. If there is none yet, `download` is asked to write the file at a path."""
+        copy = self.folder() / entry.name
+        if not copy.exists():
+            with os_errors(copy), filelock.FileLock(f"{copy}.lock"):
+                if not copy.exists():
+                    self._make(entry, copy, download)
+        return copy
+
+    def _make(self, entry: FileEntry, copy: Path, download: Callable[[FileEntry, Path], None]) -> None:
+        self.check_room([entry])
+        partial = Path(f"{copy}.partial")
+        try:
+            download(entry, partial)
+            with partial.open("r+b") as file:
+                check_file(file, partial.stat().st_size, entry, f"{self._place}/{entry.name}")
+                os.fsync(file.fileno())
+            os.replace(partial, copy)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def check_room(self, entries: Iterable[FileEntry]) -> None:
+        folder = self.folder()
+        present = set(os.listdir(folder))
+        needed = sum(entry.size for entry in set(entries) if entry.name not in present)
+        # Another rank may be half way through a download: its bytes count as taken and as still needed.
+        free = shutil.disk_usage(folder).free + sum(_size(part) for part in folder.glob("*.partial"))
+        if needed > free:
+            raise TokMapError(
+                f"{self._place}: reading this needs {needed / 1e9:,.2f} GB of local disk, and {folder} has "
+                f"{free / 1e9:,.2f} GB free. Point TOKMAP_CACHE_DIR at a larger disk, or read fewer sources."
+            )
+
+
+def _size(path: Path) -> int:
+    with suppress(FileNotFoundError):
+        return path.stat().st_size
+    return 0

@@ -1,0 +1,60 @@
+"""What each unit of a build has finished, kept beside the manifest so that a rerun can carry on.
+
+An entry is named by a hash of all that decides the unit's tokens. So a changed file or setting simply finds no
+entry, and the units that it does not affect keep theirs.
+"""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+from xxhash import xxh3_128_hexdigest
+
+from tokmap.format.manifest import FileEntry, ShardEntry
+from tokmap.storage.base import Store
+
+
+class Segment(Struct):
+    """Whole documents: about one shard's worth."""
+
+    shards: list[ShardEntry]
+    held_out: list[ShardEntry]  # by `val`
+    hashes: FileEntry | None  # of each document's text, for `val_tokens`
+
+
+class UnitResult(Struct):
+    segments: list[Segment] = []
+    documents: int = 0
+    tokens: int = 0
+    skipped: dict[str, int] = {}
+    progress: int = 0  # bytes of input
+    ended_by: Literal["input", "budget"] | None = None
+    budget: int | None = None  # the one that ended it
+
+    def suits(self, budget: int | None) -> bool:
+        """Whether a run with this budget would have done the same."""
+        if self.ended_by == "budget":
+            return budget == self.budget
+        return budget is None or self.tokens < budget
+
+    def files(self) -> Iterator[FileEntry]:
+        for segment in self.segments:
+            yield from (*segment.shards, *segment.held_out, *filter(None, [segment.hashes]))
+
+
+def entry_name(*facts: object) -> str:
+    return f"tokmap-{xxh3_128_hexdigest(ascii(facts).encode())}.journal"
+
+
+def save_result(store: Store, name: str, work: UnitResult) -> None:
+    data = msgspec.json.encode(work)
+    store.write(name, xxh3_128_hexdigest(data).encode() + data)
+
+
+def load_result(store: Store, name: str) -> UnitResult:
+    """An entry that is absent or damaged only means that its work is done again."""
+    saved = store.read(name) or b""
+    if saved[:32] != xxh3_128_hexdigest(saved[32:]).encode():
+        return UnitResult()
+    return msgspec.json.decode(saved[32:], type=UnitResult)

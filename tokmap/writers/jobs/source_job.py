@@ -1,0 +1,139 @@
+"""One source's way through its units, and how a budget is met exactly when they run out of order.
+
+A unit that starts before its predecessors have finished is given what is left of the budget so far, which is
+too much. Results are accepted in order. The one unit that turns out to cross the budget is run again with
+the exact remainder, so the cut is always the one that a single process would make.
+"""
+
+import os
+from collections import Counter
+
+from tokmap._version import __version__
+from tokmap.encoders.encoder import Encoder
+from tokmap.sources.records import FilePart
+from tokmap.sources.units import PlannedSource, Unit, expected_tokens
+from tokmap.storage.base import Store
+from tokmap.writers.jobs.journal import Segment, UnitResult, entry_name, load_result
+from tokmap.writers.jobs.unit import Task, UnitOptions
+from tokmap.writers.recipe import Recipe
+
+
+class SourceJob:
+    def __init__(self, source: PlannedSource, recipe: Recipe, encoder: Encoder) -> None:
+        self.source = source
+        splits = source.split == "train"
+        val, keep_hashes = recipe.val if splits else None, splits and bool(recipe.val_tokens)
+        self._options = UnitOptions(source.options, recipe.stop, recipe.shard_tokens, recipe.seed, val, keep_hashes)
+        has_code = encoder.tokenizer.has_code
+        self.is_repeatable = source.is_versioned or not (source.is_opaque or has_code)
+        self.is_local = source.is_live or source.is_opaque or has_code
+        self._identity = entry_name(
+            (__version__, source.number, encoder.info, encoder.wanted, source.identity),
+            (recipe.stop, recipe.shard_tokens, recipe.seed, val, keep_hashes),
+            source.stamps if source.is_hub else None,
+            None if self.is_repeatable else os.urandom(16),
+        )
+        self.size = sum(part.size for unit in source.units for part in unit)
+        guesses = filter(None, [source.budget, sum(map(expected_tokens, source.units))])
+        self.expected_tokens = min(guesses, default=0)  # 0 if there is no telling
+        self.accepted: list[UnitResult] = []
+        self.running: dict[int, UnitResult] = {}  # the latest word from each
+        self._waiting: dict[int, UnitResult | Exception] = {}  # finished out of turn
+        self._exact: set[int] = set()
+        self._next = self._tokens = self._documents = self._progress = 0
+        self.resumed = 0  # tokens
+
+    @property
+    def left(self) -> int | None:
+        return None if self.source.budget is None else self.source.budget - self._tokens
+
+    @property
+    def met_budget(self) -> bool:
+        return bool(self.accepted) and self.accepted[-1].ended_by == "budget"
+
+    @property
+    def is_done(self) -> bool:
+        return self.met_budget or len(self.accepted) == len(self.source.units)
+
+    def start_next(self, store: Store, present: dict[str, int]) -> tuple[int, Task] | None:
+        """The next unit worth running now, if any. Units that the journal has as finished are passed over."""
+        while (index := self._next_index()) is not None:
+            name = self.journal_name(index)
+            done = load_result(store, name) if present.pop(name, None) else UnitResult()
+            if not all(present.get(file.name) == file.size for file in done.files()):
+                done = UnitResult()
+            is_exact = index == len(self.accepted)
+            if done.ended_by and (done.suits(self.left) or not is_exact):
+                self.resumed += done.tokens
+                self.finish(index, done)
+                continue
+            done = done if done.suits(self.left) else UnitResult()
+            self.resumed += done.tokens
+            self.running[index] = done
+            if is_exact:
+                self._exact.add(index)
+            return index, Task(store, name, self.source.units[index], self._options, self.left, done)
+        return None
+
+    def _next_index(self) -> int | None:
+        turn = len(self.accepted)
+        if self.is_done:
+            return None
+        if turn < self._next and turn not in self.running:
+            return turn  # its first result was not accepted
+        if self._next == len(self.source.units) or (self._next > turn and not self._is_worth_starting()):
+            return None
+        self._next += 1
+        return self._next - 1
+
+    def _is_worth_starting(self) -> bool:
+        """Whether the budget is likely to outlast the units that have been started."""
+        left, turn = self.left, len(self.accepted)
+        if left is None:
+            return not any(isinstance(result, Exception) for result in self._waiting.values())
+        each = self._tokens / turn if turn else expected_tokens(self.source.units[0]) or left
+        return (self._next - turn) * each < left
+
+    def finish(self, index: int, result: UnitResult | Exception) -> None:
+        self.running.pop(index, None)
+        self._waiting[index] = result
+        while not self.is_done and (turn := len(self.accepted)) in self._waiting:
+            work = self._waiting.pop(turn)
+            if isinstance(work, Exception):
+                if self.left is None or turn in self._exact:
+                    raise work
+                return  # the fault may lie beyond the budget
+            if not work.suits(self.left):
+                return
+            self.accepted.append(work)
+            self._tokens += work.tokens
+            self._documents += work.documents
+            self._progress += work.progress
+
+    def journal_name(self, index: int) -> str:
+        return entry_name(self._identity, index, _identity(self.source.units[index]))
+
+    def journal_names(self) -> list[str]:
+        """Of the units that have been started."""
+        return [self.journal_name(index) for index in range(self._next)]
+
+    def totals(self) -> tuple[int, int, int]:
+        """Tokens, documents and bytes of input so far, counting work that is not yet accepted."""
+        others = [] if self.is_done else [*self.running.values(), *self._waiting.values()]
+        works = [work for work in others if isinstance(work, UnitResult)]
+        return (
+            self._tokens + sum(work.tokens for work in works),
+            self._documents + sum(work.documents for work in works),
+            self._progress + sum(work.progress for work in works),
+        )
+
+    def segments(self) -> list[Segment]:
+        return [segment for work in self.accepted for segment in work.segments]
+
+    def skipped(self) -> dict[str, int]:
+        return dict(sorted(sum((Counter(work.skipped) for work in self.accepted), Counter()).items()))
+
+
+def _identity(unit: Unit) -> list[object]:
+    files = [part for part in unit if isinstance(part, FilePart)]
+    return [(part.file.stamp, part.file.compression, part.format, part.index, part.count) for part in files]

@@ -1,0 +1,156 @@
+"""Running one unit of a build: read, tokenize, write shards, and journal each as it is finished."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from contextlib import closing
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
+
+from tokmap.arrays import Documents
+from tokmap.encoders.encoder import Encoder
+from tokmap.encoders.tokenizer import well_formed
+from tokmap.order.hashing import Keys
+from tokmap.sources.batch import Batch
+from tokmap.sources.source import ReadOptions
+from tokmap.sources.units import Unit, read_unit
+from tokmap.storage.base import Store
+from tokmap.storage.sink import SHARD_DOCUMENTS, Sink
+from tokmap.writers.jobs.journal import Segment, UnitResult, save_result
+
+Report = Callable[[UnitResult], None]
+
+
+@dataclass(frozen=True)
+class UnitOptions:
+    """What the recipe asks of each unit of one source."""
+
+    read: ReadOptions
+    stop: str
+    shard_tokens: int
+    seed: int
+    val: Fraction | None
+    keep_hashes: bool
+
+
+@dataclass(frozen=True)
+class Task:
+    store: Store
+    entry: str  # in the journal
+    unit: Unit
+    options: UnitOptions
+    budget: int | None
+    done: UnitResult  # by an earlier run
+
+
+def run_unit(
+    task: Task, encoder: Encoder, report: Report = lambda work: None, tokenizing: Executor | None = None
+) -> UnitResult:
+    """With `tokenizing`, one thread of that pool does all the work but waiting for the last shard to be stored."""
+    with (
+        Sink(task.store, encoder.info, task.options.shard_tokens) as kept,
+        Sink(task.store, encoder.info, task.options.shard_tokens) as held_out,
+    ):
+        writer = _SegmentWriter(task, kept, held_out)
+        if tokenizing:
+            tokenizing.submit(_tokenize, task, encoder, writer, report, threads=1).result()
+        else:
+            _tokenize(task, encoder, writer, report, encoder.threads)
+        writer.finish_segment(writer.work)
+    return writer.work
+
+
+def _tokenize(task: Task, encoder: Encoder, writer: "_SegmentWriter", report: Report, threads: int) -> None:
+    work = writer.work
+    skipped: Counter[str] = Counter()
+    with closing(encoder.encode_each(_remaining(task), lambda batch: batch.texts, threads)) as results:
+        for batch, encoded in results:
+            room = None if task.budget is None else task.budget - work.tokens
+            if room is None or encoded.edges[-1] < room:
+                skipped += batch.skipped()
+            else:
+                crossing = int(encoded.edges.searchsorted(room)) - 1
+                skipped += batch.skipped(before=crossing + 1)
+                encoded = _cut(encoded, crossing, room, task.options.stop)
+                work.ended_by = "budget"
+            writer.write(encoded, batch.texts)
+            work.progress += batch.progress
+            report(work)
+            if work.ended_by:
+                break
+    work.ended_by, work.budget, work.skipped = work.ended_by or "input", task.budget, dict(skipped)
+
+
+def _remaining(task: Task) -> Iterator[Batch]:
+    """The unit's batches without the documents that are in shards already. Those are read, but not tokenized."""
+    done = task.done.documents
+    for batch in read_unit(task.unit, task.options.read):
+        if done:
+            passed = min(done, len(batch.texts))
+            batch = Batch(batch.texts[passed:], [(at - passed, why) for at, why in batch.skips], batch.progress)
+            done -= passed
+        yield batch
+
+
+def _cut(encoded: Documents, crossing: int, room: int, stop: str) -> Documents:
+    """End a batch at the budget, which the document `crossing` reaches."""
+    if stop == "exact":
+        return encoded.cut(room, crossing + 1)[0]
+    return encoded.slice(0, crossing + (stop == "after" or int(encoded.edges[crossing + 1]) == room))
+
+
+def text_hashes(texts: list[str], seed: int) -> Keys:
+    try:
+        hashes = [xxh3_64_intdigest(text.encode(), seed) for text in texts]
+    except UnicodeEncodeError:
+        return text_hashes([well_formed(text) for text in texts], seed)
+    return np.array(hashes, np.uint64)
+
+
+class _SegmentWriter:
+    """Ends a segment before the document that would overfill a shard, wherever the batches happen to end."""
+
+    def __init__(self, task: Task, kept: Sink, held_out: Sink) -> None:
+        self.work = replace(task.done, segments=list(task.done.segments), progress=0)
+        self._task, self._kept, self._held_out = task, kept, held_out
+        self._tokens = self._documents = 0
+        self._hashes = bytearray()
+
+    def write(self, encoded: Documents, texts: list[str]) -> None:
+        options, bounds = self._task.options, encoded.edges
+        first, count = 0, len(encoded)
+        while first < count:
+            fitting = int(bounds.searchsorted(bounds[first] + options.shard_tokens - self._tokens, "right")) - 1
+            stop = min(max(fitting, first + (not self._documents)), first + SHARD_DOCUMENTS - self._documents)
+            if stop > first:
+                self._add(encoded.slice(first, stop), texts[first:stop])
+            if stop < count:
+                self.finish_segment(replace(self.work, ended_by=None))
+            first = stop
+
+    def _add(self, documents: Documents, texts: list[str]) -> None:
+        options = self._task.options
+        self._tokens += len(documents.ids)
+        self._documents += len(texts)
+        self.work.tokens += len(documents.ids)
+        self.work.documents += len(texts)
+        if options.keep_hashes:
+            self._hashes += text_hashes(texts, options.seed).astype("<u8").data
+        if options.val:
+            chosen = text_hashes(texts, options.seed) < np.uint64(int(options.val * 2**64))
+            self._held_out.write(documents.select(chosen))
+            documents = documents.select(~chosen)
+        self._kept.write(documents)
+
+    def finish_segment(self, state: UnitResult) -> None:
+        store = self._task.store
+        if self._documents:
+            hashes = store.attach(bytes(self._hashes), ".hashes") if self._hashes else None
+            self.work.segments.append(Segment(self._kept.finish(), self._held_out.finish(), hashes))
+        self._tokens = self._documents = 0
+        self._hashes.clear()
+        save_result(store, self._task.entry, state)
