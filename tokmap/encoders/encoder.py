@@ -7,9 +7,12 @@ from typing import TypeVar
 
 import numpy as np
 
+from tokmap.arguments import flag
 from tokmap.arrays import Documents
 from tokmap.encoders.engines.checked import CheckedEngine
 from tokmap.encoders.engines.fast import EngineLoader, FastEngine
+from tokmap.encoders.identity import Separator, identify
+from tokmap.encoders.loading import load_tokenizer
 from tokmap.encoders.tokenizer import Tokenizer, Unverified, well_formed
 from tokmap.errors import TokMapError
 from tokmap.format.manifest import TokenizerInfo
@@ -118,3 +121,13 @@ def _with_separators(documents: Documents, bos: int | None, eos: int | None) -> 
             is_text[places] = False
     tokens[is_text] = ids
     return Documents(tokens, bounds)
+
+
+def load_encoder(
+    given: object, bos: Separator, eos: Separator, parse_special: bool, engine: str, is_needed: bool
+) -> Encoder:
+    """If the fast engine will be needed, it loads while the reference does, and while all else is prepared."""
+    is_eager, loader = is_needed and engine == "auto", EngineLoader()
+    tokenizer = load_tokenizer(given, flag("parse_special", parse_special), loader.head_start if is_eager else None)
+    started = start_engine(tokenizer, engine, loader) if is_eager else None
+    return Encoder(tokenizer, identify(tokenizer, bos, eos), engine, started)

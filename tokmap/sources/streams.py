@@ -10,7 +10,7 @@ from tokmap.arguments import is_url, redact
 from tokmap.errors import TokMapError, require
 from tokmap.sources.batch import BATCH_SIZE, DOCUMENT_COST, Batch
 from tokmap.sources.collector import Collector
-from tokmap.sources.files import find_files
+from tokmap.sources.listing import find_files
 from tokmap.sources.source import ReadOptions, Source
 from tokmap.sources.where import look_up
 

@@ -12,8 +12,9 @@ from typing import Any
 from tokmap.arguments import redact
 from tokmap.errors import TokMapError
 from tokmap.sources.batch import Batch, joined
-from tokmap.sources.files import File, find_files
+from tokmap.sources.files import File
 from tokmap.sources.lines import read_csv, read_jsonl, read_text
+from tokmap.sources.listing import find_files
 from tokmap.sources.records import FilePart, can_start_anywhere, separator_of
 from tokmap.sources.source import ReadOptions, Source, is_opaque, paths_of, read_options, settings_of
 from tokmap.sources.streams import StreamPart, hub_parts, read_stream

@@ -6,10 +6,8 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from tokmap.arguments import PathLike, Size, choice, flag, whole
-from tokmap.encoders.encoder import ENGINES, Encoder, start_engine
-from tokmap.encoders.engines.fast import EngineLoader
-from tokmap.encoders.identity import Separator, identify, keep_tokenizer
-from tokmap.encoders.loading import load_tokenizer
+from tokmap.encoders.encoder import ENGINES, load_encoder
+from tokmap.encoders.identity import Separator, keep_tokenizer
 from tokmap.errors import TokMapError, UsageError, warn
 from tokmap.format.manifest import BuildRecord, Manifest, checked_metadata
 from tokmap.storage.base import LOCK, MANIFEST, UNFINISHED, Store
@@ -82,7 +80,7 @@ def build(
     if tokenizer is None:
         raise UsageError("A build needs a tokenizer, such as tokenizer='openai-community/gpt2' (--tokenizer).")
     planned = plan_sources(sources, max_tokens, scale, recipe.shard_tokens)
-    encoder = _load_encoder(tokenizer, bos, eos, parse_special, engine, is_needed=overwrite or not store.read(MANIFEST))
+    encoder = load_encoder(tokenizer, bos, eos, parse_special, engine, is_needed=overwrite or not store.read(MANIFEST))
     info = encoder.info
     jobs = [SourceJob(source, recipe, encoder) for source in planned]
     settings = recipe.settings(planned) | {
@@ -123,16 +121,6 @@ def build(
     if (executor or (workers or 1) > 1) and (local := [job.source.name for job in jobs if job.is_local]):
         notes = [*notes, f"{', '.join(local)} ran in this process: iterables and unversioned code cannot be shared"]
     return summarise(store.place, manifest, engine=encoder.engine, engine_reason=encoder.reason, notes=notes)
-
-
-def _load_encoder(
-    given: object, bos: Separator, eos: Separator, parse_special: bool, engine: str, is_needed: bool
-) -> Encoder:
-    """If the fast engine will be needed, it loads while the reference does, and while all else is prepared."""
-    is_eager, loader = is_needed and engine == "auto", EngineLoader()
-    tokenizer = load_tokenizer(given, flag("parse_special", parse_special), loader.head_start if is_eager else None)
-    started = start_engine(tokenizer, engine, loader) if is_eager else None
-    return Encoder(tokenizer, identify(tokenizer, bos, eos), engine, started)
 
 
 def _reuse(store: Store, existing: Manifest, settings: dict[str, Any], jobs: list[SourceJob], mark: bytes) -> Summary:
