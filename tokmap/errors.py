@@ -25,6 +25,10 @@ class UsageError(TokMapError):
     """An argument that is wrong whatever the data. The command exits with 2 instead of 1."""
 
 
+class RepeatWarning(UserWarning):
+    """A set-up serves the same samples again, or leaves some out, without the program having asked for that."""
+
+
 _REMEDIES = {
     errno.ENOSPC: "Free some space and run it again.",
     errno.EDQUOT: "Free some space and run it again.",
