@@ -16,7 +16,8 @@ import tokmap
 from tests.support import GOLDEN, TOKENIZER, fuzz, rewrite_manifest, write_ids, write_jsonl
 from tokmap import TokMapError
 from tokmap.format.header import parse_header
-from tokmap.sources.units import plan_source, read_unit
+from tokmap.sources.planning import plan_source
+from tokmap.sources.units import read_unit
 from tokmap.sources.where import parse_where
 from tokmap.writers import recipe_file
 

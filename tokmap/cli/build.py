@@ -18,7 +18,8 @@ from tokmap.errors import TokMapError, UsageError, require
 # The flags that go to the `Source`: where its rows come from, and how they are read.
 _ORIGIN = ("hub", "config", "hub_split", "data_dir", "data_files", "revision", "split")
 _READING = (
-    "format", "docs", "separator", "field", "where", "skip_blank", "encoding", "delimiter", "on_error", "max_doc_bytes",
+    "format", "docs", "separator", "field", "where", "skip_blank", "encoding", "delimiter", "quoting", "on_error",
+    "max_doc_bytes",
 )  # fmt: skip
 
 
@@ -41,6 +42,7 @@ _READING = (
 @option("--skip-blank", is_flag=True, help="Skip texts of only whitespace.")
 @option("--encoding", help="Of text, JSONL and CSV files (utf-8).")
 @option("--delimiter", help="Of CSV files (as the header shows).")
+@option("--quoting", help="Of CSV files: none, if quotes are part of the text.")
 @option("--on-error", help="For a bad row: raise (the default) or skip.")
 @option("--max-doc-bytes", metavar="SIZE", help="The longest document (64M).")
 @option("--source", default="default", help="The name of the source (default).")

@@ -8,8 +8,8 @@ from typing import Any
 
 from tokmap.arguments import Size, choice, flag, fraction, label, seed_number, size, weight
 from tokmap.errors import UsageError
+from tokmap.sources.planning import MissingInputs, PlannedSource, plan_source
 from tokmap.sources.source import Source
-from tokmap.sources.units import MissingInputs, PlannedSource, plan_source
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ from collections import Counter
 
 from tokmap._version import __version__
 from tokmap.encoders.encoder import Encoder
+from tokmap.sources.planning import PlannedSource
 from tokmap.sources.records import FilePart
-from tokmap.sources.units import PlannedSource, Unit, expected_tokens
+from tokmap.sources.units import Unit, expected_tokens
 from tokmap.storage.base import Store
 from tokmap.writers.jobs.journal import Segment, UnitResult, entry_name, load_result
 from tokmap.writers.jobs.unit import Task, UnitOptions
