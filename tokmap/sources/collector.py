@@ -1,10 +1,11 @@
 """From rows to documents: choosing the field, filtering, and dealing with bad rows. Every format uses it."""
 
 from collections.abc import Callable, Iterable, Mapping
+from itertools import compress, count
 from typing import Any
 
 from tokmap.errors import TokMapError
-from tokmap.sources.batch import Batch
+from tokmap.sources.batch import Batch, Origin
 from tokmap.sources.source import ReadOptions
 from tokmap.sources.where import ABSENT, Condition, look_up
 
@@ -13,11 +14,11 @@ _PATIENCE = 100_000  # rows after which a field that none has had is taken to be
 
 
 class Collector:
-    def __init__(self, options: ReadOptions, place: Callable[[int], str]) -> None:
-        """`place` names a row, given its number from 0, for a message."""
+    def __init__(self, options: ReadOptions, origin: Origin | Callable[[int], str]) -> None:
         self.options = options
-        self.place = place
-        self._batch = Batch()
+        self.origin = origin if isinstance(origin, Origin) else Origin(origin(0).removesuffix(", row 1"))
+        self.place = self.origin.place
+        self._batch = Batch(origins=[(0, self.origin)])
         self._rows = 0
         self._first: tuple[int, list[str]] = (0, [])  # the first row's number and fields
         self._seen_text = False
@@ -25,7 +26,7 @@ class Collector:
 
     def take(self, progress: int = 0) -> Batch:
         """What has been collected since the last call."""
-        batch, self._batch = self._batch, Batch()
+        batch, self._batch = self._batch, Batch(origins=[(0, self.origin)])
         batch.progress = progress
         return batch
 
@@ -77,6 +78,7 @@ class Collector:
                 empty = (at for at, text in enumerate(texts) if not text)
                 batch.skips += [(len(batch.texts) + at - seen, "empty") for seen, at in enumerate(empty)]
             batch.texts += filter(None, texts)
+            batch.numbers += compress(count(first), texts)
 
     def reject(self, number: int, reason: str, cause: str, remedy: str) -> None:
         if not self.options.skip_errors:
@@ -127,6 +129,7 @@ class Collector:
             self.reject_long(number)
         else:
             self._batch.texts.append(text)
+            self._batch.numbers.append(number)
 
 
 def no_field(place: str, wanted: Iterable[str], found: list[str], remedy: str = "") -> TokMapError:

@@ -25,7 +25,7 @@ def _read(
     part: FilePart, options: ReadOptions, add: Callable[[Collector, Records, list[bytes]], None]
 ) -> Iterator[Batch]:
     records = Records(part, options)
-    collector = Collector(options, records.place)
+    collector = Collector(options, records.origin)
     try:
         for some in records:
             if some is None:
@@ -108,7 +108,7 @@ def _refuse_array(part: FilePart, number: int, collector: Collector) -> None:
 
 def read_csv(part: FilePart, options: ReadOptions) -> Iterator[Batch]:
     records = Records(part, options)
-    collector = Collector(options, records.place)
+    collector = Collector(options, records.origin)
     csv.field_size_limit(max(csv.field_size_limit(), min(2 * options.limit, 2**31 - 1)))
     lines = _decoded_lines(records)
     head = [line for _, line in zip(range(_HEADER_LINES), lines, strict=False)]
@@ -135,7 +135,7 @@ def read_csv(part: FilePart, options: ReadOptions) -> Iterator[Batch]:
                 yield collector.take(records.progress())
                 size = 0
     except csv.Error as error:
-        raise TokMapError(f"{records.place(skipped)}: the header is not valid CSV ({error}). Mend it.") from None
+        raise TokMapError(f"{records.origin.place(skipped)}: the header is not valid CSV ({error}). Mend it.") from None
     except TokMapError:
         yield collector.take()
         raise
@@ -146,7 +146,7 @@ def read_csv(part: FilePart, options: ReadOptions) -> Iterator[Batch]:
 def _decoded_lines(records: Records) -> Iterator[str]:
     for some in records:
         if some is None:  # it cannot be skipped: there is no telling where its quotes end
-            raise TokMapError(f"{records.place(records.line)}: is longer than max_doc_bytes. Raise that limit.")
+            raise TokMapError(f"{records.origin.place(records.line)}: is longer than max_doc_bytes. Raise that limit.")
         for line in some:
             yield line.decode(errors="surrogateescape")  # bad bytes are judged a row at a time
 

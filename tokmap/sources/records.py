@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from tokmap.errors import TokMapError
-from tokmap.sources.batch import BATCH_SIZE
+from tokmap.sources.batch import BATCH_SIZE, Origin
 from tokmap.sources.files import File, decompressed, open_stored
 from tokmap.sources.source import ReadOptions
 
@@ -55,16 +55,14 @@ class Records:
         self._separator = separator_of(part.format, options)
         self._start = self._reported = self._position = 0
         self.line = 0  # of the first record in the list that was yielded last, counted within the part
+        self.origin = Origin(
+            part.file.name, "line" if self._separator else None, self._lines_before if part.index else None
+        )
 
-    def place(self, line: int) -> str:
-        """Names a line of the part by its number in the file."""
-        if self._separator is None and not line:
-            return self._part.file.name
-        if self._start:
-            with open_stored(self._part.file) as stored:
-                for at in range(0, self._start, BATCH_SIZE):
-                    line += stored.read(min(BATCH_SIZE, self._start - at)).count(NEWLINE)
-        return f"{self._part.file.name}, line {line + 1}"
+    def _lines_before(self) -> int:
+        with open_stored(self._part.file) as stored:
+            sizes = (min(BATCH_SIZE, self._start - at) for at in range(0, self._start, BATCH_SIZE))
+            return sum(stored.read(size).count(NEWLINE) for size in sizes)
 
     def progress(self) -> int:
         """Stored bytes read since the last call."""
@@ -96,6 +94,7 @@ class Records:
                 kept = pending[len(pending) + 1 - len(separator) :]  # may be the start of a separator
                 self.line += pending.count(NEWLINE) - kept.count(NEWLINE)
                 pending, dropping = kept, True
+        self.origin.length = self.line + pending.count(NEWLINE)
         if not dropping and (pending or separator is None):
             yield [pending]
 

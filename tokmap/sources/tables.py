@@ -7,7 +7,7 @@ import pyarrow
 import pyarrow.parquet
 
 from tokmap.errors import TokMapError
-from tokmap.sources.batch import BATCH_SIZE, Batch
+from tokmap.sources.batch import BATCH_SIZE, Batch, Origin
 from tokmap.sources.collector import Collector, no_field
 from tokmap.sources.files import decompressed, open_stored
 from tokmap.sources.records import FilePart
@@ -18,7 +18,7 @@ _MOST_ROWS = 8192  # in a batch, however small the sizes in the metadata make th
 
 
 def read_table(part: FilePart, options: ReadOptions) -> Iterator[Batch]:
-    collector = Collector(options, lambda number: f"{part.file.name}, row {number + 1}")
+    collector = Collector(options, Origin(part.file.name))
     slices = _parquet_slices if part.format == "parquet" else _arrow_slices
     with open_stored(part.file) as stored:
         try:
