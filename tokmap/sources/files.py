@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 from tokmap.arguments import is_url, redact
 from tokmap.errors import TokMapError, os_errors
 
+ARCHIVES, COLUMNAR = ("tar", "zip"), ("parquet", "arrow")
 _FORMATS = {
     "jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl", "csv": "csv", "tsv": "csv",
     "parquet": "parquet", "pq": "parquet", "arrow": "arrow", "feather": "arrow",

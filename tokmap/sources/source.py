@@ -28,6 +28,9 @@ class ReadOptions:
     skip_blank: bool
     skip_errors: bool
     limit: int
+    format: str | None  # only if the user gave it
+    quoting: str | None
+    eos: str | None = None  # as the tokenizer spells it, to notice a text that is really many documents
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,8 @@ class Source:
         delimiter: Of a CSV file. By default, the one that its header shows.
         on_error: "skip" leaves out and counts rows that are broken or too long.
         max_doc_bytes: The longest document, or line of a file, that is taken.
+        quoting: Of a CSV or TSV file: "none" if a quote is a character like any other, or "standard" if quotes
+            enclose cells. By default they do, but a TSV that seems to have no quoting is refused.
     """
 
     path: Any = None
@@ -82,6 +87,7 @@ class Source:
     delimiter: str | None = None
     on_error: Literal["raise", "skip"] = "raise"
     max_doc_bytes: Size = 64_000_000
+    quoting: Literal["standard", "none"] | None = None
 
     def __post_init__(self) -> None:
         self._check_origin()
@@ -151,6 +157,8 @@ def read_options(source: Source) -> ReadOptions:
         skip_blank=flag("skip_blank", source.skip_blank),
         skip_errors=choice("on_error", source.on_error, ("raise", "skip")) == "skip",
         limit=size("max_doc_bytes", source.max_doc_bytes),
+        format=source.format,
+        quoting=choice("quoting", source.quoting, (None, "standard", "none")),
     )
 
 
