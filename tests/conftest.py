@@ -1,10 +1,16 @@
 import hashlib
 import os
 import shutil
+import socket
+import subprocess
+import sys
+import uuid
 
 import pytest
 
-from tests.support import GPT2, SMOLLM2
+from tests.servers import SECRET, WebServer
+from tests.support import GPT2, SMOLLM2, free_port, wait_for
+from tokmap.storage import retry
 
 ON_THE_HUB = (GPT2, SMOLLM2, "gpt-2", "smollm 2")
 
@@ -28,6 +34,56 @@ def tiktoken_gpt2(tmp_path_factory):
         shutil.copy(hf_hub_download(GPT2, ours), folder / hashlib.sha1(url.encode()).hexdigest())
     os.environ["TIKTOKEN_CACHE_DIR"] = str(folder)
     return tiktoken.get_encoding("gpt2")
+
+
+@pytest.fixture(scope="session")
+def s3():
+    """An s3fs file system on moto, a real S3 server, on 127.0.0.1."""
+    import s3fs
+
+    port = free_port()
+    command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
+    server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+    def is_up():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with server, pytest.MonkeyPatch.context() as patch:
+        for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL_S3"):
+            patch.delenv(name, raising=False)
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+        patch.setenv("AWS_ACCESS_KEY_ID", "dummy-key")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
+        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        try:
+            wait_for(is_up)
+            yield s3fs.S3FileSystem(use_listings_cache=False)
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def bucket(s3, tmp_path, monkeypatch):
+    """The URL of a new, empty bucket."""
+    monkeypatch.setenv("TOKMAP_CACHE_DIR", str(tmp_path / "copies"))
+    name = uuid.uuid4().hex
+    s3.mkdir(name)
+    return f"s3://{name}"
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """Three retries, with no waiting. Worker processes keep the real waits."""
+    monkeypatch.setattr(retry, "WAITS", (0, 0, 0))
+
+
+@pytest.fixture
+def web(impatient, tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKMAP_CACHE_DIR", str(tmp_path / "copies"))
+    with WebServer() as server:
+        yield server
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -115,7 +115,32 @@ def table(place: str, value: object, keys: Collection[str]) -> dict[str, Any]:
 
 
 def is_url(path: PathLike) -> bool:
-    return re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", os.fspath(path)) is not None
+    """Chained ones too, such as `simplecache::s3://bucket/a.jsonl`."""
+    return re.match(r"([a-z]+::)*[A-Za-z][A-Za-z0-9+.-]+://", os.fspath(path)) is not None
+
+
+def is_web(url: str) -> bool:
+    return url.lower().startswith(("http://", "https://"))
+
+
+def without_caching(url: str) -> str:
+    """A chained URL less fsspec's caching layers, whose copies are neither checked nor renewed."""
+    return re.sub(r"(^|(?<=::))(simplecache|filecache|blockcache|cached)(://)?::", "", url)
+
+
+def url_in(folder: str, name: str) -> str:
+    """The URL of a file in a folder. The query of a web address, and the rest of a chain, stay at the end."""
+    folder = without_caching(folder)
+    start, mark, rest = folder.partition("?" if is_web(folder) else "::")
+    return f"{start if start.endswith('/') else start + '/'}{name}{mark}{rest}"
+
+
+def named_part(path: str) -> str:
+    """The part of a path or URL that ends in the file's name: no query, and of a chain only the member."""
+    if not is_url(path):
+        return path
+    url = redact(without_caching(path))
+    return url if is_web(url) else url.partition("::")[0]
 
 
 def beside(file: PathLike, path: str) -> str:
@@ -125,4 +150,7 @@ def beside(file: PathLike, path: str) -> str:
 
 def redact(text: PathLike) -> str:
     """A path or a message, less the parts of its URLs that can hold credentials: user, password and query."""
-    return re.sub(r"://\S+", lambda url: re.sub(r"(?<=://)[^/]*@|\?[^=]*=.*", "", url[0]), os.fspath(text))
+    text = re.sub(r"(?<=://)[^/\s]*@", "", os.fspath(text))
+    text = re.sub(r"(?i)(https?://[^\s?]*)\?\S*", r"\1", text)
+    # Elsewhere a question mark may be a glob's, and a file's name may hold spaces.
+    return re.sub(r"://.*", lambda rest: re.sub(r"\?[^\s=/:]*=\S*", "", rest[0]), text)

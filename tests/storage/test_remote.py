@@ -2,25 +2,19 @@
 
 import gzip
 import shutil
-import socket
-import subprocess
-import sys
-import uuid
 
 import pytest
-import s3fs
 from torch.utils.data import DataLoader
 
 import tokmap
+from tests.servers import SECRET
 from tests.support import (
     TOKENIZER,
     documents,
     encoded,
-    free_port,
     run,
     snapshot,
     texts,
-    wait_for,
     write_ids,
     write_jsonl,
 )
@@ -28,41 +22,6 @@ from tokmap import TokMapError
 from tokmap.arguments import redact
 
 pytestmark = pytest.mark.slow
-
-SECRET = "dummy-secret-key"
-
-
-@pytest.fixture(scope="module")
-def s3():
-    port = free_port()
-    command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
-    server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-
-    def is_up():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    with server, pytest.MonkeyPatch.context() as patch:
-        for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL_S3"):
-            patch.delenv(name, raising=False)
-        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
-        patch.setenv("AWS_ACCESS_KEY_ID", "dummy-key")
-        patch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
-        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        try:
-            wait_for(is_up)
-            yield s3fs.S3FileSystem(use_listings_cache=False)
-        finally:
-            server.kill()
-
-
-@pytest.fixture
-def bucket(s3, tmp_path, monkeypatch):
-    monkeypatch.setenv("TOKMAP_CACHE_DIR", str(tmp_path / "copies"))
-    name = uuid.uuid4().hex
-    s3.mkdir(name)
-    return f"s3://{name}"
 
 
 def stored(s3, url):

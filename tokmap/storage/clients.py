@@ -1,0 +1,193 @@
+"""Single requests to each kind of remote store, through fsspec's clients. Nothing here retries."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from html import unescape
+from typing import Any, NamedTuple
+from urllib.parse import urldefrag, urljoin
+
+import fsspec
+from fsspec.asyn import sync
+
+from tokmap.arguments import is_web, url_in
+from tokmap.errors import require
+
+S3 = ("s3://", "s3a://")
+_VERSION_KEYS = ("ETag", "md5Hash", "blob_id", "mtime", "Last-Modified")  # builds have stored stamps made of these
+_LINK = re.compile(r"""<a\s[^>]*?href=["']([^"']+)""", re.IGNORECASE)
+
+
+class RemoteFile(NamedTuple):
+    url: str  # with its query and credentials
+    size: int | None  # a web server need not say
+    stamp: str = ""  # the size, and whatever marks the version
+    is_versioned: bool = False  # whether the stamp would change with the content, even at the same size
+    has_ranges: bool = True  # if not, reading from the middle costs as much as reading from the start
+    is_folder: bool = False
+
+
+class Reply(NamedTuple):
+    """The bytes of one version of a file from `start` on, which need not be where they were asked from."""
+
+    file: RemoteFile
+    start: int
+    stop: int | None
+    read: Callable[[int], bytes]  # at most so many
+    close: Callable[[], object]
+
+
+def client_of(url: str) -> "Client":
+    """Make one for each use: fsspec keeps a file system for each process, and one inherited through a fork is dead."""
+    return (_WebClient if is_web(url) else _S3Client if url.startswith(S3) else Client)(url)
+
+
+def _described(url: str, info: dict[str, Any]) -> RemoteFile:
+    if info.get("type") == "directory":
+        return RemoteFile(url, 0, is_folder=True)
+    marks = [info[key] for key in _VERSION_KEYS if info.get(key) is not None]
+    size = info.get("size")
+    return RemoteFile(url, size, ":".join(map(str, marks if size is None else [size, *marks])), any(marks))
+
+
+class Client:
+    """For any file system of fsspec's."""
+
+    replies_name_version = False  # if not, only a `stat` after a read shows that the file stayed the same
+
+    def __init__(self, url: str, **options: Any) -> None:
+        self.url = url
+        self.fs, self.path = fsspec.url_to_fs(url, **options)
+
+    def stat(self) -> RemoteFile:
+        self.fs.invalidate_cache(self.path)
+        return _described(self.url, self.fs.info(self.path))
+
+    def children(self) -> list[RemoteFile]:
+        self.fs.invalidate_cache(self.path)
+        return self._inside(self.fs.ls(self.path, detail=True))
+
+    def all_files(self) -> list[RemoteFile] | None:
+        """Those at any depth, where one listing gives them. fsspec's own walk passes over folders that fail."""
+        return None
+
+    def fetch(self, start: int, stop: int | None) -> Reply:
+        file = _described(self.url, self.fs.info(self.path))
+        stream = self.fs.open(self.path, "rb")
+        stream.seek(start)
+        return Reply(file, start, file.size, stream.read, stream.close)
+
+    def _inside(self, listing: list[dict[str, Any]]) -> list[RemoteFile]:
+        # Stores list a folder's own marker too, as an empty file whose name ends in a slash.
+        return [
+            _described(self.fs.unstrip_protocol(info["name"].rstrip("/")), info)
+            for info in listing
+            if info["name"].strip("/") != self.path.strip("/")
+            and (info["type"] == "directory" or not info["name"].endswith("/"))
+        ]
+
+
+class _S3Client(Client):
+    replies_name_version = True
+
+    def __init__(self, url: str) -> None:
+        require("s3fs", "s3")
+        super().__init__(url, use_listings_cache=False)
+
+    def all_files(self) -> list[RemoteFile]:
+        return self._inside(list(self.fs.find(self.path, detail=True).values()))
+
+    def fetch(self, start: int, stop: int | None) -> Reply:
+        bucket, key, version = self.fs.split_path(self.path)
+        options = self.fs.req_kw | ({"VersionId": version} if version else {})
+        if stop is not None:
+            options["Range"] = f"bytes={start}-{stop - 1}"
+        answer = self.fs.call_s3("get_object", Bucket=bucket, Key=key, **options)
+        start, stop, size = _extent(answer.get("ContentRange"), answer["ContentLength"])
+        file = _described(self.url, {"size": size, "ETag": answer.get("ETag", "")})
+        return _streamed(self.fs.loop, file, start, stop, answer["Body"].read, answer["Body"].close)
+
+
+class _WebClient(Client):
+    """Uses the session and settings of fsspec's file system, but not its methods: they call every fault "not found"."""
+
+    replies_name_version = True
+
+    def stat(self) -> RemoteFile:
+        reply = self.fetch(0, 1)  # not HEAD, which a URL that is signed for GET refuses
+        try:
+            reply.read(1)  # so that the connection can be used again
+        finally:
+            reply.close()
+        return reply.file
+
+    def children(self) -> list[RemoteFile]:
+        """Those that an index page links to. It gives no sizes."""
+        folder = url_in(self.url, "").partition("?")[0]
+        page = sync(self.fs.loop, sync(self.fs.loop, self._get, {}).text, errors="replace")
+        names = set()
+        for link in _LINK.findall(page):
+            with suppress(ValueError):
+                target = urldefrag(urljoin(folder, unescape(link))).url.partition("?")[0]
+                if target.startswith(folder) and re.fullmatch("[^/]+/?", name := target.removeprefix(folder)):
+                    names.add(name)
+        return [RemoteFile(url_in(self.url, name), None, is_folder=name.endswith("/")) for name in sorted(names)]
+
+    def fetch(self, start: int, stop: int | None) -> Reply:
+        response = sync(self.fs.loop, self._get, {} if stop is None else {"Range": f"bytes={start}-{stop - 1}"})
+        headers = response.headers
+        is_decoded = headers.get("Content-Encoding", "") not in ("", "identity") and self._decodes
+        # An empty file has no range, and one of the encoded bytes is of no use.
+        if stop is not None and (response.status == 416 or (is_decoded and response.status == 206)):
+            self.fs.loop.call_soon_threadsafe(response.close)
+            return self.fetch(0, None)
+        is_part = response.status == 206
+        length = None if is_decoded else response.content_length
+        start, stop, size = _extent(headers.get("Content-Range") if is_part else None, length)
+        file = _described(self.url, {"size": size} | {key: headers.get(key) for key in ("ETag", "Last-Modified")})
+        is_index = response.content_type == "text/html" and response.url.path.endswith("/")
+        file = file._replace(has_ranges=is_part, is_folder=is_index)
+        return _streamed(self.fs.loop, file, start, stop, response.content.read, response.close)
+
+    @property
+    def _decodes(self) -> bool:
+        """Some servers call a .gz file a gzip encoding of what it holds."""
+        return not self.url.partition("?")[0].endswith((".gz", ".tgz"))
+
+    async def _get(self, headers: dict[str, str]) -> Any:
+        from aiohttp import ClientTimeout
+
+        # aiohttp's default is five minutes for the whole body, however steadily it comes.
+        timeout = self.fs.client_kwargs.get("timeout") or ClientTimeout(sock_connect=30, sock_read=60)
+        options = {"timeout": timeout, "auto_decompress": self._decodes} | self.fs.kwargs
+        options["headers"] = options.get("headers", {}) | {"Accept-Encoding": "identity"} | headers
+        response = await (await self.fs.set_session()).get(self.fs.encode_url(self.url), **options)
+        if response.status != 416 or not headers:
+            response.raise_for_status()
+        return response
+
+
+def _extent(content_range: str | None, length: int | None) -> tuple[int, int | None, int | None]:
+    """Where a reply starts and stops, and the size of the whole file."""
+    if found := re.fullmatch(r"bytes[ =](\d+)-(\d+)/(\d+|\*)", content_range or ""):
+        return int(found[1]), int(found[2]) + 1, None if found[3] == "*" else int(found[3])
+    return 0, length, length
+
+
+def _streamed(loop: Any, file: RemoteFile, start: int, stop: int | None, read: Any, close: Any) -> Reply:
+    """A reply whose body lives on fsspec's event loop. It comes in small pieces, which are joined over there."""
+    faults: list[Exception] = []
+
+    async def gather(count: int) -> bytes:
+        pieces = []
+        try:
+            while count and not faults and (piece := await read(count)):
+                pieces.append(piece)
+                count -= len(piece)
+        except Exception as error:  # raised once the bytes before it have been taken
+            faults.append(error)
+        if faults and not pieces:
+            raise faults[0]
+        return b"".join(pieces)
+
+    return Reply(file, start, stop, lambda count: sync(loop, gather, count), lambda: loop.call_soon_threadsafe(close))

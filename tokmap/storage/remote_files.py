@@ -1,0 +1,118 @@
+"""Looking up, listing and opening remote files. All of it is retried, and raises `NotFound` or `RemoteError`.
+
+A chained URL, such as `zip://a.jsonl::s3://bucket/corpus.zip`, names a member of an archive. The archive is read
+through this module like any other file, and its stamp is that of each member.
+"""
+
+import io
+import os
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any, BinaryIO
+
+import fsspec
+from fsspec.utils import infer_compression
+
+from tokmap.arguments import is_url, is_web, redact, without_caching
+from tokmap.storage.clients import RemoteFile, client_of
+from tokmap.storage.remote_reader import RemoteReader
+from tokmap.storage.retry import remote_errors, retried
+
+__all__ = ["RemoteFile", "list_remote", "open_remote", "stat_remote"]
+
+_BUFFER = 1 << 18
+
+
+def stat_remote(url: str) -> RemoteFile:
+    """A file or a folder. On the web, a folder is an HTML page whose address ends in a slash."""
+    url = without_caching(url)
+    with remote_errors(url):
+        if member := _Member.at(url):
+            return member.stat()
+        return retried(client_of(url).stat, first_contact=True)()
+
+
+def list_remote(url: str, *, recursive: bool = False) -> list[RemoteFile]:
+    """The files and folders in a folder, hidden ones too; with `recursive`, the files at any depth. Sorted by URL."""
+    url = without_caching(url)
+    with remote_errors(url):
+        if member := _Member.at(url):
+            found = member.children()
+        elif recursive and (files := retried(client_of(url).all_files, first_contact=True)()) is not None:
+            return sorted(files)
+        else:
+            found = retried(client_of(url).children, first_contact=True)()
+    if is_web(url):
+        with ThreadPoolExecutor(8) as pool:
+            found = list(pool.map(lambda each: each if each.is_folder else stat_remote(each.url), found))
+    if recursive:
+        nested = (list_remote(each.url, recursive=True) if each.is_folder else [each] for each in found)
+        found = [file for files in nested for file in files]
+    return sorted(found)
+
+
+@contextmanager
+def open_remote(url: str, stamp: str | None = None) -> Iterator[BinaryIO]:
+    """A buffered, seekable stream of one version of a file: that of `stamp`, if it is given."""
+    url = without_caching(url)
+    if member := _Member.at(url):
+        with remote_errors(url):
+            stream = member.open(stamp)
+        with stream:
+            yield stream
+        return
+    reader = RemoteReader(url, stamp)
+    with io.BufferedReader(reader, _BUFFER) as stream:
+        try:
+            yield stream
+        except GeneratorExit:  # what was read so far may be used
+            reader.check_unchanged()
+            raise
+        reader.check_unchanged()
+
+
+class _Member:
+    """A file or folder in a zip or tar archive."""
+
+    def __init__(self, kind: str, name: str, archive: str) -> None:
+        self._kind, self._name = kind, name.strip("/")
+        self._archive = archive if is_url(archive) else "file://" + os.path.abspath(os.path.expanduser(archive))
+
+    @classmethod
+    def at(cls, url: str) -> "_Member | None":
+        outer, chained, archive = url.partition("::")
+        kind, _, name = outer.partition("://")
+        return cls(kind, name, archive) if chained and kind in ("zip", "tar") else None
+
+    def stat(self) -> RemoteFile:
+        archive = stat_remote(self._archive)
+        top = {"name": "", "type": "directory"}
+        return self._described(archive, self._members(archive.stamp).info(self._name) if self._name else top)
+
+    def children(self) -> list[RemoteFile]:
+        archive = stat_remote(self._archive)
+        return [self._described(archive, info) for info in self._members(archive.stamp).ls(self._name, detail=True)]
+
+    def open(self, stamp: str | None) -> BinaryIO:
+        stream: BinaryIO = self._members(stamp or stat_remote(self._archive).stamp).open(self._name, "rb")
+        return stream
+
+    def _members(self, stamp: str) -> Any:
+        return _opened_archive(self._kind, self._archive, stamp, os.getpid(), threading.get_ident())
+
+    def _described(self, archive: RemoteFile, info: dict[str, Any]) -> RemoteFile:
+        url = f"{self._kind}://{info['name'].rstrip('/')}::{self._archive}"
+        return archive._replace(url=url, size=info.get("size"), has_ranges=False, is_folder=info["type"] == "directory")
+
+
+@lru_cache(maxsize=4)
+def _opened_archive(kind: str, url: str, stamp: str, *owner: int) -> Any:
+    """Kept open, or each member would read the archive's index again. Only the `owner` thread moves its position."""
+    member = _Member.at(url)
+    stream = member.open(stamp) if member else io.BufferedReader(RemoteReader(url, stamp), _BUFFER)
+    name = redact(url).partition("::")[0].replace(".tgz", ".gz")
+    options = {"compression": infer_compression(name)} if kind == "tar" else {}
+    return fsspec.filesystem(kind, fo=stream, skip_instance_cache=True, **options)
