@@ -105,7 +105,8 @@ class _S3Client(Client):
         answer = self.fs.call_s3("get_object", Bucket=bucket, Key=key, **options)
         start, stop, size = _extent(answer.get("ContentRange"), answer["ContentLength"])
         file = _described(self.url, {"size": size, "ETag": answer.get("ETag", "")})
-        return _streamed(self.fs.loop, file, start, stop, answer["Body"].read, answer["Body"].close)
+        body = _Body(self.fs.loop, answer["Body"].read, answer["Body"].close)
+        return Reply(file, start, stop, body.read, body.close)
 
 
 class _WebClient(Client):
@@ -134,7 +135,8 @@ class _WebClient(Client):
         return [RemoteFile(url_in(self.url, name), None, is_folder=name.endswith("/")) for name in sorted(names)]
 
     def fetch(self, start: int, stop: int | None) -> Reply:
-        response = sync(self.fs.loop, self._get, {} if stop is None else {"Range": f"bytes={start}-{stop - 1}"})
+        asked = {} if stop is None else {"Range": f"bytes={start}-{stop - 1}"}
+        response, first = sync(self.fs.loop, self._begin, asked)
         headers = response.headers
         is_decoded = headers.get("Content-Encoding", "") not in ("", "identity") and self._decodes
         # An empty file has no range, and one of the encoded bytes is of no use.
@@ -147,12 +149,18 @@ class _WebClient(Client):
         file = _described(self.url, {"size": size} | {key: headers.get(key) for key in ("ETag", "Last-Modified")})
         is_index = response.content_type == "text/html" and response.url.path.endswith("/")
         file = file._replace(has_ranges=is_part, is_folder=is_index)
-        return _streamed(self.fs.loop, file, start, stop, response.content.read, response.close)
+        body = _Body(self.fs.loop, response.content.read, response.close, first)
+        return Reply(file, start, stop, body.read, body.close)
 
     @property
     def _decodes(self) -> bool:
         """Some servers call a .gz file a gzip encoding of what it holds."""
         return not self.url.partition("?")[0].endswith((".gz", ".tgz"))
+
+    async def _begin(self, headers: dict[str, str]) -> tuple[Any, bytes]:
+        """The first bytes are taken at once: aiohttp discards what it holds when a connection drops."""
+        response = await self._get(headers)
+        return response, await response.content.readany()
 
     async def _get(self, headers: dict[str, str]) -> Any:
         from aiohttp import ClientTimeout
@@ -174,20 +182,28 @@ def _extent(content_range: str | None, length: int | None) -> tuple[int, int | N
     return 0, length, length
 
 
-def _streamed(loop: Any, file: RemoteFile, start: int, stop: int | None, read: Any, close: Any) -> Reply:
-    """A reply whose body lives on fsspec's event loop. It comes in small pieces, which are joined over there."""
-    faults: list[Exception] = []
+class _Body:
+    """A reply's body, which lives on fsspec's event loop. It comes in small pieces, which are joined over there."""
 
-    async def gather(count: int) -> bytes:
+    def __init__(self, loop: Any, read: Any, close: Any, first: bytes = b"") -> None:
+        self._loop, self._read, self._close, self._first = loop, read, close, first
+        self._fault: Exception | None = None
+
+    def read(self, count: int) -> bytes:
+        data, self._first = self._first[:count], self._first[count:]
+        return data or sync(self._loop, self._gather, count)
+
+    def close(self) -> None:
+        self._loop.call_soon_threadsafe(self._close)
+
+    async def _gather(self, count: int) -> bytes:
         pieces = []
         try:
-            while count and not faults and (piece := await read(count)):
+            while count and not self._fault and (piece := await self._read(count)):
                 pieces.append(piece)
                 count -= len(piece)
         except Exception as error:  # raised once the bytes before it have been taken
-            faults.append(error)
-        if faults and not pieces:
-            raise faults[0]
+            self._fault = error
+        if self._fault and not pieces:
+            raise self._fault
         return b"".join(pieces)
-
-    return Reply(file, start, stop, lambda count: sync(loop, gather, count), lambda: loop.call_soon_threadsafe(close))
