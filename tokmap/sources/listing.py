@@ -1,72 +1,73 @@
-"""Which files a path stands for, and stamps that tell when they change."""
+"""The listing as a build needs it: files of text, less packed copies of them, with stamps that tell of a change."""
 
-import glob
 import os
+import posixpath
 import re
-import stat
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from contextlib import contextmanager
+from typing import NamedTuple
 
 from xxhash import xxh3_128
 
-from tokmap.arguments import is_url, redact
+from tokmap.arguments import is_url, is_web, redact
 from tokmap.errors import TokMapError, os_errors
-from tokmap.sources.files import File
-from tokmap.storage.base import is_own
+from tokmap.sources.files import ARCHIVES, File, decompressed, open_stored
+from tokmap.storage import naming
+from tokmap.storage.listing import Listing, list_files, shown
+from tokmap.storage.retry import RemoteError
+from tokmap.storage.walking import Entry
 
-_NOT_DATA = re.compile(r"(readme|license)(\.\w+)?|(dataset_info|dataset_infos|state)\.json")
 _HASHED = 1 << 28  # the files of a source are known by content up to this many bytes in all
+_COMPARED = 1 << 16  # bytes at the start of two files that may be copies
 
 
 class Found(NamedTuple):
     files: list[File]
     missing: list[str]  # the paths that gave no file
-    left_out: list[File]  # in folders, but not of a known kind
 
 
 def find_files(paths: list[str], any_kind: bool) -> Found:
-    """The files of each path in turn. Those of a glob or folder are sorted by name, code point by code point."""
-    found = Found([], [], [])
-    for path in paths:
-        before = len(found.files)
-        for file, in_folder in sorted(set((_remote if is_url(path) else _local)(path))):
-            name = os.path.basename(file.path)
-            if is_own(name):  # the cache may lie among its inputs
-                continue
-            if in_folder and name == "dataset_dict.json":
-                raise TokMapError(f"{path}: holds a dataset's splits, which would be mixed. Give one of its folders.")
-            wanted = not in_folder or ((any_kind or file.format) and not _NOT_DATA.fullmatch(name.lower()))
-            (found.files if wanted else found.left_out).append(file)
-        if len(found.files) == before:
-            found.missing.append(redact(path))
-    if sum(file.size for file in found.files) <= _HASHED:
-        found.files[:] = [file if is_url(file.path) or file.is_pipe else _hashed(file) for file in found.files]
-    return found
+    listing = list_inputs(paths, any_kind)
+    return Found(stamped(listing.files), listing.missing)
 
 
-def _local(path: str) -> Iterator[tuple[File, bool]]:
-    path = os.path.expanduser(path)
-    if "\0" in path or len(path) > 4096:
-        return
-    for match in [path] if os.path.exists(path) else glob.glob(path, recursive=True):
-        if os.path.isdir(match):
-            if match == path or "**" not in path:  # otherwise the glob lists its files too
-                inside = glob.glob(os.path.join(glob.escape(match), "**"), recursive=True)
-                yield from ((_stat(name), True) for name in inside if not os.path.isdir(name))
-        else:
-            yield _stat(match), False
+def list_inputs(paths: list[str], any_kind: bool) -> Listing:
+    listing = list_files(paths, lambda entry: any_kind or file_of(entry).format is not None)
+    for entry, _ in listing.left_out:
+        if entry.reached_by == "folder" and naming.base_name(entry.path) == "dataset_dict.json" and not entry.is_hidden:
+            folder = redact(entry.path).replace("/dataset_dict.json", "")
+            raise TokMapError(f"{folder}: holds a dataset's splits, which would be mixed. Give one of its folders.")
+    listing.leave_out(_packed_copies(listing.files))
+    listing.leave_out(_unpacked_archives(listing.files))
+    return listing
 
 
-def _stat(path: str) -> File:
-    with os_errors(path):
-        status = os.stat(path)
-    if not stat.S_ISREG(status.st_mode):
-        return File(path, 0, os.urandom(8).hex(), os.getcwd(), is_pipe=True)
-    # A copy can keep the time of modification, but nothing can set the time of change.
-    return File(path, status.st_size, f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}", os.getcwd())
+def listing_notes(listing: Listing, split: str) -> list[str]:
+    said = {shown(entry): naming.split_of(entry.path, entry.name) for entry in listing.files if not entry.is_pipe}
+    notes = [*listing.notes(), naming.refiling_note(said, split)]
+    # Texts that share a stem, such as a.txt and a.md, are seldom copies. Tables usually are.
+    stems: dict[str, dict[str, str]] = {}
+    for entry in listing.files:
+        if naming.holds_rows(entry.name):
+            stems.setdefault(posixpath.splitext(unpacked_name(entry))[0], {})[entry.identity] = shown(entry)
+    if alike := [name for names in stems.values() if len(names) > 1 for name in names.values()]:
+        notes.append(f"all read, though only their extensions differ: {naming.some(alike)}. A glob can choose one kind")
+    return [*filter(None, notes)]
 
 
-def _hashed(file: File) -> File:
+def file_of(entry: Entry) -> File:
+    return File(entry.path, entry.size, entry.stamp, "" if is_url(entry.path) else os.getcwd(), entry.is_pipe)
+
+
+def stamped(entries: list[Entry]) -> list[File]:
+    """Local files that are few enough get the hash of their content, which a copy or `touch` leaves as it is."""
+    files = [*map(file_of, entries)]
+    return [*map(hashed, files)] if sum(file.size for file in files) <= _HASHED else files
+
+
+def hashed(file: File) -> File:
+    if is_url(file.path) or file.is_pipe:
+        return file
     digest = xxh3_128()
     with os_errors(file.path), open(file.path, "rb") as stream:
         while chunk := stream.read(1 << 20):
@@ -74,21 +75,81 @@ def _hashed(file: File) -> File:
     return file._replace(stamp=digest.hexdigest())
 
 
-def _remote(url: str) -> list[tuple[File, bool]]:
-    from tokmap.storage.remote import connected
+def is_blind(stamp: str) -> bool:
+    """Whether it is no more than a size, or an address that names no commit."""
+    return bool(re.fullmatch(r"\d{0,19}", stamp)) or (is_url(stamp) and not re.search(r"[@/][0-9a-f]{40}/", stamp))
 
-    def described(name: str, info: dict[str, Any]) -> File:
-        marks = [info.get(key) for key in ("size", "ETag", "md5Hash", "blob_id", "mtime", "Last-Modified")]
-        return File(name, info.get("size") or 0, ":".join(str(mark) for mark in marks if mark is not None))
 
-    with connected(url) as (fs, path):
-        is_web = url.startswith(("http://", "https://"))
-        is_glob = not is_web and glob.has_magic(path)
-        if not is_glob and (is_web or not fs.isdir(path)):
-            return [(described(url, fs.info(path)), False)] if fs.exists(path) else []
-        listing = fs.glob(path, detail=True) if is_glob else fs.find(path, detail=True)
-        return [
-            (described(fs.unstrip_protocol(name), info), not is_glob)
-            for name, info in listing.items()
-            if info["type"] == "file" and not os.path.basename(name).startswith(".")
-        ]
+def unpacked_name(entry: Entry) -> str:
+    """What a file and its compressed copies have in common."""
+    identity = entry.identity
+    if "/" not in identity:  # a hard link's
+        identity = os.path.realpath(entry.path)
+    start, mark, rest = identity.partition("?" if is_web(identity) else "::")
+    return (posixpath.splitext(start)[0] if file_of(entry).compression else start) + mark + rest
+
+
+def _packed_copies(entries: list[Entry]) -> dict[str, str]:
+    """Such as a.jsonl.gz beside a.jsonl, if the two start alike."""
+    if not any(file_of(entry).compression for entry in entries):
+        return {}
+    alike: dict[str, list[Entry]] = {}
+    for entry in sorted(entries, key=lambda entry: (entry.reached_by != "name", bool(file_of(entry).compression))):
+        alike.setdefault(unpacked_name(entry), []).append(entry)
+    return {
+        copy.path: "a copy of a file beside it, but for compression"
+        for kept, *copies in alike.values()
+        for copy in copies
+        if copy.reached_by != "name" and _start(copy) == _start(kept) is not None
+    }
+
+
+def _start(entry: Entry) -> bytes | None:
+    file = file_of(entry)
+    with _unless_damaged(), open_stored(file) as stored:
+        return bytes(decompressed(stored, file.compression).read(_COMPARED))
+    return None
+
+
+def _unpacked_archives(entries: list[Entry]) -> dict[str, str]:
+    """Those whose first data file is there already, under the same name and at the same size."""
+    archives = [entry for entry in entries if file_of(entry).format in ARCHIVES]
+    if len(archives) in (0, len(entries)):
+        return {}
+    loose = {(posixpath.basename(entry.name), entry.size) for entry in entries}
+    reasons = {}
+    for archive in archives:
+        with _unless_damaged():
+            if archive.reached_by != "name" and _first_member(file_of(archive)) in loose:
+                reasons[archive.path] = "an archive whose files lie unpacked beside it"
+    return reasons
+
+
+def _first_member(archive: File) -> tuple[str, int] | None:
+    for name, size in _members(archive):
+        if not naming.why_not_data(name) and File(name, size, "").format:
+            return posixpath.basename(name), size
+    return None
+
+
+def _members(archive: File) -> Iterator[tuple[str, int]]:
+    import tarfile
+    import zipfile
+
+    with open_stored(archive) as stored:
+        if archive.format == "zip":
+            yield from ((member.filename, member.file_size) for member in zipfile.ZipFile(stored).infolist())
+        else:
+            with tarfile.open(fileobj=decompressed(stored, archive.compression), mode="r|") as members:
+                yield from ((member.name, member.size) for member in members if member.isfile())
+
+
+@contextmanager
+def _unless_damaged() -> Iterator[None]:
+    """A file that cannot be compared is kept, and its reader then says what is wrong with it."""
+    try:
+        yield
+    except RemoteError:
+        raise
+    except Exception:  # each decompressor has its own
+        return

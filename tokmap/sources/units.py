@@ -8,16 +8,15 @@ from dataclasses import replace
 
 from tokmap.errors import TokMapError
 from tokmap.sources.batch import Batch, joined
-from tokmap.sources.files import File
-from tokmap.sources.lines import read_csv, read_jsonl, read_text
-from tokmap.sources.records import FilePart, can_start_anywhere, separator_of
+from tokmap.sources.files import COLUMNAR, File
+from tokmap.sources.formats import can_cut, read_file
+from tokmap.sources.records import FilePart
 from tokmap.sources.source import ReadOptions, Source, read_options
 from tokmap.sources.streams import StreamPart, read_stream
 
 Unit = list[FilePart] | list[StreamPart]
 
 _SMALLEST, _LARGEST = 1 << 24, 1 << 30  # bytes in a unit
-_COLUMNAR = ("parquet", "arrow")
 _BYTES_PER_TOKEN = 4
 _PACKED = 3  # about how many bytes of text a compressed byte holds
 
@@ -33,17 +32,11 @@ def expected_tokens(unit: Unit) -> int:
 
 def is_heavy(unit: Unit) -> bool:
     """Whether its reader holds a lot of memory, as whole pages of a column do."""
-    return any(getattr(part, "format", None) in _COLUMNAR for part in unit)
+    return any(getattr(part, "format", None) in COLUMNAR for part in unit)
 
 
 def _read_part(part: FilePart | StreamPart, options: ReadOptions) -> Iterator[Batch]:
-    if isinstance(part, StreamPart):
-        return read_stream(part, options)
-    if part.format in _COLUMNAR:
-        from tokmap.sources.tables import read_table
-
-        return read_table(part, options)
-    return {"text": read_text, "jsonl": read_jsonl, "csv": read_csv}[part.format](part, options)
+    return read_stream(part, options) if isinstance(part, StreamPart) else read_file(part, options)
 
 
 def group(files: list[File], source: Source, shard_tokens: int) -> list[Unit]:
@@ -58,7 +51,7 @@ def group(files: list[File], source: Source, shard_tokens: int) -> list[Unit]:
     units: list[list[FilePart]] = []
     room = 0
     for whole in wholes:
-        count = max(-(-_text_size(whole) // target), 1) if _can_cut(whole, options) else 1
+        count = max(-(-_text_size(whole) // target), 1) if can_cut(whole, options) else 1
         for index in range(count):
             part = replace(whole, index=index, count=count)
             if _text_size(part) > room or not units:
@@ -69,12 +62,6 @@ def group(files: list[File], source: Source, shard_tokens: int) -> list[Unit]:
     return list(units)
 
 
-def _can_cut(whole: FilePart, options: ReadOptions) -> bool:
-    if whole.format in ("text", "jsonl") and not whole.file.compression and not options.encoding:
-        return can_start_anywhere(separator_of(whole.format, options))
-    return whole.format == "parquet"
-
-
 def _text_size(part: FilePart | StreamPart) -> int:
-    is_packed = isinstance(part, FilePart) and (part.file.compression or part.format == "parquet")
+    is_packed = isinstance(part, FilePart) and (part.file.compression or part.format in ("parquet", "zip"))
     return part.size * (_PACKED if is_packed else 1)

@@ -10,6 +10,7 @@ from tokmap.encoders.encoder import ENGINES, load_encoder
 from tokmap.encoders.identity import Separator, keep_tokenizer
 from tokmap.errors import TokMapError, UsageError, warn
 from tokmap.format.manifest import BuildRecord, Manifest, checked_metadata
+from tokmap.sources.revision import REVISION
 from tokmap.storage.base import LOCK, MANIFEST, UNFINISHED, Store
 from tokmap.storage.opening import open_store
 from tokmap.storage.sink import SHARD_TOKENS
@@ -19,7 +20,7 @@ from tokmap.writers.jobs.progress import Listener, Reporter
 from tokmap.writers.jobs.scheduler import Scheduler
 from tokmap.writers.jobs.source_job import SourceJob
 from tokmap.writers.recipe import Recipe, plan_sources
-from tokmap.writers.reuse import changes, pack_stamps
+from tokmap.writers.reuse import RULES, examine, pack_stamps
 from tokmap.writers.summary import Summary, summarise
 from tokmap.writers.validation import fill_streams
 
@@ -95,6 +96,8 @@ def build(
     mark = entry_name(settings, stamps).encode()
     if not overwrite and (existing := store.manifest()):
         return _reuse(store, existing, settings, jobs, mark)
+    if refusals := [source.refusal for source in planned if source.refusal]:
+        raise TokMapError("\n".join(refusals))
 
     with transaction(path) as held:
         if not overwrite and MANIFEST in held.found:
@@ -107,9 +110,10 @@ def build(
                 manifest.tokenizer_file, workers, executor
             )
             short = _shortfalls(jobs, recipe.strict)
-            notes = [note for job in jobs for note in job.source.notes] + short
+            notes = [note for job in jobs for note in job.notes()] + short
             fill_streams(manifest, jobs, recipe, held.store)
-            manifest.build = BuildRecord(recipe=settings, inputs=held.store.attach(stamps, ".inputs.json"), notes=notes)
+            inputs = held.store.attach(stamps, ".inputs.json")
+            manifest.build = BuildRecord(recipe=settings | {RULES: REVISION}, inputs=inputs, notes=notes)
             held.commit(manifest)
         except BaseException:
             _keep_finished_work(held, jobs)
@@ -125,7 +129,8 @@ def build(
 
 def _reuse(store: Store, existing: Manifest, settings: dict[str, Any], jobs: list[SourceJob], mark: bytes) -> Summary:
     """The summary of a cache that is up to date. It needs no right to write."""
-    if found := changes(store, existing, settings, jobs):
+    found, doubts = examine(store, existing, settings, jobs)
+    if found:
         more = f"\n  and {len(found) - 8:,} more" if len(found) > 8 else ""
         raise TokMapError(
             f"{store.place}: holds a cache that differs from this build:\n  "
@@ -137,7 +142,10 @@ def _reuse(store: Store, existing: Manifest, settings: dict[str, Any], jobs: lis
         # This build was stopped between its commit and its clean-up.
         with suppress(TokMapError), transaction(store.location) as held:
             held.commit(held.store.manifest() or existing)
-    return summarise(store.place, existing, reused=True, notes=existing.build.notes if existing.build else ())
+    for doubt in doubts:
+        warn(doubt)
+    notes = existing.build.notes if existing.build else []
+    return summarise(store.place, existing, reused=True, notes=[*notes, *doubts])
 
 
 def _shortfalls(jobs: list[SourceJob], strict: bool) -> list[str]:
@@ -148,7 +156,7 @@ def _shortfalls(jobs: list[SourceJob], strict: bool) -> list[str]:
     ]
     if short and strict:
         raise TokMapError(f"{'; '.join(short)}. Add data, lower the budget, or build without strict.")
-    empty = [job for job in jobs if not job.source.budget and not job.totals()[1]]
+    empty = [job for job in jobs if job.source.units and not job.source.budget and not job.totals()[1]]
     return short + [f"{job.source.name} gave no documents" for job in empty]
 
 
@@ -160,7 +168,7 @@ def _keep_finished_work(held: Transaction, jobs: list[SourceJob]) -> None:
         journaled = {name: job for job in jobs for name in job.journal_names() if name in names}
         works = {name: load_result(held.store, name) for name in journaled}
         if UNFINISHED not in held.found and not any(
-            work.tokens and journaled[name].is_repeatable for name, work in works.items()
+            work.tokens and journaled[name].is_resumable for name, work in works.items()
         ):
             held.keep_work = False
             held.store.added |= {*works, *(file.name for work in works.values() for file in work.files())}

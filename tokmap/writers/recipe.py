@@ -2,19 +2,22 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from fractions import Fraction
 from typing import Any
 
 from tokmap.arguments import Size, choice, flag, fraction, label, seed_number, size, weight
 from tokmap.errors import UsageError
-from tokmap.sources.planning import MissingInputs, PlannedSource, plan_source
+from tokmap.sources.planning import PlannedSource, plan_all
 from tokmap.sources.source import Source
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """What holds for all the sources. The manifest stores these fields, under these names and in this order."""
+    """What holds for all the sources. The manifest stores these fields, under these names and in this order.
+
+    A new field needs a default. It is stored only when it differs from that, so that older builds stay up to date.
+    """
 
     stop: str
     strict: bool
@@ -56,21 +59,14 @@ class Recipe:
         sources: dict[str, list[Any]] = {}
         for source in planned:
             sources.setdefault(source.name, []).append(source.settings)
-        plain = {key: float(value) if isinstance(value, Fraction) else value for key, value in vars(self).items()}
+        given = {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
+        plain = {key: float(value) if isinstance(value, Fraction) else value for key, value in given.items()}
         return plain | {"order": list(sources), "sources": sources}
 
 
 def plan_sources(sources: object, max_tokens: Size | None, scale: float, shard_tokens: int) -> list[PlannedSource]:
     named = _named(sources)
-    planned, missing = [], []
-    for number, ((name, source), budget) in enumerate(zip(named, _budgets(named, max_tokens, scale), strict=True)):
-        try:
-            planned.append(plan_source(number, name, source, budget, shard_tokens))
-        except MissingInputs as error:
-            missing += error.paths
-    if missing:
-        raise MissingInputs(missing)
-    return planned
+    return plan_all(named, _budgets(named, max_tokens, scale), shard_tokens)
 
 
 def _named(sources: object) -> list[tuple[str, Source]]:

@@ -1,33 +1,59 @@
 """Whether the cache at a path is the one that a build would write, and if not, what has changed."""
 
 import json
-import os
 from collections.abc import Iterator
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 from tokmap.format.manifest import Manifest
+from tokmap.sources.revision import REVISION, partition_keys
 from tokmap.storage.base import Store
+from tokmap.storage.naming import base_name, some
 from tokmap.writers.jobs.source_job import SourceJob
+from tokmap.writers.old_builds import Stamps, compare_listings, reading_differences
+
+RULES = "reading_rules"  # the key under which a recipe records their revision
+_AFRESH = "Pass overwrite=True (--overwrite) to build it again."
+
+
+class Verdict(NamedTuple):
+    changes: list[str]  # without any, the cache is reused
+    doubts: list[str]  # why it may not be what a fresh build would give, all the same
 
 
 def pack_stamps(jobs: list[SourceJob]) -> bytes:
     return json.dumps([job.source.stamps for job in jobs], indent=0).encode()
 
 
-def changes(store: Store, existing: Manifest, settings: dict[str, Any], jobs: list[SourceJob]) -> list[str]:
+def examine(store: Store, existing: Manifest, settings: dict[str, Any], jobs: list[SourceJob]) -> Verdict:
     record = existing.build
     if record is None:
-        return ["it was not made by a build"]
+        return Verdict(["it was not made by a build"], [])
     found = ["documents were appended to it"] if record.amended else []
-    found += _differences("", record.recipe, settings)
-    for job, old in zip(jobs, json.loads(store.attachment(record.inputs)), strict=False):
-        found += _changed_files(old, job.source.stamps)
+    is_old = RULES not in record.recipe
+    found += _differences("", {RULES: REVISION} | record.recipe, settings | {RULES: REVISION})
+    doubts = []
+    for job, stamps in zip(jobs, json.loads(store.attachment(record.inputs)), strict=False):
+        source = job.source
+        then, now = [(name, stamp) for name, stamp in stamps], source.stamps
+        if is_old:
+            then, now, differences = compare_listings(source, then)
+            if differences := differences + reading_differences(source):
+                doubts.append(
+                    f"{source.name} was built under earlier reading rules, and would now be read differently: "
+                    f"{'; '.join(differences)}. {_AFRESH}"
+                )
+        found += _changed_files(then, now, with_keys=not is_old)
+        if source.blind and not source.is_versioned:
+            doubts.append(
+                f"{source.name}: a change to {some(source.blind)} cannot be detected, since the server gives no "
+                f"ETag or date. The cache is taken to be up to date. {_AFRESH}"
+            )
         if not job.is_repeatable:
             found.append(f"{job.source.name} involves an iterable or code, and has no Source(version=...)")
     sizes = store.sizes()
     lost = [entry.name for entry in existing.files() if sizes.get(entry.name) != entry.size]
-    return found + [f"its file {name} is missing or cut short" for name in lost]
+    return Verdict(found + [f"its file {name} is missing or cut short" for name in lost], doubts)
 
 
 def _differences(name: str, old: Any, new: Any) -> Iterator[str]:
@@ -55,13 +81,13 @@ def _shown(value: Any) -> str:
     return "unset" if value is None else f"{value!r:.80}"
 
 
-def _changed_files(old: list[list[str]], new: list[tuple[str, str]]) -> Iterator[str]:
+def _changed_files(old: Stamps, new: Stamps, with_keys: bool) -> Iterator[str]:
     def identity(file: Any) -> object:
-        return file and (os.path.basename(file[0]), file[1])
+        return file and (base_name(file[0]), with_keys and partition_keys(file[0]), file[1])
 
     if all(identity(then) == identity(now) for then, now in zip_longest(old, new)):
         return
-    before, after = {file[0]: file[1] for file in old}, dict(new)
+    before, after = dict(old), dict(new)
     found = [f"{name} is no longer an input" for name in before if name not in after]
     found += [f"{name} is a new input" for name in after if name not in before]
     found += [f"{name} has changed" for name in after if before.get(name, after[name]) != after[name]]

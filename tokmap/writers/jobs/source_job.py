@@ -7,16 +7,21 @@ the exact remainder, so the cut is always the one that a single process would ma
 
 import os
 from collections import Counter
+from dataclasses import replace
 
 from tokmap._version import __version__
 from tokmap.encoders.encoder import Encoder
 from tokmap.sources.planning import PlannedSource
 from tokmap.sources.records import FilePart
+from tokmap.sources.revision import REVISION, difference, partition_keys, where_differs
+from tokmap.sources.source import ReadOptions
 from tokmap.sources.units import Unit, expected_tokens
 from tokmap.storage.base import Store
 from tokmap.writers.jobs.journal import Segment, UnitResult, entry_name, load_result
 from tokmap.writers.jobs.unit import Task, UnitOptions
 from tokmap.writers.recipe import Recipe
+
+_NOTES = 10  # that reading one source may add to the summary
 
 
 class SourceJob:
@@ -24,16 +29,24 @@ class SourceJob:
         self.source = source
         splits = source.split == "train"
         val, keep_hashes = recipe.val if splits else None, splits and bool(recipe.val_tokens)
-        self._options = UnitOptions(source.options, recipe.stop, recipe.shard_tokens, recipe.seed, val, keep_hashes)
+        eos = None if encoder.info.eos is None else encoder.tokenizer.decode([encoder.info.eos])
+        reading = replace(source.options, eos=eos or None)
+        self.options = UnitOptions(reading, recipe.stop, recipe.shard_tokens, recipe.seed, val, keep_hashes)
         has_code = encoder.tokenizer.has_code
         self.is_repeatable = source.is_versioned or not (source.is_opaque or has_code)
         self.is_local = source.is_live or source.is_opaque or has_code
-        self._identity = entry_name(
-            (__version__, source.number, encoder.info, encoder.wanted, source.identity),
-            (recipe.stop, recipe.shard_tokens, recipe.seed, val, keep_hashes),
-            source.stamps if source.is_hub else None,
-            None if self.is_repeatable else os.urandom(16),
-        )
+        self.is_resumable = self.is_repeatable and (source.is_versioned or not source.blind)
+        # What was finished without meeting a bad row is what skipping them would give. The reverse does not hold.
+        unskipping = [pair for pair in source.identity if pair[0] != "on_error"]
+        self._identities = [
+            entry_name(
+                (__version__, source.number, encoder.info, encoder.wanted, settings),
+                (recipe.stop, recipe.shard_tokens, recipe.seed, val, keep_hashes),
+                source.stamps if source.is_hub else None,
+                None if self.is_resumable else os.urandom(16),
+            )
+            for settings in (source.identity, unskipping)[: 1 + source.options.skip_errors]
+        ]
         self.size = sum(part.size for unit in source.units for part in unit)
         guesses = filter(None, [source.budget, sum(map(expected_tokens, source.units))])
         self.expected_tokens = min(guesses, default=0)  # 0 if there is no telling
@@ -60,9 +73,7 @@ class SourceJob:
         """The next unit worth running now, if any. Units that the journal has as finished are passed over."""
         while (index := self._next_index()) is not None:
             name = self.journal_name(index)
-            done = load_result(store, name) if present.pop(name, None) else UnitResult()
-            if not all(present.get(file.name) == file.size for file in done.files()):
-                done = UnitResult()
+            done = self._saved(index, store, present)
             is_exact = index == len(self.accepted)
             if done.ended_by and (done.suits(self.left) or not is_exact):
                 self.resumed += done.tokens
@@ -73,8 +84,14 @@ class SourceJob:
             self.running[index] = done
             if is_exact:
                 self._exact.add(index)
-            return index, Task(store, name, self.source.units[index], self._options, self.left, done)
+            return index, Task(store, name, self.source.units[index], self.options, self.left, done)
         return None
+
+    def _saved(self, index: int, store: Store, present: dict[str, int]) -> UnitResult:
+        """The most that the journal has of a unit. Each entry is offered once."""
+        works = [load_result(store, name) for name in self._names(index) if present.pop(name, None)]
+        whole = [work for work in works if all(present.get(file.name) == file.size for file in work.files())]
+        return max(whole, key=lambda work: (work.tokens, bool(work.ended_by)), default=UnitResult())
 
     def _next_index(self) -> int | None:
         turn = len(self.accepted)
@@ -112,7 +129,11 @@ class SourceJob:
             self._progress += work.progress
 
     def journal_name(self, index: int) -> str:
-        return entry_name(self._identity, index, _identity(self.source.units[index]))
+        return self._names(index)[0]
+
+    def _names(self, index: int) -> list[str]:
+        unit = _identity(self.source.units[index], self.source.options)
+        return [entry_name(identity, index, unit) for identity in self._identities]
 
     def journal_names(self) -> list[str]:
         """Of the units that have been started."""
@@ -134,7 +155,19 @@ class SourceJob:
     def skipped(self) -> dict[str, int]:
         return dict(sorted(sum((Counter(work.skipped) for work in self.accepted), Counter()).items()))
 
+    def notes(self) -> list[str]:
+        """Those of planning, and the first of those that reading gave."""
+        read = list(dict.fromkeys(note for work in self.accepted for note in getattr(work, "notes", ())))
+        more = [f"{self.source.name}: {len(read) - _NOTES:,} more notes like these"] if len(read) > _NOTES else []
+        return [*self.source.notes, *read[:_NOTES], *more]
 
-def _identity(unit: Unit) -> list[object]:
-    files = [part for part in unit if isinstance(part, FilePart)]
-    return [(part.file.stamp, part.file.compression, part.format, part.index, part.count) for part in files]
+
+def _identity(unit: Unit, options: ReadOptions) -> list[object]:
+    """The revision counts only where it may matter, so that other work outlasts a change of the reading rules."""
+    parts = [part for part in unit if isinstance(part, FilePart)]
+    facts: list[object] = [(p.file.stamp, p.file.compression, p.format, p.index, p.count) for p in parts]
+    if any(keys := [partition_keys(part.file.path) for part in parts]):
+        facts.append(keys)
+    if where_differs(options) or any(difference(part.file, options) for part in parts):
+        facts.append(REVISION)
+    return facts
