@@ -32,7 +32,9 @@ def build(tmp_path):
 def tokenized(monkeypatch):
     """Every text that reaches the tokenizer."""
     seen, encode = [], Encoder.encode
-    monkeypatch.setattr(Encoder, "encode", lambda self, texts: (seen.extend(texts), encode(self, texts))[1])
+    monkeypatch.setattr(
+        Encoder, "encode", lambda self, texts, *rest: (seen.extend(texts), encode(self, texts, *rest))[1]
+    )
     return seen
 
 

@@ -2,17 +2,18 @@
 
 import copy
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import msgspec
 import tokenizers
 
 from tokmap.arrays import Documents
+from tokmap.encoders.backend import Backend
 from tokmap.encoders.bytelevel import ALPHABET, spell, unspell
-from tokmap.encoders.huggingface import JsonTokenizer
 from tokmap.encoders.probes import PROBES
-from tokmap.encoders.tokenizer import Tokenizer, Unverified, well_formed
+from tokmap.encoders.spec import separators
+from tokmap.encoders.tokenizer import Spec, Tokenizer, Unverified, piece_bytes, well_formed
 
 
 class CustomTokenizer(Tokenizer):
@@ -23,7 +24,7 @@ class CustomTokenizer(Tokenizer):
         self,
         name: str,
         parse_special: bool,
-        encode: Callable[[list[str]], Documents],
+        encode: Callable[[list[str], bool], Documents],  # takes `parse_special` too
         decode: Callable[[list[int]], str],
         tokens: dict[str, int],
         specials: dict[str, int],
@@ -36,7 +37,7 @@ class CustomTokenizer(Tokenizer):
         self._tokens = tokens
 
     def encode(self, texts: list[str]) -> Documents:
-        return self._encode([well_formed(text) for text in texts])
+        return self._encode([well_formed(text) for text in texts], self.parse_special)
 
     def decode(self, ids: list[int]) -> str:
         return self._decode(ids)
@@ -49,6 +50,11 @@ class CustomTokenizer(Tokenizer):
         ordinary = {index: to_bytes(token) for token, index in self._tokens.items()}
         return ordinary | {index: token.encode() for token, index in self.specials.items()}
 
+    def token_bytes(self) -> dict[int, bytes]:
+        if self._is_byte_level:
+            return self.vocabulary()
+        return {index: piece_bytes(data.decode()) for index, data in self.vocabulary().items()}
+
     @cached_property
     def _is_byte_level(self) -> bool:
         return sum(letter in self._tokens for letter in ALPHABET) > 200 and "▁" not in self._tokens
@@ -60,7 +66,7 @@ class CustomTokenizer(Tokenizer):
     def saved(self) -> bytes:
         return msgspec.json.encode({index: spell(data) for index, data in sorted(self.vocabulary().items())})
 
-    def spec(self) -> dict[str, Any]:
+    def spec(self) -> Spec:
         raise Unverified("the tokenizer has custom code")
 
 
@@ -72,31 +78,49 @@ def decode_by_vocabulary(saved: bytes) -> Callable[[list[int]], str]:
 
 def from_custom_components(live: tokenizers.Tokenizer, name: str, parse_special: bool) -> CustomTokenizer:
     """For a `tokenizers.Tokenizer` with a step written in Python, which can be neither saved nor copied."""
-    twin = tokenizers.Tokenizer(live.model)  # shares the steps, and has settings of its own
-    for step in ("normalizer", "pre_tokenizer", "post_processor", "decoder"):
-        if getattr(live, step) is not None:
-            setattr(twin, step, getattr(live, step))
-    twin.add_tokens([token for _, token in sorted(live.get_added_tokens_decoder().items())])
-    inner = JsonTokenizer(twin, name, parse_special)
-    inner.has_code = True
-    custom = CustomTokenizer(name, parse_special, inner.encode, inner.decode, twin.get_vocab(), inner.specials)
-    custom.first, custom.declared_eos = inner.first, inner.declared_eos
+    added = live.get_added_tokens_decoder()
+
+    @cache
+    def backend(parse_special: bool) -> Backend:
+        twin = tokenizers.Tokenizer(live.model)  # shares the steps, and has settings of its own
+        for step in ("normalizer", "pre_tokenizer", "decoder"):
+            if getattr(live, step) is not None:
+                setattr(twin, step, getattr(live, step))
+        twin.add_tokens([token for _, token in sorted(added.items())])
+        return Backend(twin, parse_special)
+
+    def encode(texts: list[str], parse_special: bool) -> Documents:
+        return backend(parse_special).encode(texts)
+
+    specials = {token.content: index for index, token in added.items() if token.special}
+    tokens = live.get_vocab()
+    custom = CustomTokenizer(name, parse_special, encode, backend(parse_special).decode, tokens, specials)
+    custom.unknown = tokens.get(getattr(live.model, "unk_token", None) or "")
+    if live.post_processor is not None:
+        custom.first, custom.declared_eos = separators(msgspec.json.decode(live.post_processor.__getstate__()))
     return custom
 
 
-def from_custom_class(live: Any, name: str, parse_special: bool) -> CustomTokenizer:
+def from_custom_class(given: Any, name: str, parse_special: bool) -> CustomTokenizer:
     """For a transformers tokenizer that is written in Python, or that a user has subclassed."""
-    try:
-        live = copy.deepcopy(live)  # encoding changes its backend's truncation and padding
-    except Exception:  # whatever it holds that cannot be copied
-        live = copy.copy(live)
-    live.split_special_tokens = not parse_special
 
-    def encode(texts: list[str]) -> Documents:
-        return Documents.of([live.encode(text, add_special_tokens=False, verbose=False) for text in texts])
+    @cache
+    def own_copy(parse_special: bool) -> Any:
+        try:
+            twin = copy.deepcopy(given)  # encoding changes its backend's truncation and padding
+        except Exception:  # whatever it holds that cannot be copied
+            twin = copy.copy(given)
+        twin.split_special_tokens = not parse_special
+        return twin
 
+    def encode(texts: list[str], parse_special: bool) -> Documents:
+        twin = own_copy(parse_special)
+        return Documents.of([twin.encode(text, add_special_tokens=False, verbose=False) for text in texts])
+
+    live = own_copy(parse_special)
     specials = dict(zip(live.all_special_tokens, live.all_special_ids, strict=True))
     custom = CustomTokenizer(name, parse_special, encode, live.decode, live.get_vocab(), specials)
+    custom.unknown = None if live.unk_token is None else live.unk_token_id
     bare, dressed = live.encode("a", add_special_tokens=False), live.encode("a")
     custom.first = next((dressed[:at] for at in range(len(dressed)) if dressed[at:][: len(bare)] == bare), [])
     return custom

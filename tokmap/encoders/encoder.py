@@ -1,24 +1,27 @@
 """Batches of text to documents of ids, on the fastest engine that is known to be exact."""
 
-from collections.abc import Callable, Generator, Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import pairwise
-from typing import TypeVar
+from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from tokmap.arguments import flag
-from tokmap.arrays import Documents
+from tokmap.arrays import Documents, Tokens
+from tokmap.encoders.cutting import LONG_TEXT, MEMORY_PER_BYTE, Cutter, memory_limit
 from tokmap.encoders.engines.checked import CheckedEngine
-from tokmap.encoders.engines.fast import EngineLoader, FastEngine
+from tokmap.encoders.engines.fast import FastEngine, spliced
 from tokmap.encoders.identity import Separator, identify
-from tokmap.encoders.loading import load_tokenizer
-from tokmap.encoders.tokenizer import Tokenizer, Unverified, well_formed
+from tokmap.encoders.loading import read_tokenizer
+from tokmap.encoders.losses import LossCounter, Losses
+from tokmap.encoders.tokenizer import LibraryError, Tokenizer, Unverified, well_formed
 from tokmap.errors import TokMapError
 from tokmap.format.manifest import TokenizerInfo
-from tokmap.threads import in_order, thread_count
-
-T = TypeVar("T")
+from tokmap.threads import thread_count
 
 ENGINES = ("auto", "reference")
 _LONG = 1000  # tokens in a document, from which on copying each is quicker than masking them all
@@ -26,12 +29,30 @@ _LONG = 1000  # tokens in a document, from which on copying each is quicker than
 Choice = tuple[FastEngine | Tokenizer, str | None]  # the engine, and why it is not the fast one
 
 
-def start_engine(tokenizer: Tokenizer, wanted: str, loader: EngineLoader) -> Choice:
+class Refusal(NamedTuple):
+    reason: str  # what a skipped row is counted as
+    cause: str
+    remedy: str
+
+
+class Unencodable(TokMapError):
+    """Some texts of a batch cannot be tokenized. The caller knows where they came from."""
+
+    def __init__(self, refusals: dict[int, Refusal]) -> None:
+        first = refusals[min(refusals)]
+        super().__init__(f"A text {first.cause}. {first.remedy}.")
+        self.refusals = refusals  # by index, in order
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Unencodable, (self.refusals,)
+
+
+def start_engine(tokenizer: Tokenizer, wanted: str) -> Choice:
     """The fast engine goes on loading after this returns. That takes longer than all else in a build's start."""
     if wanted == "reference":
         return tokenizer, 'engine="reference" was asked for'
     try:
-        return FastEngine(tokenizer, loader), None
+        return FastEngine(tokenizer), None
     except Unverified as reason:
         return tokenizer, str(reason)
 
@@ -43,10 +64,13 @@ class Encoder:
         self.info = info
         self.wanted = engine
         self._started = started
+        self._cutter = Cutter(tokenizer)
+        self._losses = LossCounter(tokenizer, [info.bos, info.eos])
 
     @cached_property
     def _choice(self) -> tuple[CheckedEngine | Tokenizer, str | None]:
-        engine, reason = self._started or start_engine(self.tokenizer, self.wanted, EngineLoader())
+        engine, reason = self._started or start_engine(self.tokenizer, self.wanted)
+        self.tokenizer.load()
         if isinstance(engine, Tokenizer):
             return engine, reason
         try:
@@ -68,39 +92,98 @@ class Encoder:
         """The references have threads of their own. For the fast engine, one interpreter can feed about four."""
         return 1 if self.reason else min(thread_count(), 4)
 
-    def encode_each(
-        self, batches: Iterable[T], texts: Callable[[T], list[str]], threads: int | None = None
-    ) -> Generator[tuple[T, Documents], None, None]:
-        """Each batch with its documents, in order."""
-        return in_order(lambda batch: (batch, self.encode(texts(batch))), batches, threads or self.threads)
+    def encode(self, texts: list[str], uncut_limit: int | None = None) -> Documents:
+        """Each text as `[bos] + ids + [eos]`, in the cache's dtype. May raise `Unencodable`.
 
-    def encode(self, texts: list[str]) -> Documents:
-        """Each text as `[bos] + ids + [eos]`, in the cache's dtype."""
-        encoded = self._run(texts)
-        ids, info = encoded.ids, self.info
-        if ids.max(initial=0) >= info.vocab_size:  # narrowing would wrap it silently
-            raise TokMapError(
-                f"{info.name} gave the id {ids.max():,}, beyond its vocabulary of {info.vocab_size:,}. "
-                "Mend the tokenizer's get_vocab()."
-            )
-        return _with_separators(Documents(ids.astype(info.dtype), encoded.edges), info.bos, info.eos)
+        `uncut_limit` is the most bytes to tokenize in one piece. The machine's memory is a limit too.
+        """
+        return _with_separators(self._bare(texts, uncut_limit), self.info.bos, self.info.eos)
+
+    def encode_bare(self, texts: list[str], parse_special: bool, uncut_limit: int | None = None) -> Documents:
+        """With no BOS or EOS, and with this setting in place of the tokenizer's."""
+        if parse_special == self.tokenizer.parse_special:
+            return self._bare(texts, uncut_limit)
+        return self._twin.encode(texts, uncut_limit)
+
+    @cached_property
+    def _twin(self) -> "Encoder":
+        tokenizer = self.tokenizer.parsing(not self.tokenizer.parse_special)
+        return Encoder(tokenizer, replace(self.info, bos=None, eos=None), self.wanted)
+
+    def losses(self, texts: list[str], documents: Documents) -> Losses:
+        """What `encode` lost of these texts in making these documents."""
+        return self._losses.count(texts, documents)
+
+    def notes(self, losses: Iterable[tuple[str, Losses]] = ()) -> list[str]:
+        """For a summary: what the user should know of the tokenizer, and of what it lost of these named sources."""
+        by_source = defaultdict(list)
+        for source, some in losses:
+            by_source[source].append(some)
+        lost = [note for source, parts in by_source.items() for note in Losses.sum(parts).notes(source)]
+        return [*self.tokenizer.notes, *lost]
+
+    def _bare(self, texts: list[str], uncut_limit: int | None) -> Documents:
+        if max(map(len, texts), default=0) <= LONG_TEXT:
+            with suppress(LibraryError):
+                return self._run(texts)
+        # Long texts go one by one, and so do all if one of them fails.
+        short = [text if len(text) <= LONG_TEXT else "" for text in texts]
+        try:
+            encoded, alone = self._run(short), [at for at, text in enumerate(texts) if len(text) > LONG_TEXT]
+        except LibraryError:
+            encoded, alone = self._run([""] * len(texts)), list(range(len(texts)))
+        results = {at: self._alone(texts[at], uncut_limit) for at in alone}
+        if refusals := {at: result for at, result in results.items() if isinstance(result, Refusal)}:
+            raise Unencodable(refusals)
+        return spliced(encoded, {at: result for at, result in results.items() if isinstance(result, list)})
+
+    def _alone(self, text: str, uncut_limit: int | None) -> list[Tokens] | Refusal:
+        try:
+            if len(text) <= LONG_TEXT:
+                return [self._run([text]).ids]
+            with _library_errors():
+                cuts = self._cutter.cuts(text)
+            return self._too_long(text, cuts, uncut_limit) or list(self._cutter.encode(text, cuts, self._run))
+        except LibraryError as error:
+            cause = f"makes {self.info.name} fail ({error}). It has {len(text):,} characters and starts {text[:40]!r}"
+            return Refusal("tokenizer failed", cause, "Split it or leave it out")
+
+    def _too_long(self, text: str, cuts: list[int], uncut_limit: int | None) -> Refusal | None:
+        size = max(len(text[start:stop].encode(errors="replace")) for start, stop in pairwise(cuts))
+        fits = size * MEMORY_PER_BYTE <= memory_limit()
+        if fits and size <= (uncut_limit or size):
+            return None
+        cause = (
+            f"is too long to tokenize: it has {size:,} bytes in a row where {self.info.name} cannot be shown to allow "
+            f"a cut, and those would need about {size * MEMORY_PER_BYTE / 1e9:.1f} GB of memory"
+        )
+        remedy = f"Split it, raise max_doc_bytes to {4 * size:,} to allow that" if fits else "Split it"
+        return Refusal("too long", cause, remedy)
 
     def _run(self, texts: list[str]) -> Documents:
-        engine = self._choice[0]
-        try:
+        engine, info = self._choice[0], self.info
+        with _library_errors():
             try:
-                return engine.encode(texts)
+                encoded = engine.encode(texts)
             except (UnicodeEncodeError, TypeError):  # how the engines refuse a lone surrogate
-                return engine.encode([well_formed(text) for text in texts])
-        except BaseException as error:
-            # The Rust libraries fail with a bare Exception, or with a panic that `except Exception` misses.
-            if type(error) is not Exception and type(error).__name__ != "PanicException":
-                raise
-            longest = max(texts, key=len)
+                encoded = engine.encode([well_formed(text) for text in texts])
+        if encoded.ids.max(initial=0) >= info.vocab_size:  # narrowing would wrap it silently
             raise TokMapError(
-                f"{self.info.name} failed on a batch of text ({error}). Its longest document has "
-                f"{len(longest):,} characters and starts {longest[:40]!r}. Split that one or leave it out."
-            ) from error
+                f"{info.name} gave the id {encoded.ids.max():,}, beyond its vocabulary of {info.vocab_size:,}. "
+                "Fix the tokenizer's get_vocab()."
+            )
+        return Documents(encoded.ids.astype(info.dtype, copy=False), encoded.edges)
+
+
+@contextmanager
+def _library_errors() -> Iterator[None]:
+    """The Rust libraries fail with a bare Exception, or with a panic that `except Exception` misses."""
+    try:
+        yield
+    except BaseException as error:
+        if type(error) is not Exception and type(error).__name__ != "PanicException":
+            raise
+        raise LibraryError(error) from error
 
 
 def _with_separators(documents: Documents, bos: int | None, eos: int | None) -> Documents:
@@ -124,10 +207,46 @@ def _with_separators(documents: Documents, bos: int | None, eos: int | None) -> 
 
 
 def load_encoder(
-    given: object, bos: Separator, eos: Separator, parse_special: bool, engine: str, is_needed: bool
+    given: object,
+    bos: Separator,
+    eos: Separator,
+    parse_special: bool,
+    engine: str,
+    is_needed: bool,
+    stored: TokenizerInfo | None = None,
 ) -> Encoder:
-    """If the fast engine will be needed, it loads while the reference does, and while all else is prepared."""
-    is_eager, loader = is_needed and engine == "auto", EngineLoader()
-    tokenizer = load_tokenizer(given, flag("parse_special", parse_special), loader.head_start if is_eager else None)
-    started = start_engine(tokenizer, engine, loader) if is_eager else None
-    return Encoder(tokenizer, identify(tokenizer, bos, eos), engine, started)
+    """If the fast engine will be needed, it loads while the reference does, and while all else is prepared.
+
+    `stored` is what a cache that is to be reused says of its tokenizer.
+    """
+    tokenizer = read_tokenizer(given, flag("parse_special", parse_special))
+    started = start_engine(tokenizer, engine) if is_needed else None
+    if is_needed:
+        tokenizer.load()
+    encoder = Encoder(tokenizer, identify(tokenizer, bos, eos), engine, started)
+    return encoder if stored is None else as_stored(encoder, stored, bos, eos)
+
+
+def as_stored(
+    encoder: Encoder, stored: TokenizerInfo, bos: Separator, eos: Separator, vocab_size: int | None = None
+) -> Encoder:
+    """The encoder to go on with for a cache: this one, unless an earlier reading of the same files made the cache."""
+
+    def agreement(info: TokenizerInfo) -> tuple[bool, bool]:
+        return (
+            info.encoder_fingerprint == stored.encoder_fingerprint,
+            info.vocab_fingerprint == stored.vocab_fingerprint,
+        )
+
+    for read in () if all(agreement(encoder.info)) else encoder.tokenizer.earlier:
+        with suppress(TokMapError):  # such as for lack of transformers; the cache then counts as another tokenizer's
+            tokenizer = read()
+            info = identify(tokenizer, bos, eos, vocab_size)
+            if agreement(info) > agreement(encoder.info):
+                note = (
+                    f"the cache was made when tokmap read {encoder.info.name} differently, and keeps to that reading. "
+                    "A new cache may get other ids"
+                )
+                tokenizer.notes = [*tokenizer.notes, note]
+                return Encoder(tokenizer, info, encoder.wanted)
+    return encoder

@@ -1,124 +1,214 @@
 """Tokenizers that a `tokenizer.json` describes, run by the `tokenizers` library."""
 
-from collections.abc import Iterator
+import copy
 from functools import cached_property
+from itertools import pairwise
+from operator import itemgetter
 from typing import Any
 
 import msgspec
-import tokenizers
+import numpy as np
 
 from tokmap.arrays import Documents
-from tokmap.encoders.bytelevel import unspell
-from tokmap.encoders.tokenizer import Tokenizer
+from tokmap.encoders.backend import VERSION, Backend
+from tokmap.encoders.bytelevel import ALPHABET, BYTE_TOKENS, unspell
+from tokmap.encoders.spec import (
+    is_byte_level,
+    merge_pairs,
+    numbered,
+    read_spec,
+    score_of,
+    separators,
+    steps,
+    token_ids,
+)
+from tokmap.encoders.tokenizer import ANY_BYTE, LibraryError, Spec, Tokenizer, piece_bytes
+from tokmap.errors import TokMapError
+
+_NOT_IN_UTF8 = {0xC0, 0xC1, *range(0xF5, 0x100)}
 
 
 class JsonTokenizer(Tokenizer):
     kind = "tokenizers"
 
-    def __init__(self, backend: tokenizers.Tokenizer, name: str, parse_special: bool) -> None:
-        """Takes over `backend`, so give it a copy of the user's."""
+    def __init__(self, spec: Any, name: str, parse_special: bool) -> None:
+        """Takes what `read_spec` gives. The library loads it only when it is needed."""
+        spec = spec if isinstance(spec, dict) else read_spec(spec.to_str().encode())
         self.name = name
         self.parse_special = parse_special
-        self._backend = backend
-        backend.no_truncation()
-        backend.no_padding()
-        added = backend.get_added_tokens_decoder()
-        self.specials = {token.content: index for index, token in added.items() if token.special}
-        self._read_separators()
-        backend.encode_special_tokens = not parse_special
+        model = spec["model"]
+        self._spec: Spec = spec | {"added_tokens": numbered(spec["added_tokens"], model)}
+        self._ids = token_ids(model)
+        self._backends: dict[bool, Backend] = {}  # by `parse_special`
+        self._hashed_dropout: float | None = None
+        self.specials = {token["content"]: token["id"] for token in self._spec["added_tokens"] if token["special"]}
+        self.first, self.declared_eos = separators(spec["post_processor"])
+        self.unknown = model.get("unk_id", self._ids.get(model.get("unk_token")))
+        self.notes = self._renumbered(spec["added_tokens"])
+        if model.get("dropout"):
+            self._spec["model"] = model | {"dropout": None}
+            self.notes += [
+                f"{name} has a dropout of {model['dropout']:g}, which is switched off: a cache fixes the ids"
+            ]
+            self.earlier = [lambda: self._hashing_dropout(model["dropout"])]
 
-    def _read_separators(self) -> None:
-        """Note what the post-processor puts around a text. It is not applied again."""
-        backend = self._backend
-        if backend.post_processor is None:
-            return
-        sample = backend.encode("a", add_special_tokens=True)
-        inside = [at for at, added in enumerate(sample.special_tokens_mask) if not added]
-        if inside:
-            self.first = sample.ids[: inside[0]]
-            last = sample.ids[inside[-1] + 1 :]
-            self.declared_eos = last[0] if len(last) == 1 else None
+    def _renumbered(self, claimed: list[dict[str, Any]]) -> list[str]:
+        ids = self.added
+        moved = {t["content"]: t["id"] for t in claimed if t["id"] not in (None, ids.get(t["content"], t["id"]))}
+        if not moved:
+            return []
+        content, more = next(iter(moved)), f" ({len(moved):,} tokens move like this)" if len(moved) > 1 else ""
+        return [
+            f"{self.name} lists {content!r} as id {moved[content]}, but the tokenizers library gives it "
+            f"{ids[content]}, and so does this cache{more}. To keep an id, put its token in the model's vocabulary"
+        ]
 
-    def encode(self, texts: list[str]) -> Documents:
-        return Documents.of([one.ids for one in self._encoder.encode_batch_fast(texts, add_special_tokens=False)])
+    def _hashing_dropout(self, dropout: float) -> Tokenizer:
+        twin = copy.copy(self)
+        twin._hashed_dropout = dropout  # noqa: SLF001
+        return twin
 
     @cached_property
-    def _encoder(self) -> tokenizers.Tokenizer:
+    def added(self) -> dict[str, int]:
+        return {token["content"]: token["id"] for token in self._spec["added_tokens"]}
+
+    def load(self) -> None:
+        self._backend(self.parse_special)
+
+    def _backend(self, parse_special: bool) -> Backend:
+        if parse_special not in self._backends:
+            hides = not parse_special and self._spec["model"]["type"] != "BPE"
+            try:
+                backend = Backend.of(self._hiding_specials() if hides else self._spec, parse_special)
+            except LibraryError as error:
+                raise TokMapError(
+                    f"{self.name}: tokenizers {VERSION} cannot load it ({error}). Save the tokenizer again, or "
+                    "install the release of tokenizers that made it."
+                ) from error
+            for content, index in self.added.items():
+                if backend.token_id(content) != index and not (hides and content in self.specials):
+                    raise TokMapError(
+                        f"{self.name}: tokenizers {VERSION} gives {content!r} the id {backend.token_id(content)}, and "
+                        f"other releases give it {index}. Install 0.23 or later, or put it in the model's vocabulary."
+                    )
+            self._backends[parse_special] = backend
+        return self._backends[parse_special]
+
+    def _hiding_specials(self) -> Spec:
         """Other models than BPE can match a special token's spelling by themselves, as T5's does `</s>`."""
-        if self.parse_special or self.has_code or isinstance(self._backend.model, tokenizers.models.BPE):
-            return self._backend
-        model = self.spec()["model"]
-        hidden = {token: f"\0 {token}" for token in self.specials if token != model.get("unk_token")}
+        model = self._spec["model"]
+        known = [token for token in self.specials if token in self._ids and token != model.get("unk_token")]
+        hidden = {token: f"\0 {token}" for token in known}
         if isinstance(model["vocab"], dict):
             vocab: Any = {hidden.get(token, token): index for token, index in model["vocab"].items()}
         else:
             vocab = [(hidden.get(token, token), score) for token, score in model["vocab"]]
-        twin = tokenizers.Tokenizer.from_buffer(self._saved)
-        twin.model = tokenizers.Tokenizer.from_buffer(msgspec.json.encode({"model": model | {"vocab": vocab}})).model
-        twin.encode_special_tokens = True
-        return twin
+        # The hidden ones now get new ids, which never come out. They go last, so that the others keep theirs.
+        added = sorted(self._spec["added_tokens"], key=lambda token: token["content"] in hidden)
+        return self._spec | {"added_tokens": added, "model": model | {"vocab": vocab}}
+
+    def encode(self, texts: list[str]) -> Documents:
+        return self._backend(self.parse_special).encode(texts)
 
     def decode(self, ids: list[int]) -> str:
-        return str(self._backend.decode(ids, skip_special_tokens=False))
+        return self._backend(self.parse_special or self._spec["model"]["type"] != "BPE").decode(ids)
 
     def token_id(self, token: str) -> int | None:
-        index: int | None = self._backend.token_to_id(token)
-        return index
+        return self.added.get(token, self._ids.get(token))
 
     def vocabulary(self) -> dict[int, bytes]:
-        spec = self.spec()
-        tokens = spec["model"]["vocab"]
+        tokens = self._spec["model"]["vocab"]
         pairs = tokens.items() if isinstance(tokens, dict) else ((row[0], at) for at, row in enumerate(tokens))
-        to_bytes = unspell if is_byte_level(spec) else str.encode
+        to_bytes = unspell if is_byte_level(self._spec) else str.encode
         vocabulary = {index: to_bytes(token) for token, index in pairs}
-        return vocabulary | {token["id"]: token["content"].encode() for token in spec["added_tokens"]}
+        return vocabulary | {index: content.encode() for content, index in self.added.items()}
+
+    def token_bytes(self) -> dict[int, bytes]:
+        """Where a model marks the ends of words instead of keeping spaces, each word has one space."""
+        model, added = self._spec["model"], set(self.added.values())
+        prefix, suffix = (model.get(key) or "" for key in ("continuing_subword_prefix", "end_of_word_suffix"))
+        spelled = self.vocabulary()
+        if not is_byte_level(self._spec):
+            spelled |= {index: piece_bytes(token) for token, index in self._ids.items() if token not in self.specials}
+        for index in spelled.keys() - added if prefix or suffix else ():
+            data = spelled[index]
+            if suffix and data.endswith(suffix.encode()):
+                data = data.removesuffix(suffix.encode()) + b" "
+            if prefix and data.startswith(prefix.encode()):
+                data = data.removeprefix(prefix.encode())
+            elif not suffix:
+                data = b" " + data
+            spelled[index] = data
+        return spelled
+
+    def droppable(self) -> bytes:
+        """A BPE that has no unknown token passes over what it cannot spell."""
+        model = self._spec["model"]
+        if model["type"] != "BPE" or model["unk_token"] is not None:
+            return b""
+        if model["byte_fallback"] and all(token in self._ids for token in BYTE_TOKENS):
+            return b""
+        if not self._spells_bytes:
+            return ANY_BYTE
+        return ANY_BYTE if self._lacking_bytes and any(steps(self._spec["normalizer"])) else self._lacking_bytes
+
+    @cached_property
+    def _spells_bytes(self) -> bool:
+        model = self._spec["model"]
+        has_affix = model["continuing_subword_prefix"] or model["end_of_word_suffix"]
+        return not has_affix and is_byte_level(self._spec | {"decoder": None})
+
+    @cached_property
+    def _lacking_bytes(self) -> bytes:
+        return bytes({byte for byte, letter in enumerate(ALPHABET) if letter not in self._ids} - _NOT_IN_UTF8)
+
+    def dropped(self, texts: list[str]) -> list[int]:
+        seen = self._speller.encode(texts)
+        if self._spells_bytes:
+            is_start = (seen.ids & 0xC0 != 0x80) | (seen.ids > 0xFF)
+            lacking = np.flatnonzero(np.isin(seen.ids, list(self._lacking_bytes)))
+            lost = np.flatnonzero(is_start)[np.unique(is_start.cumsum()[lacking]) - 1]
+        else:
+            lost = np.flatnonzero(seen.ids == 0)
+        return [stop - start for start, stop in pairwise(lost.searchsorted(seen.edges).tolist())]
+
+    @cached_property
+    def _speller(self) -> Backend:
+        """The same steps before a model that merges nothing. It gives bytes as their values, or 0 for what it lacks."""
+        symbols = ALPHABET if self._spells_bytes else ["\0 unknown", *self._ids]
+        vocab = {symbol: at for at, symbol in enumerate(symbols)}
+        settings = {"vocab": vocab, "merges": [], "unk_token": symbols[0], "fuse_unk": False}
+        model = self._spec["model"] | settings
+        added = numbered(self._spec["added_tokens"], model)
+        return Backend.of(self._spec | {"added_tokens": added, "model": model}, self.parse_special)
 
     def rules(self) -> Any:
-        spec = self.spec()
+        spec = self._spec
         model = {key: value for key, value in spec["model"].items() if key not in ("vocab", "merges")}
         vocab = spec["model"]["vocab"]
-        scores = [row[1] for row in vocab] if isinstance(vocab, list) else None
-        settings = [spec["normalizer"], spec["pre_tokenizer"], spec["added_tokens"], model]
-        return [_in_effect(settings), spec["model"].get("merges"), scores]
+        scores = [score_of(row[1]) for row in vocab] if isinstance(vocab, list) else None
+        model["dropout"] = self._hashed_dropout
+        return [
+            _in_effect([spec["normalizer"], spec["pre_tokenizer"], spec["added_tokens"], model]),
+            self._merges,
+            scores,
+        ]
+
+    @cached_property
+    def _merges(self) -> msgspec.Raw | None:
+        merges = self._spec["model"].get("merges")
+        return None if merges is None else msgspec.Raw(msgspec.json.encode(merge_pairs(merges)))
 
     def saved(self) -> bytes:
-        return self._saved
+        model = dict(self._spec["model"])
+        if isinstance(model["vocab"], dict):
+            model["vocab"] = dict(sorted(model["vocab"].items(), key=itemgetter(1)))
+        if self._merges is not None:
+            model["merges"] = self._merges
+        return msgspec.json.encode(self._spec | {"model": model})
 
-    def spec(self) -> dict[str, Any]:
+    def spec(self) -> Spec:
         return self._spec
-
-    @cached_property
-    def _saved(self) -> bytes:
-        return str(self._backend.to_str()).encode()
-
-    @cached_property
-    def _spec(self) -> dict[str, Any]:
-        return msgspec.json.decode(self._saved, type=dict[str, Any])
-
-
-def draft_spec(data: bytes) -> dict[str, Any]:
-    """What `spec` will most likely be for this file, in a fifth of the time: the library reads only its settings."""
-    saved = msgspec.json.decode(data)
-    model = saved["model"]
-    hollow = saved | {"added_tokens": [], "model": model | {"vocab": {}, "merges": []}}
-    spec = msgspec.json.decode(tokenizers.Tokenizer.from_buffer(msgspec.json.encode(hollow)).to_str())
-    spec["model"] |= {"vocab": model["vocab"], "merges": model["merges"]}
-    return {**spec, "added_tokens": saved["added_tokens"]}
-
-
-def steps(component: dict[str, Any] | None) -> Iterator[dict[str, Any]]:
-    """The steps of a normalizer, pre-tokenizer or decoder, with sequences flattened."""
-    if component and component["type"] == "Sequence":
-        for key in ("normalizers", "pretokenizers", "decoders"):
-            for part in component.get(key, ()):
-                yield from steps(part)
-    elif component:
-        yield component
-
-
-def is_byte_level(spec: dict[str, Any]) -> bool:
-    parts = ("normalizer", "pre_tokenizer", "decoder")
-    return any(step["type"] == "ByteLevel" for part in parts for step in steps(spec[part]))
 
 
 def _in_effect(value: Any) -> Any:

@@ -38,8 +38,11 @@ def identify(
         return TokenizerInfo(vocab_size=int(vocab_size), bos=bos_id, eos=eos_id)
 
     vocabulary = tokenizer.vocabulary()
-    if not vocabulary:
-        raise TokMapError(f"{tokenizer.name}: has an empty vocabulary. Train the tokenizer first.")
+    if len(vocabulary) <= len(tokenizer.specials) and vocabulary.keys() <= set(tokenizer.specials.values()):
+        raise TokMapError(
+            f"{tokenizer.name}: has an empty vocabulary, apart from special tokens. Train the tokenizer first, or "
+            "load it from a folder that holds its files."
+        )
     size = max(vocabulary) + 1  # a tokenizer's own count can leave out added tokens and gaps
     if vocab_size is not None and vocab_size < size:
         raise UsageError(f"vocab_size is {vocab_size:,}, but {tokenizer.name} has {size:,} ids. Leave it out.")

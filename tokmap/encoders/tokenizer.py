@@ -1,14 +1,27 @@
 """What tokmap needs of a tokenizer, whichever library it comes from."""
 
+import copy
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Self
 
-from tokmap.arrays import Documents
+import numpy as np
+
+from tokmap.arrays import Documents, Int64s
+
+Spec = dict[str, Any]  # a parsed `tokenizer.json`
+
+ANY_BYTE = bytes(range(256))
 
 
 class Unverified(Exception):
     """The fast engine must not be used. The message says why."""
+
+
+class LibraryError(Exception):
+    """A tokenizer's library failed on a text."""
 
 
 class Tokenizer(ABC):
@@ -21,6 +34,32 @@ class Tokenizer(ABC):
     specials: dict[str, int]
     first: Sequence[int] = ()  # what the tokenizer itself would put before a text
     declared_eos: int | None = None
+    unknown: int | None = None  # the id that stands for text which it has no token for
+    notes: Sequence[str] = ()  # for the summary
+    # What earlier releases made of the same files, where that may differ. Their caches go on with those ids.
+    earlier: Sequence[Callable[[], "Tokenizer"]] = ()
+    # The next two are for chat, and a cache does not keep them.
+    named_tokens: Mapping[str, str] = {}  # such as {"bos_token": "<s>"}
+    find_templates: Callable[[], dict[str, str]] = dict
+
+    @cached_property
+    def chat_templates(self) -> dict[str, str]:
+        """By name; a lone one is "default". Finding them can take requests to the hub."""
+        return self.find_templates()
+
+    @property
+    def added(self) -> dict[str, int]:
+        """The tokens that are matched whole before the rest is split, special or not."""
+        return self.specials
+
+    def parsing(self, parse_special: bool) -> Self:
+        """The same tokenizer with this setting."""
+        twin = copy.copy(self)
+        twin.parse_special = parse_special
+        return twin
+
+    def load(self) -> None:  # noqa: B027 (most libraries have loaded by now)
+        """Have the library read the tokenizer, if that was put off. Raises `TokMapError` if it refuses."""
 
     @abstractmethod
     def encode(self, texts: list[str]) -> Documents: ...
@@ -33,7 +72,26 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def vocabulary(self) -> dict[int, bytes]:
-        """What each id stands for."""
+        """What each id stands for. The fingerprint is taken of this."""
+
+    def token_bytes(self) -> dict[int, bytes]:
+        """What each id spells in a text: a space for U+2581, and that byte for `<0x0A>`."""
+        return self.vocabulary()
+
+    def token_lengths(self, vocab_size: int) -> Int64s:
+        """The number of bytes that each id spells, and 0 for special and unused ids."""
+        spelled, lengths = self.token_bytes(), np.zeros(vocab_size, np.int64)
+        lengths[list(spelled)] = [*map(len, spelled.values())]
+        lengths[list(self.specials.values())] = 0
+        return lengths
+
+    def droppable(self) -> bytes:
+        """A text that has none of these bytes loses no character for lack of a token."""
+        return b""
+
+    def dropped(self, texts: list[str]) -> list[int]:
+        """How many characters each text loses for lack of a token."""
+        return [0] * len(texts)
 
     @abstractmethod
     def rules(self) -> Any:
@@ -44,10 +102,21 @@ class Tokenizer(ABC):
         """The file that a cache keeps."""
 
     @abstractmethod
-    def spec(self) -> dict[str, Any]:
+    def spec(self) -> Spec:
         """The same tokenizer as a parsed `tokenizer.json`, not to be changed. May raise `Unverified`."""
+
+    def outline(self) -> Spec:
+        """`spec`, but the vocabulary and merges may be left out."""
+        return self.spec()
 
 
 def well_formed(text: str) -> str:
     """`text` with each lone surrogate, which UTF-8 cannot hold, replaced by U+FFFD."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def piece_bytes(piece: str) -> bytes:
+    """What a token in SentencePiece's style spells."""
+    if len(piece) == 6 and re.fullmatch("<0x[0-9A-F]{2}>", piece):
+        return bytes.fromhex(piece[3:5])
+    return piece.replace("▁", " ").encode()

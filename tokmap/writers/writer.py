@@ -3,23 +3,26 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from functools import partial
 from itertools import groupby
 from types import TracebackType
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
 from tokmap.arguments import PathLike, Size, choice, flag, gives_items, label, size
 from tokmap.arrays import Documents, Tokens, edges
-from tokmap.encoders.encoder import ENGINES, Encoder
+from tokmap.encoders.encoder import ENGINES, Encoder, Unencodable, as_stored
 from tokmap.encoders.identity import Separator, identify, keep_tokenizer
 from tokmap.encoders.loading import load_tokenizer
+from tokmap.encoders.losses import Losses
 from tokmap.errors import TokMapError, UsageError, warn
 from tokmap.format.manifest import Manifest, check_same_vocabulary, checked_metadata
 from tokmap.sources.batch import BATCH_SIZE, DOCUMENT_COST
 from tokmap.storage.opening import open_store
 from tokmap.storage.sink import SHARD_TOKENS, Sink
 from tokmap.storage.transaction import transaction
+from tokmap.threads import in_order
 from tokmap.writers.summary import Summary, summarise
 
 _TINY_COMMIT, _MANY_COMMITS = 100_000, 20
@@ -38,8 +41,9 @@ class TokMapWriter:
 
     Args:
         path: The cache: a folder, or an `s3://` URL.
-        tokenizer: A `tokenizer.json`, a transformers folder, a hub name, `"tiktoken:NAME"`, or a live
-            tokenizers, transformers or tiktoken object. Without one, give `vocab_size` and ids.
+        tokenizer: A `tokenizer.json`, `tokenizer.model`, `tekken.json` or ranks file, a transformers folder, a hub
+            name, `"tiktoken:NAME"`, or a live tokenizers, transformers, sentencepiece or tiktoken object. Without
+            one, give `vocab_size` and ids.
         mode: For the first commit: "x" refuses an existing cache, "w" replaces it, "a" appends to it.
         bos, eos: What goes around each text: a token, an id, None, or "auto" for the tokenizer's own.
             Documents given as ids are stored exactly as given.
@@ -74,11 +78,12 @@ class TokMapWriter:
         choice("engine", engine, ENGINES)
         flag("parse_special", parse_special)
         loaded = None if tokenizer is None else load_tokenizer(tokenizer, parse_special)
-        self._info = identify(loaded, bos, eos, vocab_size)
+        self._asked = bos, eos, vocab_size
+        self._info = identify(loaded, *self._asked)
         self._encoder = None if loaded is None else Encoder(loaded, self._info, engine)
         self._open: ExitStack | None = None
         self._whole = True  # false after a call that added only some of its documents
-        self._tokenized = False
+        self._losses: dict[str, Losses] = {}  # of the texts that it has committed, by source
         self._tiny_commits = 0
         self.summary: Summary | None = None
 
@@ -93,7 +98,7 @@ class TokMapWriter:
             return
         key = (label("split", split), label("source", source))
         was_whole = self._whole
-        for documents in self._encoded(_batches(docs, self._info.vocab_size, self._place)):
+        for documents in self._encoded(_batches(docs, self._info.vocab_size, self._place), source):
             if key not in self._sinks:
                 sink = Sink(self._transaction.store, self._manifest.tokenizer, self._shard_tokens)
                 self._sinks[key] = self._open.enter_context(sink)
@@ -115,6 +120,7 @@ class TokMapWriter:
             self._manifest = self._starting_manifest()
             self._sinks: dict[tuple[str, str], Sink] = {}
             self._latest: Sink | None = None
+            self._pending_losses = dict(self._losses)
             self._whole = True
             self._open = stack.pop_all()
         return self
@@ -133,6 +139,9 @@ class TokMapWriter:
         elif self._mode == "a":
             self._transaction.refuse_unfinished()
             if manifest := self._transaction.store.manifest():
+                if self._encoder:
+                    self._encoder = as_stored(self._encoder, manifest.tokenizer, *self._asked)
+                    self._info = self._encoder.info
                 # A writer of bare ids that made this cache has nothing to be warned about.
                 if manifest.tokenizer != self._info:
                     check_same_vocabulary({self._place: manifest.tokenizer, "this writer": self._info})
@@ -146,12 +155,24 @@ class TokMapWriter:
         self._latest = sink
         return sink
 
-    def _encoded(self, batches: Iterable[list[str] | Documents]) -> Iterator[Documents]:
-        for is_text, run in groupby(batches, lambda batch: isinstance(batch, list)):
-            if is_text:
-                yield from (encoded for _, encoded in self._text_encoder().encode_each(run, list))  # type: ignore[arg-type]
-            else:
+    def _encoded(self, batches: Iterable["_Texts | Documents"], source: str) -> Iterator[Documents]:
+        for is_text, run in groupby(batches, lambda batch: isinstance(batch, _Texts)):
+            if not is_text:
                 yield from run  # type: ignore[misc]
+                continue
+            encoder, losses = self._text_encoder(), self._pending_losses
+            for documents, lost in in_order(partial(self._encode, encoder), run, encoder.threads):
+                losses[source] = Losses.sum([losses.get(source, Losses()), lost])
+                yield documents
+
+    def _encode(self, encoder: Encoder, batch: "_Texts") -> tuple[Documents, Losses]:
+        try:
+            documents = encoder.encode(batch.texts)
+        except Unencodable as failure:
+            at, refusal = next(iter(failure.refusals.items()))
+            place = f"{self._place}, document {batch.first + at:,}"
+            raise TokMapError(f"{place}: {refusal.cause}. {refusal.remedy}.") from None
+        return documents, encoder.losses(batch.texts, documents)
 
     def _text_encoder(self) -> Encoder:
         if self._encoder is None:
@@ -163,14 +184,13 @@ class TokMapWriter:
                 f"bos {theirs.bos}, eos {theirs.eos} there; {ours.name}, {ours.bos}, {ours.eos} here). "
                 "Append with the same tokenizer, bos, eos and parse_special, or write a new cache."
             )
-        self._tokenized = True
         return self._encoder
 
     def _commit(self) -> None:
         if not self._whole:
             raise TokMapError(
                 f"{self._place}: add_docs failed part of the way through its documents, so nothing was "
-                "committed. Mend the cause and write them again."
+                "committed. Fix the cause and write them again."
             )
         if not self._sinks:
             raise TokMapError(f"{self._place}: no documents were given, so nothing was written. Check the input.")
@@ -186,8 +206,10 @@ class TokMapWriter:
         self._transaction.commit(manifest)
         self._mode = "a"
 
-        engine, reason = (encoder.engine, encoder.reason) if encoder and self._tokenized else (None, None)
-        self.summary = summarise(self._place, manifest, engine=engine, engine_reason=reason)
+        self._losses = self._pending_losses
+        engine, reason = (encoder.engine, encoder.reason) if encoder and self._losses else (None, None)
+        notes = encoder.notes(self._losses.items()) if encoder else []
+        self.summary = summarise(self._place, manifest, engine=engine, engine_reason=reason, notes=notes)
         self._tiny_commits += self.summary.tokens - before < _TINY_COMMIT
         if self._tiny_commits == _MANY_COMMITS:
             self._tiny_commits += 1
@@ -197,8 +219,13 @@ class TokMapWriter:
             )
 
 
-def _batches(docs: Iterable[Any], vocab_size: int, place: str) -> Iterator[list[str] | Documents]:
-    """Runs of texts as lists, and runs of id sequences already joined."""
+class _Texts(NamedTuple):
+    texts: list[str]
+    first: int  # the number of the first among the documents of the call
+
+
+def _batches(docs: Iterable[Any], vocab_size: int, place: str) -> Iterator[_Texts | Documents]:
+    """Runs of texts, and runs of id sequences already joined."""
     if not gives_items(docs):
         raise UsageError(
             f"docs must be an iterable of documents, not one {type(docs).__name__}. "
@@ -208,8 +235,8 @@ def _batches(docs: Iterable[Any], vocab_size: int, place: str) -> Iterator[list[
     size = first = 0
     holds_text = False
 
-    def finished() -> list[str] | Documents:
-        return batch if holds_text else _join(batch, vocab_size, place, first)
+    def finished() -> _Texts | Documents:
+        return _Texts(batch, first) if holds_text else _join(batch, vocab_size, place, first)
 
     for number, document in enumerate(docs):
         is_text = isinstance(document, str)

@@ -153,7 +153,6 @@ def test_composing_characters_gives_the_ids_of_the_reference(shape):
         (lambda: byte_level(normalizer=normalizers.NFKC()), "normalizer NFKC"),
         (lambda: byte_level(added=["conca", AddedToken("cat", normalized=False)]), "overlaps"),
         (lambda: byte_level(added=[AddedToken("<mask>", lstrip=True)]), "strips whitespace"),
-        (lambda: byte_level(dropout=0.1), "dropout"),
         (lambda: encoding(r"\S+|\s+"), "pattern"),
     ],
 )

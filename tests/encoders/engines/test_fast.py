@@ -6,8 +6,9 @@ from tokenizers import Tokenizer
 
 import tokmap
 from tests.support import EOS, GPT2, TOKENIZER, documents, texts, write_jsonl
-from tokmap.encoders.engines.fast import EngineLoader, engine_config
-from tokmap.encoders.huggingface import draft_spec
+from tokmap.encoders import encoder
+from tokmap.encoders.engines.config import engine_config
+from tokmap.encoders.spec import read_spec
 from tokmap.encoders.tokenizer import Unverified
 
 TEXTS = [*texts(30), "A literal <eos>."]
@@ -47,15 +48,14 @@ def by_the_library(path):
 
 @pytest.mark.parametrize("parse_special", [False, True])
 @pytest.mark.parametrize("tokenizer", [TOKENIZER, GPT2, "HuggingFaceTB/SmolLM2-135M-Instruct"])
-def test_the_engine_that_gets_a_head_start_is_the_one_used(tmp_path, loads, tokenizer, parse_special):
+def test_a_build_loads_the_engine_once(tmp_path, loads, tokenizer, parse_special):
     assert build(tmp_path, tokenizer, parse_special=parse_special).engine == "fast"
     assert len(loads) == 1
 
 
-def test_it_is_dropped_if_the_reference_reads_the_file_otherwise(tmp_path, loads):
+def test_an_added_token_has_the_id_that_the_reference_gives_it(tmp_path):
     path = edited(tmp_path, lambda spec: spec["added_tokens"][EOS].update(id=7))  # the reference goes by the vocabulary
     assert build(tmp_path, path, parse_special=True).engine == "fast"
-    assert len(set(loads)) == 2
     assert documents(tmp_path / "out") == by_the_library(path)
 
 
@@ -70,7 +70,7 @@ def test_a_merge_of_tokens_that_hold_spaces_is_not_split_at_them(tmp_path):
 
 
 def test_a_vocabulary_with_millions_of_gaps_is_not_filled_in():
-    spec = draft_spec(TOKENIZER.read_bytes())
+    spec = read_spec(TOKENIZER.read_bytes())
     spec["model"]["vocab"]["far"] = 10**12
     with pytest.raises(Unverified, match="unused"):
         engine_config(spec, False)
@@ -80,8 +80,9 @@ def test_a_cache_that_appears_while_the_tokenizer_loads_is_reused(tmp_path, monk
     def overtaken(*arguments):
         monkeypatch.undo()
         build(tmp_path, TOKENIZER)
+        return encoder.start_engine(*arguments)
 
-    monkeypatch.setattr(EngineLoader, "head_start", overtaken)
+    monkeypatch.setattr(encoder, "start_engine", overtaken)
     assert build(tmp_path, TOKENIZER).reused
 
 

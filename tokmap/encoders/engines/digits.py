@@ -8,12 +8,13 @@ are harmless, since the reference makes them too.
 """
 
 from collections.abc import Callable
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
-from tokenizers.pre_tokenizers import Digits
 
 from tokmap.arrays import Documents, Int64s, edges
+from tokmap.encoders.backend import Backend
 
 _UNKNOWN, _PLAIN, _NUMERIC = 0, 1, 2
 _kinds = np.zeros(0x110000, np.uint8)  # by code point
@@ -62,6 +63,12 @@ def _numerics(texts: list[str], bounds: Int64s) -> Int64s:
 def _learn(codes: list[int]) -> None:
     """Ask the reference which of these are numeric: its Unicode version need not be Python's."""
     if codes:
-        pieces = Digits(individual_digits=True).pre_tokenize_str("".join(f"xx{chr(code)}" for code in codes))
-        numeric = {piece for piece, _ in pieces if len(piece) == 1}
-        _kinds[codes] = [_NUMERIC if chr(code) in numeric else _PLAIN for code in codes]
+        pieces = np.diff(_counter().encode([f"x{chr(code)}x" for code in codes]).edges)
+        _kinds[codes] = np.where(pieces > 1, _NUMERIC, _PLAIN)
+
+
+@cache
+def _counter() -> Backend:
+    """Gives one id for each piece that the Digits step makes."""
+    model = {"type": "WordLevel", "vocab": {"?": 0}, "unk_token": "?"}
+    return Backend.of({"pre_tokenizer": {"type": "Digits", "individual_digits": True}, "model": model})

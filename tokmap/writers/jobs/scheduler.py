@@ -17,10 +17,15 @@ from tokmap.writers.jobs.workers import WorkerSetup, pack, process_pool, run_pac
 
 _CLUSTER_WINDOW = 8192  # units handed to an executor at once
 _WORTH_A_POOL = {"fast": 200_000_000, "reference": 2_000_000}  # tokens; starting workers takes a second
+_SECOND_TO_LOAD = 50_000  # ids: a larger vocabulary takes each worker that much longer
 _WORTH_THREADS = 20_000_000
 _QUIET = 2  # seconds without a result, after which the journal is asked how the units are doing
 
 Submit = Callable[[SourceJob, int, Task], "Future[UnitResult]"]
+
+
+def _worth_a_pool(encoder: Encoder) -> int:
+    return _WORTH_A_POOL[encoder.engine] * max(encoder.info.vocab_size // _SECOND_TO_LOAD, 1)
 
 
 class Scheduler:
@@ -33,9 +38,9 @@ class Scheduler:
     def run(self, tokenizer: TokenizerFile, workers: int | None, executor: Executor | None) -> None:
         encoder, jobs = self._encoder, [job for job in self._jobs if not job.is_local]
         units = sum(len(job.source.units) for job in jobs)
-        tokens = sum(job.expected_tokens or _WORTH_A_POOL[encoder.engine] for job in jobs)
+        tokens = sum(job.expected_tokens or _worth_a_pool(encoder) for job in jobs)
         if workers is None:
-            workers = thread_count() // encoder.threads if tokens >= _WORTH_A_POOL[encoder.engine] else 1
+            workers = thread_count() // encoder.threads if tokens >= _worth_a_pool(encoder) else 1
         workers, is_heavy = min(workers, units), any(job.source.is_heavy for job in jobs)
 
         if executor is not None and jobs:

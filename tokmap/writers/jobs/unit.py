@@ -1,7 +1,7 @@
 """Running one unit of a build: read, tokenize, write shards, and journal each as it is finished."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import dataclass
@@ -13,13 +13,14 @@ from xxhash import xxh3_64_intdigest
 
 from tokmap.arrays import Documents
 from tokmap.encoders.encoder import Encoder
+from tokmap.encoders.losses import Losses
 from tokmap.encoders.tokenizer import well_formed
 from tokmap.order.hashing import Keys
-from tokmap.sources.batch import Batch
 from tokmap.sources.source import ReadOptions
-from tokmap.sources.units import Unit, read_unit
+from tokmap.sources.units import Unit
 from tokmap.storage.base import Store
 from tokmap.storage.sink import SHARD_DOCUMENTS, Sink
+from tokmap.writers.jobs.encoding import encode_unit
 from tokmap.writers.jobs.journal import Segment, UnitResult, save_result
 
 Report = Callable[[UnitResult], None]
@@ -55,7 +56,7 @@ def run_unit(
         Sink(task.store, encoder.info, task.options.shard_tokens) as kept,
         Sink(task.store, encoder.info, task.options.shard_tokens) as held_out,
     ):
-        writer = _SegmentWriter(task, kept, held_out)
+        writer = _SegmentWriter(task, encoder, kept, held_out)
         if tokenizing:
             tokenizing.submit(_tokenize, task, encoder, writer, report, threads=1).result()
         else:
@@ -67,8 +68,10 @@ def run_unit(
 def _tokenize(task: Task, encoder: Encoder, writer: "_SegmentWriter", report: Report, threads: int) -> None:
     work = writer.work
     skipped: Counter[str] = Counter()
-    with closing(encoder.encode_each(_remaining(task), lambda batch: batch.texts, threads)) as results:
-        for batch, encoded in results:
+    with closing(encode_unit(task.unit, task.options.read, task.done, encoder, threads)) as results:
+        for batch, encoded, refused, _ in results:
+            work.refused = work.refused | refused
+            work.notes = list(dict.fromkeys(work.notes + batch.notes))
             room = None if task.budget is None else task.budget - work.tokens
             if room is None or encoded.edges[-1] < room:
                 skipped += batch.skipped()
@@ -83,17 +86,6 @@ def _tokenize(task: Task, encoder: Encoder, writer: "_SegmentWriter", report: Re
             if work.ended_by:
                 break
     work.ended_by, work.budget, work.skipped = work.ended_by or "input", task.budget, dict(skipped)
-
-
-def _remaining(task: Task) -> Iterator[Batch]:
-    """The unit's batches without the documents that are in shards already. Those are read, but not tokenized."""
-    done = task.done.documents
-    for batch in read_unit(task.unit, task.options.read):
-        if done:
-            passed = min(done, len(batch.texts))
-            batch = Batch(batch.texts[passed:], [(at - passed, why) for at, why in batch.skips], batch.progress)
-            done -= passed
-        yield batch
 
 
 def _cut(encoded: Documents, crossing: int, room: int, stop: str) -> Documents:
@@ -114,9 +106,9 @@ def text_hashes(texts: list[str], seed: int) -> Keys:
 class _SegmentWriter:
     """Ends a segment before the document that would overfill a shard, wherever the batches happen to end."""
 
-    def __init__(self, task: Task, kept: Sink, held_out: Sink) -> None:
+    def __init__(self, task: Task, encoder: Encoder, kept: Sink, held_out: Sink) -> None:
         self.work = replace(task.done, segments=list(task.done.segments), progress=0)
-        self._task, self._kept, self._held_out = task, kept, held_out
+        self._task, self._encoder, self._kept, self._held_out = task, encoder, kept, held_out
         self._tokens = self._documents = 0
         self._hashes = bytearray()
 
@@ -138,6 +130,7 @@ class _SegmentWriter:
         self._documents += len(texts)
         self.work.tokens += len(documents.ids)
         self.work.documents += len(texts)
+        self.work.losses = Losses.sum([self.work.losses, self._encoder.losses(texts, documents)])
         if options.keep_hashes:
             self._hashes += text_hashes(texts, options.seed).astype("<u8").data
         if options.val:

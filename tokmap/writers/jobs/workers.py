@@ -58,7 +58,7 @@ def run_packed(packed: bytes) -> UnitResult:
             tokenizer = load_saved(setup.file.kind, task.store.attachment(setup.file), setup.parse_special)
             _loaded.clear()
             _loaded[setup] = Encoder(tokenizer, setup.info, setup.engine)
-            _ = _loaded[setup].engine  # chosen once, not by each thread
+            _ = _loaded[setup].engine  # chosen once, not by each thread; it loads while the reference does
         encoder = _loaded[setup]
     return run_unit(task, encoder)
 
