@@ -1,13 +1,14 @@
 """From rows to documents: choosing the field, filtering, and dealing with bad rows. Every format uses it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from itertools import compress, count
 from typing import Any
 
 from tokmap.errors import TokMapError
 from tokmap.sources.batch import Batch, Origin
+from tokmap.sources.fields import ABSENT, look_up, names_in, no_field
 from tokmap.sources.source import ReadOptions
-from tokmap.sources.where import ABSENT, Condition, look_up
+from tokmap.sources.where import Unreadable, Where
 
 SKIP = 'pass on_error="skip" (--on-error skip)'
 _PATIENCE = 100_000  # rows after which a field that none has had is taken to be misnamed
@@ -22,7 +23,13 @@ class Collector:
         self._rows = 0
         self._first: tuple[int, list[str]] = (0, [])  # the first row's number and fields
         self._seen_text = False
-        self._seen_test = not isinstance(options.where, Condition)
+        self._where = options.where
+        self._unseen = list(options.where.columns) if isinstance(options.where, Where) else []
+
+    def stored_as(self, schema: Any) -> None:
+        """The rows come from a table of this Arrow schema."""
+        if isinstance(self._where, Where):
+            self._where = self._where.stored_as(schema)
 
     def take(self, progress: int = 0) -> Batch:
         """What has been collected since the last call."""
@@ -35,25 +42,22 @@ class Collector:
             self.reject(number, "broken", f"is {row!r:.40}, not a row with fields", "Mend it")
             return
         if not self._rows:
-            self._first = number, [*map(str, row)]
+            self._first = number, names_in(row)
         self._rows += 1
         if self._rows == _PATIENCE:
             self.check_fields()
-        where = self.options.where
+        where = self._where
         try:
             text = self._text_of(row)
-            tested = look_up(row, where.field) if isinstance(where, Condition) else None
+            if self._unseen:
+                self._unseen = [name for name in self._unseen if look_up(row, name) is ABSENT]
+            passes = isinstance(where, Where) and where.passes(row)
         except LookupError as error:
             raise TokMapError(f"{self.place(number)}: {error}. Name it exactly.") from None
-        if isinstance(where, Condition):
-            self._seen_test |= tested is not ABSENT
-            try:
-                passes = where.holds(tested)
-            except TypeError:
-                cause = f"{where.field} is {tested!r:.40}, which cannot be compared with {where.values[0]!r}"
-                self.reject(number, "broken", cause, "Mend the row or the test")
-                return
-        else:
+        except Unreadable as fault:
+            self.reject(number, "broken", fault.cause, fault.remedy)
+            return
+        if not isinstance(where, Where):
             passes = where is None or bool(where(row))
         if passes:
             self._add(text, number)
@@ -103,8 +107,8 @@ class Collector:
             number, found = self._first
             if not self._seen_text:
                 raise no_field(self.place(number), self.options.fields, found)
-            if isinstance(self.options.where, Condition) and not self._seen_test:
-                raise no_field(self.place(number), [self.options.where.field], found, "Mend the where test.")
+            if self._unseen:
+                raise no_field(self.place(number), self._unseen[:1], found, "Fix the where test.")
 
     def _text_of(self, row: Mapping[Any, Any]) -> Any:
         text = None
@@ -130,10 +134,3 @@ class Collector:
         else:
             self._batch.texts.append(text)
             self._batch.numbers.append(number)
-
-
-def no_field(place: str, wanted: Iterable[str], found: list[str], remedy: str = "") -> TokMapError:
-    likely = [name for name in found if name.lower() in ("content", "body", "code", "document", "article")]
-    remedy = remedy or f"Pass --field {likely[0] if likely else 'NAME'} (field= in Python)."
-    names = " or ".join(f'"{name}"' for name in wanted)
-    return TokMapError(f"{place}: no field {names} (found: {', '.join(found[:30]):.400}). {remedy}")

@@ -11,10 +11,10 @@ from jiter import from_json
 
 from tokmap.errors import TokMapError
 from tokmap.sources.batch import BATCH_SIZE, DOCUMENT_COST, Batch
-from tokmap.sources.collector import Collector, no_field
+from tokmap.sources.collector import Collector
+from tokmap.sources.fields import ABSENT, look_up, no_field
 from tokmap.sources.records import NEWLINE, FilePart, Records, separator_of
 from tokmap.sources.source import ReadOptions
-from tokmap.sources.where import ABSENT, look_up
 
 _BLANK_LINES = re.compile(r"\n(?:[^\S\n]*\n)+")
 _DELIMITERS = ",;\t|"

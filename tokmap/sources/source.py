@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from tokmap.arguments import Size, choice, flag, gives_items, label, redact, size, weight
 from tokmap.errors import UsageError
-from tokmap.sources.where import Condition, parse_where
+from tokmap.sources.where import Where, parse_where
 
 FORMATS = ("text", "jsonl", "csv", "parquet", "arrow")
 _HUB_OPTIONS = ("config", "data_dir", "data_files", "revision")
@@ -20,7 +20,7 @@ class ReadOptions:
     """The part of a `Source` that a worker needs to turn rows into documents."""
 
     fields: tuple[str, ...]
-    where: Condition | Callable[[Any], object] | None
+    where: Where | Callable[[Any], object] | None
     docs: str
     separator: str | None
     encoding: str | None  # None for UTF-8
@@ -49,7 +49,7 @@ class Source:
             (newlines and blank lines kept) or "paragraphs" (stripped).
         separator: Instead of `docs`: the text between documents, which are stripped.
         field: The field that holds the text, or a list of which each row gives the first that it has.
-        where: Keeps the rows that pass: a test such as "score >= 3", or a function of the row.
+        where: Keeps the rows that pass: a test such as "score >= 3 and lang in [en, de]", or a function of a row.
         skip_blank: Leave out texts that are only whitespace. Empty and missing ones always are.
         split: The split that the documents go into.
         share, max_tokens: Its part of the build's `max_tokens`, or a budget of its own.

@@ -10,9 +10,9 @@ from tokmap.arguments import is_url, redact
 from tokmap.errors import TokMapError, require
 from tokmap.sources.batch import BATCH_SIZE, DOCUMENT_COST, Batch
 from tokmap.sources.collector import Collector
+from tokmap.sources.fields import look_up
 from tokmap.sources.listing import find_files
 from tokmap.sources.source import ReadOptions, Source
-from tokmap.sources.where import look_up
 
 WAITS = (0.5, 1, 2, 4, 8, 16, 32)  # seconds before each retry
 _NETWORK_LIBRARIES = ("aiohttp", "botocore", "http", "httpcore", "httpx", "requests", "urllib3")

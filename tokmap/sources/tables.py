@@ -8,11 +8,12 @@ import pyarrow.parquet
 
 from tokmap.errors import TokMapError
 from tokmap.sources.batch import BATCH_SIZE, Batch, Origin
-from tokmap.sources.collector import Collector, no_field
+from tokmap.sources.collector import Collector
+from tokmap.sources.fields import ABSENT, look_up, no_field
 from tokmap.sources.files import decompressed, open_stored
 from tokmap.sources.records import FilePart
 from tokmap.sources.source import ReadOptions
-from tokmap.sources.where import ABSENT, Condition, look_up
+from tokmap.sources.where import Where
 
 _MOST_ROWS = 8192  # in a batch, however small the sizes in the metadata make them look
 
@@ -22,7 +23,8 @@ def read_table(part: FilePart, options: ReadOptions) -> Iterator[Batch]:
     slices = _parquet_slices if part.format == "parquet" else _arrow_slices
     with open_stored(part.file) as stored:
         try:
-            for number, rows, progress in _guarded(slices(stored, part, options), part):
+            for number, (schema, rows), progress in _guarded(slices(stored, part, options), part):
+                collector.stored_as(schema)
                 if options.where is None and len(options.fields) == 1 and "." not in options.fields[0]:
                     collector.add_texts(next(iter(rows.values())), number)
                 else:
@@ -41,7 +43,7 @@ Slices = Iterator[tuple[int, Any, int]]  # the number of the first row, the rows
 def _guarded(slices: Slices, part: FilePart) -> Slices:
     try:
         for number, rows, progress in slices:
-            yield number, rows.to_pydict(), progress
+            yield number, (rows.schema, rows.to_pydict()), progress
     except (pyarrow.ArrowException, OSError, EOFError, MemoryError, UnicodeDecodeError) as error:
         raise TokMapError(
             f"{part.file.name}: cannot be read as {part.format} ({error}). If it is truncated, fetch it again."
@@ -97,6 +99,6 @@ def _columns(names: list[str], part: FilePart, options: ReadOptions) -> list[str
     columns = [name for field in options.fields for name in holding(field)]
     if not columns:
         raise no_field(part.file.name, options.fields, names)
-    if isinstance(options.where, Condition):
-        columns += holding(options.where.field)
+    if isinstance(options.where, Where):
+        columns += [name for field in options.where.columns for name in holding(field)]
     return names if callable(options.where) else list(dict.fromkeys(columns))

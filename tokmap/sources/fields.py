@@ -1,0 +1,69 @@
+"""Finding a field by the name that the user gave it, in a row or in a table."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tokmap.errors import TokMapError
+
+ABSENT = object()
+
+
+def look_up(row: Mapping[Any, Any], field: str) -> Any:
+    """A row's field, in any letter case. A dot reaches into a nested one. `ABSENT` if there is none.
+
+    Raises `LookupError` if two fields could be meant.
+    """
+    if field in row:
+        return row[field]
+    folded = field.casefold()
+    alike = [key for key in row if isinstance(key, str) and key.strip().casefold() == folded]
+    if len(alike) > 1:
+        raise LookupError(f"both {alike[0]!r} and {alike[1]!r} could be the field {field!r}")
+    if alike:
+        return row[alike[0]]
+    dot = field.find(".")
+    while dot >= 0:
+        nested = look_up(row, field[:dot])
+        if isinstance(nested, dict | Mapping) and (value := look_up(nested, field[dot + 1 :])) is not ABSENT:
+            return value
+        dot = field.find(".", dot + 1)
+    return ABSENT
+
+
+def names_in(row: Mapping[Any, Any]) -> list[str]:
+    """With those one level down, such as `meta.lang`."""
+    names = []
+    for name, value in row.items():
+        names += [str(name), *(f"{name}.{inner}" for inner in (value if isinstance(value, Mapping) else ()))]
+    return names
+
+
+class Column(dict[str, "Column"]):
+    """An Arrow column, or a field of a struct, with the fields inside it. It is looked up in as a row is."""
+
+    def __init__(self, fields: Iterable[Any], path: tuple[str, ...] = (), type: Any = None) -> None:
+        """Of a schema, this is the table itself."""
+        import pyarrow
+
+        self.path, self.type = path, type
+        for field in fields:
+            inner = field.type if pyarrow.types.is_struct(field.type) else ()
+            self[field.name] = Column(inner, (*path, field.name), field.type)
+
+    def find(self, name: str) -> "Column | None":
+        found = look_up(self, name)
+        return None if found is ABSENT else found
+
+    def values_in(self, table: Any) -> Any:
+        """They are null wherever a struct around them is."""
+        import pyarrow.compute
+
+        values = table.column(self.path[0])
+        return pyarrow.compute.struct_field(values, list(self.path[1:])) if self.path[1:] else values
+
+
+def no_field(place: str, wanted: Iterable[str], found: list[str], remedy: str = "") -> TokMapError:
+    likely = [name for name in found if name.lower() in ("content", "body", "code", "document", "article")]
+    remedy = remedy or f"Pass --field {likely[0] if likely else 'NAME'} (field= in Python)."
+    names = " or ".join(f'"{name}"' for name in wanted)
+    return TokMapError(f"{place}: no field {names} (found: {', '.join(found[:60]):.1000}). {remedy}")

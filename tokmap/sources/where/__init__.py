@@ -1,0 +1,10 @@
+"""Filters written as text, such as `score >= 3 and lang in [en, de]`. They are parsed, and never run as code.
+
+`conditions` says what a filter means for one row. `tables` gives the same answers for a whole Arrow table.
+"""
+
+from tokmap.sources.where.conditions import Where
+from tokmap.sources.where.parsing import parse_where
+from tokmap.sources.where.values import Unreadable
+
+__all__ = ["Unreadable", "Where", "parse_where"]
