@@ -4,7 +4,7 @@ import random
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from tokmap.arguments import redact
 from tokmap.errors import TokMapError
@@ -78,7 +78,8 @@ def retried(
         backoff: float = WAITS[min(state.attempt_number, len(WAITS)) - 1]
         return max(backoff * random.SystemRandom().uniform(0.75, 1), _asked_wait(state.outcome.exception()))
 
-    return tenacity.retry(retry=tenacity.retry_if_exception(transient), stop=stop, wait=wait, reraise=True)(function)
+    policy = tenacity.retry(retry=tenacity.retry_if_exception(transient), stop=stop, wait=wait, reraise=True)
+    return cast(Function, policy(function))
 
 
 @contextmanager
