@@ -207,24 +207,18 @@ def _with_separators(documents: Documents, bos: int | None, eos: int | None) -> 
 
 
 def load_encoder(
-    given: object,
-    bos: Separator,
-    eos: Separator,
-    parse_special: bool,
-    engine: str,
-    is_needed: bool,
-    stored: TokenizerInfo | None = None,
+    given: object, bos: Separator, eos: Separator, parse_special: bool, engine: str, stored: TokenizerInfo | None = None
 ) -> Encoder:
-    """If the fast engine will be needed, it loads while the reference does, and while all else is prepared.
+    """The fast engine loads while the reference does, and while all else is prepared.
 
-    `stored` is what a cache that is to be reused says of its tokenizer.
+    `stored` is what a cache that may be up to date says of its tokenizer. Neither library is loaded for that.
     """
     tokenizer = read_tokenizer(given, flag("parse_special", parse_special))
-    started = start_engine(tokenizer, engine) if is_needed else None
-    if is_needed:
-        tokenizer.load()
-    encoder = Encoder(tokenizer, identify(tokenizer, bos, eos), engine, started)
-    return encoder if stored is None else as_stored(encoder, stored, bos, eos)
+    if stored is not None:
+        return as_stored(Encoder(tokenizer, identify(tokenizer, bos, eos), engine), stored, bos, eos)
+    started = start_engine(tokenizer, engine)
+    tokenizer.load()
+    return Encoder(tokenizer, identify(tokenizer, bos, eos), engine, started)
 
 
 def as_stored(

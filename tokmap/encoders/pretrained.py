@@ -182,13 +182,13 @@ def _content(token: Any) -> str:
 
 def _download(name: str, file: str) -> Path | None:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.errors import RemoteEntryNotFoundError
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
     try:
         return Path(hf_hub_download(name, file))
-    except RemoteEntryNotFoundError:
-        return None
     except Exception as error:  # the hub client and its HTTP library each have their own
+        if isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError):
+            return None
         # Offline, a file is taken to be absent if the hub once said so, or if it is optional and the rest is here.
         is_here = any(isinstance(try_to_load_from_cache(name, one), str) for one in _MAIN_FILES)
         is_optional = file not in _MAIN_FILES

@@ -81,7 +81,8 @@ def build(
     if tokenizer is None:
         raise UsageError("A build needs a tokenizer, such as tokenizer='openai-community/gpt2' (--tokenizer).")
     planned = plan_sources(sources, max_tokens, scale, recipe.shard_tokens)
-    encoder = load_encoder(tokenizer, bos, eos, parse_special, engine, is_needed=overwrite or not store.read(MANIFEST))
+    stored = None if overwrite else store.manifest()
+    encoder = load_encoder(tokenizer, bos, eos, parse_special, engine, stored.tokenizer if stored else None)
     info = encoder.info
     jobs = [SourceJob(source, recipe, encoder) for source in planned]
     settings = recipe.settings(planned) | {
@@ -95,7 +96,7 @@ def build(
     stamps = pack_stamps(jobs)
     mark = entry_name(settings, stamps).encode()
     if not overwrite and (existing := store.manifest()):
-        return _reuse(store, existing, settings, jobs, mark)
+        return _reuse(store, existing, settings, jobs, mark, encoder.notes())
     if refusals := [source.refusal for source in planned if source.refusal]:
         raise TokMapError("\n".join(refusals))
 
@@ -110,7 +111,8 @@ def build(
                 manifest.tokenizer_file, workers, executor
             )
             short = _shortfalls(jobs, recipe.strict)
-            notes = [note for job in jobs for note in job.notes()] + short
+            losses = [(job.source.name, work.losses) for job in jobs for work in job.accepted]
+            notes = [note for job in jobs for note in job.notes()] + encoder.notes(losses) + short
             fill_streams(manifest, jobs, recipe, held.store)
             inputs = held.store.attach(stamps, ".inputs.json")
             manifest.build = BuildRecord(recipe=settings | {RULES: REVISION}, inputs=inputs, notes=notes)
@@ -127,7 +129,9 @@ def build(
     return summarise(store.place, manifest, engine=encoder.engine, engine_reason=encoder.reason, notes=notes)
 
 
-def _reuse(store: Store, existing: Manifest, settings: dict[str, Any], jobs: list[SourceJob], mark: bytes) -> Summary:
+def _reuse(
+    store: Store, existing: Manifest, settings: dict[str, Any], jobs: list[SourceJob], mark: bytes, notes: list[str]
+) -> Summary:
     """The summary of a cache that is up to date. It needs no right to write."""
     found, doubts = examine(store, existing, settings, jobs)
     if found:
@@ -144,7 +148,7 @@ def _reuse(store: Store, existing: Manifest, settings: dict[str, Any], jobs: lis
             held.commit(held.store.manifest() or existing)
     for doubt in doubts:
         warn(doubt)
-    notes = existing.build.notes if existing.build else []
+    notes = list(dict.fromkeys([*(existing.build.notes if existing.build else []), *notes]))
     return summarise(store.place, existing, reused=True, notes=[*notes, *doubts])
 
 
