@@ -14,6 +14,9 @@ from hypothesis import HealthCheck, settings
 from xxhash import xxh3_128_hexdigest
 
 import tokmap
+from tokmap.format.manifest import Manifest, TokenizerInfo
+from tokmap.storage.sink import Sink
+from tokmap.storage.transaction import transaction
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
@@ -57,6 +60,19 @@ def write_ids(path, docs, vocab_size=60_000, **options):
     with tokmap.TokMapWriter(path, vocab_size=vocab_size, **options) as writer:
         for source, some in (docs if isinstance(docs, dict) else {"default": docs}).items():
             writer.add_docs(some, source=source)
+    return path
+
+
+def write_documents(path, sources, vocab_size=60_000, shard_tokens=2**28, eos=None):
+    """A cache of `Documents` records, with whatever masks and columns they have: a list of them for each source."""
+    with transaction(path) as held:
+        content = Manifest(tokenizer=TokenizerInfo(vocab_size=vocab_size, eos=eos))
+        for source, records in sources.items():
+            with Sink(held.store, content.tokenizer, shard_tokens) as sink:
+                for record in records:
+                    sink.write(record)
+                content.extend("train", source, sink.finish())
+        held.commit(content)
     return path
 
 

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from pyarrow import Table
 
 Tokens = NDArray[np.integer[Any]]
 Int64s = NDArray[np.int64]
@@ -35,6 +38,8 @@ class Documents(Struct, frozen=True):
 
     ids: Tokens
     edges: Int64s  # where each document starts, followed by the number of ids
+    mask: Bools | None = None  # for each id, whether it is trained on; None if all are
+    columns: "Table | None" = None  # a row for each document that starts here
 
     @classmethod
     def of(cls, documents: Sequence[Sequence[int]]) -> "Documents":
@@ -42,8 +47,10 @@ class Documents(Struct, frozen=True):
         return cls(np.fromiter(chain.from_iterable(documents), np.uint32, int(bounds[-1])), bounds)
 
     @classmethod
-    def starting_at(cls, ids: Tokens, starts: Int64s) -> "Documents":
-        return cls(ids, np.append(starts, len(ids)))
+    def starting_at(
+        cls, ids: Tokens, starts: Int64s, mask: Bools | None = None, columns: "Table | None" = None
+    ) -> "Documents":
+        return cls(ids, np.append(starts, len(ids)), mask, columns)
 
     def __len__(self) -> int:
         return len(self.edges) - 1
@@ -57,14 +64,23 @@ class Documents(Struct, frozen=True):
 
     def slice(self, first: int, stop: int) -> "Documents":
         bounds = self.edges[first : stop + 1]
-        return Documents(self.ids[bounds[0] : bounds[-1]], bounds - bounds[0])
+        return self._part(np.s_[bounds[0] : bounds[-1]], bounds[:-1] - bounds[0], first)
 
     def select(self, wanted: Bools) -> "Documents":
         """Those for which `wanted` is true. The run must begin with a document."""
         lengths = np.diff(self.edges)
-        return Documents(self.ids[wanted.repeat(lengths)], edges(lengths[wanted]))
+        kept = wanted.repeat(lengths)
+        mask = None if self.mask is None else self.mask[kept]
+        columns = None if self.columns is None else self.columns.filter(wanted)
+        return Documents(self.ids[kept], edges(lengths[wanted]), mask, columns)
 
     def cut(self, tokens: int, documents: int) -> tuple["Documents", "Documents"]:
         """The first so many ids, in which so many documents start, and the rest."""
-        head = Documents.starting_at(self.ids[:tokens], self.edges[:documents])
-        return head, Documents(self.ids[tokens:], self.edges[documents:] - len(head.ids))
+        head = self._part(np.s_[:tokens], self.starts[:documents], 0)
+        return head, self._part(np.s_[tokens:], self.starts[documents:] - len(head.ids), documents)
+
+    def _part(self, ids: Any, starts: Int64s, first: int) -> "Documents":
+        """A slice of the ids, in which the documents from `first` on start at these places."""
+        mask = None if self.mask is None else self.mask[ids]
+        columns = None if self.columns is None else self.columns.slice(first, len(starts))
+        return Documents.starting_at(self.ids[ids], starts, mask, columns)

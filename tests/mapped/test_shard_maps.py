@@ -10,7 +10,7 @@ import pytest
 import tokmap
 from tests.support import documents, write_ids
 from tokmap import Curriculum, Stage, TokMapDataset, TokMapLoader
-from tokmap.mapped import mapping, shard_maps, tokens
+from tokmap.mapped import mapping, shard_maps
 
 SHARDS, LIMIT = 120, 20
 
@@ -32,7 +32,7 @@ def most_maps(monkeypatch):
     shard_maps._held.clear()
     before, counts, map_file = mapping.live_maps(), [], mapping.map_file
     monkeypatch.setattr(shard_maps, "MAX_MAPS", before + LIMIT)
-    monkeypatch.setattr(tokens, "_PIECES_AT_ONCE", 4)
+    monkeypatch.setattr(shard_maps, "_SHARDS_AT_ONCE", 4)
     monkeypatch.setattr(mapping, "map_file", lambda *given: (counts.append(mapping.live_maps()), map_file(*given))[1])
     return lambda: max(counts) + 1 - before
 

@@ -6,7 +6,7 @@ import pytest
 import tokmap
 from benchmarks.synthetic import sparse_cache
 from tests.support import write_ids
-from tokmap.mapped import mapping, shard_maps
+from tokmap.mapped import mapping, shard_maps, spans
 from tokmap.storage import sink
 
 
@@ -68,7 +68,7 @@ def test_hints_are_given_for_scattered_cold_reads_only(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("vocab_size", [256, 2**16, 2**20])
-@pytest.mark.parametrize("width", [1, 2, 7, 8, 20, shard_maps.WIDEST, shard_maps.WIDEST + 1])
+@pytest.mark.parametrize("width", [1, 2, 7, 8, 20, spans.WIDEST, spans.WIDEST + 1])
 def test_a_row_is_right_from_every_start_whichever_shards_are_mapped(tmp_path, vocab_size, width):
     ids = np.random.default_rng(0).integers(vocab_size, size=width + 60)
     shard_tokens = 7 if width < 100 else width + 30

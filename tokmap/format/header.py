@@ -20,7 +20,8 @@ _FIXED = struct.Struct("<8sHHBxHQQQ16s8x")
 _SECTION = struct.Struct("<16sBB6xQQ")
 _CHECKSUM = struct.Struct("<Q")
 _BODY = SIZE - _CHECKSUM.size
-_KNOWN = ("tokens", "documents", "metadata", "checksums")
+_MANDATORY = ("tokens", "documents", "metadata", "checksums")
+_KNOWN = (*_MANDATORY, "mask")
 
 
 class Section(NamedTuple):
@@ -78,12 +79,14 @@ def parse_header(data: bytes, place: object) -> Header:
 
 
 def _is_consistent(header: Header) -> bool:
-    if header.width not in (1, 2, 4) or any(name not in header.sections for name in _KNOWN):
+    if header.width not in (1, 2, 4) or any(name not in header.sections for name in _MANDATORY):
         return False
-    tokens, documents, _, checksums = (header.sections[name] for name in _KNOWN)
+    tokens, documents, _, checksums = (header.sections[name] for name in _MANDATORY)
+    mask = header.sections.get("mask")
     return (
         (tokens.dtype, tokens.offset, tokens.length) == (header.width, SIZE, header.tokens * header.width)
         and documents.length == 8 * header.documents
+        and (mask is None or mask.length == -(-header.tokens // 8))
         and checksums.length == 8 * -(-(checksums.offset - SIZE) // CHUNK)
         and checksums.end == header.length
         and all(

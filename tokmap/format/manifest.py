@@ -14,6 +14,7 @@ from tokmap.errors import TokMapError, UsageError, warn
 from tokmap.format.header import RESTORE
 
 VERSION = 1
+_FEATURES = ("mask",)  # that a manifest may require
 _OPENING = b'{\n "checksum": "%s",'
 _OPENING_SIZE = len(_OPENING % (b"0" * 32))
 
@@ -28,9 +29,21 @@ class FileEntry(Struct, frozen=True, gc=False):
     hash: str
 
 
-class ShardEntry(FileEntry, frozen=True, gc=False):
+class ColumnsFile(FileEntry, frozen=True, gc=False):
+    types: dict[str, str]  # Arrow's name for the type of each column
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+
+class ShardEntry(FileEntry, frozen=True, gc=False, omit_defaults=True):
     tokens: Count
     documents: Count
+    trained: Count | None = None  # tokens, if the shard has a mask
+    columns: ColumnsFile | None = None
+
+    def files(self) -> tuple[FileEntry, ...]:
+        return (self, self.columns) if self.columns else (self,)
 
 
 class TokenizerInfo(Struct, frozen=True, kw_only=True):
@@ -66,6 +79,10 @@ class Stream(Struct, kw_only=True):
     skipped: dict[str, int] = {}
     shards: list[ShardEntry] = []
 
+    @property
+    def trained(self) -> int:
+        return sum(shard.tokens if shard.trained is None else shard.trained for shard in self.shards)
+
 
 class BuildRecord(Struct, kw_only=True):
     """How `build` made the cache: enough to tell whether running it again would change anything."""
@@ -94,8 +111,15 @@ class Manifest(Struct, kw_only=True):
             yield self.tokenizer_file
         if self.build:
             yield self.build.inputs
-        for stream in self.streams:
-            yield from stream.shards
+        for shard in self.shards():
+            yield from shard.files()
+
+    def shards(self) -> Iterator[ShardEntry]:
+        return (shard for stream in self.streams for shard in stream.shards)
+
+    @property
+    def requires(self) -> list[str]:
+        return ["mask"] if any(shard.trained is not None for shard in self.shards()) else []
 
     def extend(
         self,
@@ -132,7 +156,7 @@ class Manifest(Struct, kw_only=True):
         return chosen
 
     def pack(self) -> bytes:
-        fields = {"format": "tokmap", "version": VERSION, "requires": [], "dtype": self.tokenizer.dtype.name}
+        fields = {"format": "tokmap", "version": VERSION, "requires": self.requires, "dtype": self.tokenizer.dtype.name}
         body = msgspec.json.format(msgspec.json.encode(fields | msgspec.structs.asdict(self)), indent=1)
         rest = body[1:] + b"\n"
         return _OPENING % xxh3_128_hexdigest(rest).encode() + rest
@@ -142,8 +166,9 @@ def parse_manifest(data: bytes, place: str) -> Manifest:
     try:
         # The version comes first: a newer one may lay out the rest, checksum included, differently.
         version = msgspec.json.decode(data, type=_Version)
-        if version.version > VERSION or version.requires:
-            needs = ", ".join(version.requires) or f"format version {version.version}"
+        unknown = [feature for feature in version.requires if feature not in _FEATURES]
+        if version.version > VERSION or unknown:
+            needs = ", ".join(unknown) or f"format version {version.version}"
             raise TokMapError(f"{place}: needs {needs}; this tokmap reads version {VERSION}. Upgrade tokmap.")
         if data[:_OPENING_SIZE] != _OPENING % xxh3_128_hexdigest(data[_OPENING_SIZE:]).encode():
             raise TokMapError(f"{place}: was edited or damaged (its checksum does not match). {RESTORE}")
@@ -161,6 +186,7 @@ def _adds_up(manifest: Manifest) -> bool:
         stream.tokens == sum(shard.tokens for shard in stream.shards)
         and stream.documents == sum(shard.documents for shard in stream.shards)
         and all(shard.tokens * width + shard.documents * 8 < shard.size for shard in stream.shards)
+        and all((shard.trained or 0) <= shard.tokens for shard in stream.shards)
         for stream in manifest.streams
     )
 

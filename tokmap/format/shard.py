@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from xxhash import xxh3_64, xxh3_64_intdigest, xxh3_128_digest, xxh3_128_hexdigest
 
-from tokmap.arrays import Documents
+from tokmap.arrays import Bools, Documents
 from tokmap.errors import TokMapError
 from tokmap.format.header import ALIGNMENT, BYTES, CHUNK, INT64, RESTORE, SIZE, UINT64, Header, Section, parse_header
 from tokmap.format.manifest import FileEntry, ShardEntry, TokenizerInfo
@@ -39,6 +39,32 @@ class _Flusher:
             self._flush.result()
 
 
+class _MaskBits:
+    """A shard's mask while it is written. Nothing is kept until a token is not trained."""
+
+    def __init__(self) -> None:
+        self.untrained = 0
+        self._tokens = 0
+        self._bytes = bytearray()
+        self._rest: Bools = np.empty(0, bool)  # the last bits, which do not fill a byte yet
+
+    def write(self, mask: Bools | None, tokens: int) -> None:
+        untrained = 0 if mask is None else tokens - int(np.count_nonzero(mask))
+        if untrained and not self.untrained:
+            self._bytes += b"\xff" * (self._tokens // 8)
+            self._rest = np.ones(self._tokens % 8, bool)
+        self.untrained += untrained
+        self._tokens += tokens
+        if self.untrained:
+            bits = np.concatenate([self._rest, np.ones(tokens, bool) if mask is None else mask])
+            whole = len(bits) // 8 * 8
+            self._bytes += np.packbits(bits[:whole], bitorder="little").data
+            self._rest = bits[whole:].copy()
+
+    def finish(self) -> bytearray:
+        return self._bytes + np.packbits(self._rest, bitorder="little").tobytes()
+
+
 class ShardWriter:
     """Streams tokens into `path`. The header is written last, once the counts are known."""
 
@@ -47,6 +73,7 @@ class ShardWriter:
         self.tokens = self.documents = 0
         self._tokenizer = tokenizer
         self._starts = bytearray()
+        self._mask = _MaskBits()
         self._checksums: list[int] = []
         self._chunk = xxh3_64()
         self._offset = SIZE
@@ -57,6 +84,7 @@ class ShardWriter:
     def write(self, documents: Documents) -> None:
         self._starts += (documents.starts + self.tokens).astype("<i8").data
         self._append(np.ascontiguousarray(documents.ids, self._tokenizer.dtype).data.cast("B"))
+        self._mask.write(documents.mask, len(documents.ids))
         self.tokens += len(documents.ids)
         self.documents += len(documents)
         if self._flusher:
@@ -74,7 +102,8 @@ class ShardWriter:
         width = self._tokenizer.dtype.itemsize
         sections = {"tokens": Section(width, SIZE, self.tokens * width)}
         metadata = msgpack.packb(msgspec.structs.asdict(self._tokenizer))
-        for name, dtype, data in (("documents", INT64, self._starts), ("metadata", BYTES, metadata)):
+        mask = [("mask", BYTES, self._mask.finish())] if self._mask.untrained else []
+        for name, dtype, data in (("documents", INT64, self._starts), *mask, ("metadata", BYTES, metadata)):
             self._align()
             sections[name] = Section(dtype, self._offset, len(data))
             self._append(memoryview(data))
@@ -90,7 +119,8 @@ class ShardWriter:
         self._file.write(header.pack())
         self.close()
         digest = xxh3_128_hexdigest(header.pack())
-        return ShardEntry(f"{digest}.tokmap", length, digest, self.tokens, self.documents)
+        trained = self.tokens - self._mask.untrained if mask else None
+        return ShardEntry(f"{digest}.tokmap", length, digest, self.tokens, self.documents, trained)
 
     def discard(self) -> None:
         with suppress(OSError):
@@ -139,6 +169,13 @@ def check_file(file: BinaryIO, size: int, entry: FileEntry, place: object) -> No
                 f"{place}: damaged between bytes {start:,} and {start + len(chunk):,} "
                 f"(the checksum does not match). {RESTORE}"
             )
+    if mask := header.sections.get("mask"):
+        file.seek(mask.offset)
+        trained = int.from_bytes(file.read(mask.length)).bit_count()
+        if trained != entry.trained:
+            raise TokMapError(
+                f"{place}: its mask has {trained:,} trained tokens, and the manifest says {entry.trained:,}. {RESTORE}"
+            )
 
 
 def read_header(file: BinaryIO, size: int, entry: ShardEntry, place: object) -> Header:
@@ -148,7 +185,7 @@ def read_header(file: BinaryIO, size: int, entry: ShardEntry, place: object) -> 
     if size != header.length:
         fault = "truncated" if size < header.length else "too long"
         raise TokMapError(f"{place}: {fault}: it has {size:,} bytes, not {header.length:,}. {RESTORE}")
-    found = (xxh3_128_hexdigest(data), header.length, header.tokens, header.documents)
-    if found != (entry.hash, entry.size, entry.tokens, entry.documents):
+    found = (xxh3_128_hexdigest(data), header.length, header.tokens, header.documents, "mask" in header.sections)
+    if found != (entry.hash, entry.size, entry.tokens, entry.documents, entry.trained is not None):
         raise TokMapError(f"{place}: is not the shard that the manifest names. {RESTORE}")
     return header

@@ -4,12 +4,14 @@ Every raw address in tokmap is in this file.
 """
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any
+from functools import cache
+from typing import Any, Literal
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tokmap.arrays import Bools, Int64s, Tokens
 from tokmap.errors import TokMapError, os_errors
@@ -17,14 +19,31 @@ from tokmap.format.header import RESTORE
 from tokmap.format.manifest import ShardEntry
 from tokmap.format.shard import read_header
 from tokmap.mapped import mapping
+from tokmap.mapped.spans import Pieces, copy_spans
 from tokmap.storage.base import Store
 
 MAX_MAPS = 40_000  # in a process; Linux allows 65,530 by default
-WIDEST = 2**15 - 1  # tokens in a row of `RowAddresses`: numpy describes no array of 2**63 bytes
+_SHARDS_AT_ONCE = 256  # a copy keeps so many mapped until it is done, whatever the limit on maps
 _NOWHERE = 2**62  # a place beyond all memory, which numpy refuses with an IndexError
 
 StoredShards = Sequence[tuple[Store, ShardEntry]]
-Piece = tuple[int, int, int]  # a shard's number, and a start and a stop within it
+Section = Literal["tokens", "mask"]
+
+
+class _AddressSpace(np.ndarray[Any, Any]):
+    """Memory as an array. Reading it where nothing is mapped kills the interpreter, so it does not print."""
+
+    def __repr__(self) -> str:
+        return "<the address space>"
+
+    __str__ = __repr__
+
+
+@cache
+def _address_space(dtype: np.dtype[Any]) -> _AddressSpace:
+    """Element `i` lies at address `(i + 1) * itemsize`, since no array can begin at address 0."""
+    layout = {"data": (dtype.itemsize, True), "shape": (2**48 // dtype.itemsize,), "typestr": dtype.str, "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=layout)).view(_AddressSpace)
 
 
 class MappedShard:
@@ -40,7 +59,9 @@ class MappedShard:
         tokens, starts = header.sections["tokens"], header.sections["documents"]
         self.tokens: Tokens = data[tokens.offset : tokens.end].view(dtype)
         self.starts: Int64s = data[starts.offset : starts.end].view("<i8")
-        self.address: int = self.tokens.__array_interface__["data"][0]
+        address: int = data.__array_interface__["data"][0]
+        mask = header.sections.get("mask")
+        self.addresses = {"tokens": address + tokens.offset, "mask": address + mask.offset if mask else 0}
 
 
 class RowAddresses:
@@ -82,6 +103,7 @@ class _Held:
     def __init__(self, count: int) -> None:
         self.shards: dict[int, MappedShard] = {}
         self.origins = np.full(2 * count + 1, _NOWHERE, np.int64)
+        self.addresses = {section: np.zeros(count, np.int64) for section in ("tokens", "mask")}  # 0 if not mapped
         self.rows: dict[int, RowAddresses] = {}  # by width
 
 
@@ -107,9 +129,30 @@ class ShardMaps:
             held.rows[width] = RowAddresses(held, self._bounds, self._dtype, width)
         return held.rows[width]
 
-    def prefetch(self, pieces: Iterable[Piece]) -> None:
-        size = self._dtype.itemsize
-        mapping.will_need((self[number].address + low * size, (high - low) * size) for number, low, high in pieces)
+    def copy(self, section: Section, pieces: Pieces, out: NDArray[Any]) -> None:
+        """Copy pieces of a section to their places in `out`. They are counted in elements of its type."""
+        held = self._holding()  # keeps its shards mapped until this returns
+        addresses = held.addresses[section][pieces.parts]
+        if addresses.all():
+            _copy_from(addresses, pieces, out)
+            return
+        del held
+        numbers, ranks = np.unique(pieces.parts, return_inverse=True)
+        for first in range(0, len(numbers), _SHARDS_AT_ONCE):
+            shards = [self[number] for number in numbers[first : first + _SHARDS_AT_ONCE].tolist()]
+            some = (ranks >= first) & (ranks < first + len(shards))
+            addresses = np.array([shard.addresses[section] for shard in shards], np.int64)
+            _copy_from(addresses[ranks[some] - first], pieces.some(some), out)
+            del shards
+
+    def prefetch(self, pieces: Pieces) -> None:
+        size, spans = self._dtype.itemsize, []
+        for number, start, length in zip(*(array.tolist() for array in pieces[:3]), strict=True):
+            addresses = self[number].addresses
+            spans.append((addresses["tokens"] + start * size, length * size))
+            if addresses["mask"]:
+                spans.append((addresses["mask"] + start // 8, length // 8 + 1))
+        mapping.will_need(spans)
 
     def _holding(self) -> _Held:
         return _held.get(self) or _held.setdefault(self, _Held(len(self._shards)))
@@ -123,6 +166,13 @@ class ShardMaps:
             shard = _mapped[stored] = MappedShard(*stored, self._dtype)
         held = self._holding()
         shard = held.shards.setdefault(number, shard)  # another thread may have been quicker
-        place = shard.address // self._dtype.itemsize - 1  # no array can begin at address 0
+        place = shard.addresses["tokens"] // self._dtype.itemsize - 1  # no array can begin at address 0
         held.origins[2 * number + 1] = place - int(self._bounds[number])
+        for section, address in shard.addresses.items():
+            held.addresses[section][number] = address
         return shard
+
+
+def _copy_from(addresses: Int64s, pieces: Pieces, out: NDArray[Any]) -> None:
+    starts = addresses // out.itemsize - 1 + pieces.starts
+    copy_spans(_address_space(out.dtype), starts, pieces.lengths, out, pieces.places)

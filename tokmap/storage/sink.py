@@ -1,7 +1,7 @@
 """A run of tokens on its way into shards."""
 
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 from tokmap.arrays import Documents
 from tokmap.errors import os_errors
@@ -25,6 +25,7 @@ class Sink:
         self._limit = shard_tokens
         self._shards: list[ShardEntry] = []
         self._open: ShardWriter | None = None
+        self._columns: list[tuple[int, Any]] = []  # of the open shard: counts of documents, with their table or None
 
     def write(self, documents: Documents) -> None:
         """Add documents whose ids are known to be in the vocabulary."""
@@ -38,6 +39,7 @@ class Sink:
                     room, count = int(documents.starts[places]), places
                 fitting, documents = documents.cut(room, count)
                 shard.write(fitting)
+                self._note_columns(fitting)
                 if len(fitting.ids) == room:
                     self._seal()
 
@@ -54,12 +56,28 @@ class Sink:
         shards, self._shards = self._shards, []
         return shards
 
+    def _note_columns(self, documents: Documents) -> None:
+        count = len(documents)
+        if documents.columns is None and self._columns and self._columns[-1][1] is None:
+            count += self._columns.pop()[0]
+        if count:
+            self._columns.append((count, documents.columns))
+
     def _seal(self) -> None:
         if self._open:
             entry = self._open.finish()
             self._store.put(self._open.path, entry.name)
-            self._shards.append(entry)
-            self._open = None
+            self._shards.append(self._with_columns(entry))
+            self._open, self._columns = None, []
+
+    def _with_columns(self, entry: ShardEntry) -> ShardEntry:
+        if all(table is None for _, table in self._columns):
+            return entry
+        from tokmap.format.columns import join_columns, no_columns
+        from tokmap.storage.columns import with_columns
+
+        tables = [no_columns(count) if table is None else table for count, table in self._columns]
+        return with_columns(self._store, entry, join_columns(tables))
 
     def __enter__(self) -> Self:
         return self
@@ -69,4 +87,4 @@ class Sink:
     ) -> None:
         if self._open:
             self._open.discard()
-            self._open = None
+            self._open, self._columns = None, []

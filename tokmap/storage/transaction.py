@@ -38,12 +38,20 @@ class Transaction:
                     f"{self.store.place}/{entry.name}: missing or cut short, so nothing was committed. Another "
                     "writer may have replaced the cache meanwhile; if none did, run `tokmap verify` on it."
                 )
+        self._check_column_types(manifest)
         self.store.commit(manifest.pack())
         self.committed = True
         try:
             self.sweep(set(sizes), manifest)
         except TokMapError as error:
             warn(f"The cache is complete, but old files remain in it. {error}")
+
+    def _check_column_types(self, manifest: Manifest) -> None:
+        typed = {pair for shard in manifest.shards() if shard.columns for pair in shard.columns.types.items()}
+        if len(typed) > len(dict(typed)):
+            from tokmap.storage.columns import stored_schema
+
+            stored_schema(self.store, manifest.shards())
 
     def sweep(self, names: set[str], manifest: Manifest | None) -> None:
         for name in litter(names, manifest):

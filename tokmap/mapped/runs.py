@@ -1,0 +1,178 @@
+"""Readers that hold no tokens of their own: some documents of a cache, and several readers end to end."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokmap.arrays import Bools, Int64s, Tokens, edges
+from tokmap.errors import TokMapError
+from tokmap.format.header import RESTORE
+from tokmap.mapped.reader import TokenReader
+from tokmap.mapped.spans import cut_spans, end_to_end, groups
+from tokmap.mapped.tokens import ShardedTokens
+
+if TYPE_CHECKING:
+    from pyarrow import Table
+
+BaseSpans = tuple[Int64s, Int64s, Int64s]  # starts, lengths and places
+
+_SCANNED = 1 << 22  # tokens at a time, in the search for one that is not trained
+
+
+class Runs(NamedTuple):
+    """Documents of a cache, as runs of consecutive ones."""
+
+    firsts: Int64s
+    counts: Int64s
+
+
+class _Indirect(TokenReader):
+    """Turns spans into those of `base`, whose one gather reads them."""
+
+    def __init__(self, base: ShardedTokens, num_tokens: int, num_documents: int) -> None:
+        self.base, self.shards, self.dtype = base, base.shards, base.dtype
+        self.num_tokens, self.num_documents = num_tokens, num_documents
+
+    @abstractmethod
+    def base_spans(self, starts: Int64s, lengths: Int64s, places: Int64s) -> BaseSpans: ...
+
+    @abstractmethod
+    def base_documents(self, documents: Int64s) -> Int64s: ...
+
+    def gather(
+        self, starts: Int64s, lengths: int | Int64s, out: Tokens | None = None, places: Int64s | None = None
+    ) -> Tokens:
+        return self._through(self.base.gather, lambda shape: np.empty(shape, self.dtype), starts, lengths, out, places)
+
+    def gather_mask(
+        self, starts: Int64s, lengths: int | Int64s, out: Bools | None = None, places: Int64s | None = None
+    ) -> Bools:
+        return self._through(self.base.gather_mask, lambda shape: np.ones(shape, bool), starts, lengths, out, places)
+
+    def _through(
+        self,
+        gather: Callable[..., object],
+        allocate: Callable[[Any], NDArray[Any]],
+        starts: Int64s,
+        lengths: int | Int64s,
+        out: NDArray[Any] | None,
+        places: Int64s | None,
+    ) -> NDArray[Any]:
+        each, joined, total = end_to_end(starts, lengths)
+        if out is None:
+            out = allocate((len(starts), lengths) if isinstance(lengths, int) else total)
+        starts, each, places = self.base_spans(starts, each, joined if places is None else places)
+        gather(starts, each, out.reshape(-1), places)
+        return out
+
+    def columns(self, documents: range | Int64s, names: Sequence[str] | None = None) -> "Table":
+        numbers = np.arange(documents.start, documents.stop) if isinstance(documents, range) else documents
+        return self.base.columns(self.base_documents(numbers), names)
+
+
+class ChosenTokens(_Indirect):
+    """Runs of documents, end to end. It keeps 24 bytes for each run, or 32 of a cache of over 2**32 documents."""
+
+    def __init__(self, base: ShardedTokens, runs: Runs) -> None:
+        starts = base.starts_of(runs.firsts)
+        lengths = base.starts_of(runs.firsts + runs.counts) - starts
+        if lengths.min(initial=0) < 0:
+            raise TokMapError(f"{base.shards[0][0].place}: its document offsets are damaged. {RESTORE}")
+        documents = edges(runs.counts)
+        narrow = np.uint32 if max(base.num_documents, int(documents[-1])) < 2**32 else np.int64
+        self._bounds, self._starts = edges(lengths), starts
+        self._documents, self._firsts = documents.astype(narrow), runs.firsts.astype(narrow)
+        super().__init__(base, int(self._bounds[-1]), int(documents[-1]))
+
+    @property
+    def runs(self) -> Runs:
+        return Runs(self._firsts.astype(np.int64), np.diff(self._documents).astype(np.int64))
+
+    @cached_property
+    def has_mask(self) -> bool:
+        starts = range(0, self.num_tokens if self.base.has_mask else 0, _SCANNED)
+        return not all(self.read_mask(start, min(start + _SCANNED, self.num_tokens)).all() for start in starts)
+
+    def base_spans(self, starts: Int64s, lengths: Int64s, places: Int64s) -> BaseSpans:
+        pieces = cut_spans(self._bounds, starts, lengths, places)
+        return self._starts[pieces.parts] + pieces.starts, pieces.lengths, pieces.places
+
+    def base_documents(self, documents: Int64s) -> Int64s:
+        runs = self._runs_with(documents)
+        return documents - self._documents[runs] + self._firsts[runs]
+
+    def count_before(self, positions: Int64s) -> Int64s:
+        runs = np.maximum(self._bounds.searchsorted(positions) - 1, 0)
+        before = self.base.count_before(positions - self._bounds[runs] + self._starts[runs])
+        return np.where(positions > 0, before - self._firsts[runs] + self._documents[runs], 0)
+
+    def starts_of(self, documents: Int64s) -> Int64s:
+        if not self.num_documents:
+            return np.zeros(len(documents), np.int64)
+        runs = self._runs_with(documents)
+        starts = self.base.starts_of(documents - self._documents[runs] + self._firsts[runs])
+        return starts - self._starts[runs] + self._bounds[runs]
+
+    def _runs_with(self, documents: Int64s) -> Int64s:
+        # With keys of a wider type, numpy would convert the whole array for each search.
+        return self._documents[1:-1].searchsorted(documents.astype(self._documents.dtype), "right")
+
+
+class _JoinedTokens(_Indirect):
+    def __init__(self, parts: Sequence[TokenReader], base: ShardedTokens) -> None:
+        self._parts = parts
+        self._bounds = edges([part.num_tokens for part in parts])
+        self._documents = edges([part.num_documents for part in parts])
+        bases = [part.base if isinstance(part, _Indirect) else part for part in parts]
+        self._base_bounds = edges([part.num_tokens for part in bases])
+        self._base_documents = edges([part.num_documents for part in bases])
+        super().__init__(base, int(self._bounds[-1]), int(self._documents[-1]))
+
+    @cached_property
+    def has_mask(self) -> bool:
+        return any(part.has_mask for part in self._parts)
+
+    def base_spans(self, starts: Int64s, lengths: Int64s, places: Int64s) -> BaseSpans:
+        pieces = cut_spans(self._bounds, starts, lengths, places)
+        found = [(starts[:0], lengths[:0], places[:0])]
+        for number, some in groups(pieces.parts):
+            part, (_, starts, lengths, places) = self._parts[number], pieces.some(some)
+            if isinstance(part, _Indirect):
+                starts, lengths, places = part.base_spans(starts, lengths, places)
+            found.append((starts + self._base_bounds[number], lengths, places))
+        starts, lengths, places = map(np.concatenate, zip(*found, strict=True))
+        return starts, lengths, places
+
+    def base_documents(self, documents: Int64s) -> Int64s:
+        found = np.empty(len(documents), np.int64)
+        for number, some in groups(self._documents[1:-1].searchsorted(documents, "right")):
+            part, within = self._parts[number], documents[some] - self._documents[number]
+            within = part.base_documents(within) if isinstance(part, _Indirect) else within
+            found[some] = within + self._base_documents[number]
+        return found
+
+    def count_before(self, positions: Int64s) -> Int64s:
+        counts = np.empty(len(positions), np.int64)
+        for number, some in groups(self._bounds[1:-1].searchsorted(positions)):
+            within = positions[some] - self._bounds[number]
+            counts[some] = self._parts[number].count_before(within) + self._documents[number]
+        return counts
+
+    def starts_of(self, documents: Int64s) -> Int64s:
+        starts = np.empty(len(documents), np.int64)
+        for number, some in groups(self._documents[1:-1].searchsorted(documents, "right")):
+            within = documents[some] - self._documents[number]
+            starts[some] = self._parts[number].starts_of(within) + self._bounds[number]
+        return starts
+
+
+def joined(parts: Sequence[TokenReader]) -> TokenReader:
+    """These readers end to end."""
+    if len(parts) == 1:
+        return parts[0]
+    base = ShardedTokens([shard for part in parts for shard in part.shards], parts[0].dtype)
+    return _JoinedTokens(parts, base) if any(isinstance(part, _Indirect) for part in parts) else base

@@ -1,0 +1,48 @@
+"""A shard's columns in a store: putting them, reading them back, and their types across a cache."""
+
+from collections.abc import Iterable, Sequence
+
+import pyarrow as pa
+from msgspec.structs import astuple, replace
+
+from tokmap.errors import TokMapError
+from tokmap.format.columns import SUFFIX, common_schema, no_columns, pack_columns, parse_columns, plain_schema
+from tokmap.format.manifest import ColumnsFile, ShardEntry
+from tokmap.storage.base import Store
+
+
+def with_columns(store: Store, shard: ShardEntry, table: pa.Table) -> ShardEntry:
+    """Store a row for each document that starts in a shard, and give the entry that names the file."""
+    assert len(table) == shard.documents
+    if not (len(table) and table.num_columns):
+        return replace(shard, columns=None)
+    try:
+        data = pack_columns(table)
+    except pa.ArrowException as error:
+        raise TokMapError(
+            f"{store.place}: Parquet cannot hold one of the kept columns ({error}). Leave it out of keep."
+        ) from error
+    types = {field.name: str(field.type) for field in plain_schema(table.schema)}
+    return replace(shard, columns=ColumnsFile(*astuple(store.attach(data, SUFFIX)), types))  # type: ignore[call-arg]
+
+
+def read_columns(store: Store, shard: ShardEntry, names: Sequence[str] | None = None) -> pa.Table:
+    """A row for each document that starts in a shard, with those of the named columns that it has."""
+    file = shard.columns
+    if file is None or (names is not None and file.types.keys().isdisjoint(names)):
+        return no_columns(shard.documents)
+    return parse_columns(store.attachment(file), shard.documents, names, f"{store.place}/{file.name}")
+
+
+def stored_schema(store: Store, shards: Iterable[ShardEntry]) -> pa.Schema:
+    """Every stored column of these shards, in the type that holds all its values. A clash is an error."""
+    return common_schema([read_columns(store, shard) for shard in one_of_each_type(shards)])
+
+
+def one_of_each_type(shards: Iterable[ShardEntry]) -> list[ShardEntry]:
+    """The first shard with each set of column types, so that thousands of shards need only a few reads."""
+    firsts: dict[object, ShardEntry] = {}
+    for shard in shards:
+        if shard.columns:
+            firsts.setdefault(tuple(shard.columns.types.items()), shard)
+    return list(firsts.values())
