@@ -10,10 +10,12 @@ import time
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 from hypothesis import HealthCheck, settings
 from xxhash import xxh3_128_hexdigest
 
 import tokmap
+from tokmap.arrays import Documents
 from tokmap.format.manifest import Manifest, TokenizerInfo
 from tokmap.storage.sink import Sink
 from tokmap.storage.transaction import transaction
@@ -74,6 +76,15 @@ def write_documents(path, sources, vocab_size=60_000, shard_tokens=2**28, eos=No
                 content.extend("train", source, sink.finish())
         held.commit(content)
     return path
+
+
+def record(docs, masks=None, **columns):
+    """A `Documents` record of these lists of ids, with a list of bools for each and a list for each column."""
+    import pyarrow as pa
+
+    plain = Documents.of(docs)
+    mask = None if masks is None else np.array(flat(masks), bool)
+    return Documents(plain.ids, plain.edges, mask, pa.table(columns) if columns else None)
 
 
 def write_jsonl(path, rows):

@@ -9,6 +9,7 @@ from tokmap.errors import TokMapError
 if TYPE_CHECKING:
     from tokmap.interop.convert import convert
     from tokmap.interop.export import export
+    from tokmap.interop.merge import merge
     from tokmap.readers.cache import TokMap, open
     from tokmap.readers.curriculum import Curriculum
     from tokmap.readers.inspection import info, verify
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from tokmap.readers.stage import Stage
     from tokmap.sources.source import Source
     from tokmap.writers.build import build
-    from tokmap.writers.merge import merge
     from tokmap.writers.summary import Summary
     from tokmap.writers.writer import TokMapWriter
 
@@ -65,7 +65,7 @@ _MODULES = {
     "convert": "interop.convert",
     "export": "interop.export",
     "info": "readers.inspection",
-    "merge": "writers.merge",
+    "merge": "interop.merge",
     "open": "readers.cache",
     "verify": "readers.inspection",
 }

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from tokmap._version import __version__
-from tokmap.cli import build, inspect, interop, plan
+from tokmap.cli import build, documents, inspect, interop, plan
 from tokmap.cli.printing import complain, warn
 from tokmap.errors import TokMapError, UsageError
 
@@ -31,7 +31,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        build.build, inspect.info, inspect.show, inspect.verify,
+        build.build, inspect.info, documents.show, documents.find, inspect.verify,
         interop.convert, interop.export, interop.merge, plan.plan,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},

@@ -1,16 +1,16 @@
-"""`tokmap info`, `show` and `verify`."""
+"""`tokmap info` and `verify`."""
 
 import dataclasses
 import json
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from click import argument, command, option
+from click import argument, command
 
 from tokmap.cli import options
-from tokmap.cli.options import CACHE, integer
-from tokmap.cli.printing import byte_size, complain, say, say_json
+from tokmap.cli.options import CACHE
+from tokmap.cli.printing import byte_size, complain, has_unicode, say, say_json, table
 
 if TYPE_CHECKING:
     from tokmap.readers.inspection import LengthBin, StreamFacts
@@ -20,12 +20,15 @@ _BAR = 40
 
 @command
 @argument("cache", help=CACHE)
+@options.where
 @options.as_json
-def info(cache: str, as_json: bool) -> None:
-    """Describe a cache: splits, sources, tokenizer, size and document lengths."""
-    from tokmap.readers.inspection import info
+def info(cache: str, where: str | None, as_json: bool) -> None:
+    """Describe a cache: splits, sources, tokenizer, size, columns and document lengths."""
+    from tokmap.readers.cache import open_splits, view_of
+    from tokmap.readers.inspection import describe, info
 
-    facts = info(cache)
+    views = [view_of(split) for split in open_splits(cache, where)] if where is not None else []
+    facts = describe(views[0].opened, views) if views else info(cache)
     if as_json:
         say_json(dataclasses.asdict(facts))
         return
@@ -36,72 +39,42 @@ def info(cache: str, as_json: bool) -> None:
     say(f"{facts.path}: {facts.tokens:,} tokens in {facts.documents:,} documents")
     say(f"tokenizer  {tokenizer.name or 'none'}, {tokenizer.vocab_size:,} ids{separators}")
     say(f"stored     {byte_size(facts.bytes)} of {facts.dtype} in {facts.shards:,} shards")
+    say(f"columns    {', '.join(f'{name} ({kind})' for name, kind in facts.columns.items())}")
     if facts.metadata:
         say(f"metadata   {json.dumps(facts.metadata, ensure_ascii=False)}")
     for note in facts.notes:
         say(f"note       {note}")
     say("\n" + _table(facts.streams))
+    if any(stream.percentiles for stream in facts.streams):
+        say("\n" + _percentiles([stream for stream in facts.streams if stream.percentiles]))
     if facts.histogram:
         say("\n" + _histogram(facts.histogram, facts.histogram_documents, facts.documents))
 
 
 def _table(streams: "Sequence[StreamFacts]") -> str:
-    rows = [("split", "source", "tokens", "documents", "boundaries", "skipped")]
+    rows = [["split", "source", "tokens", "documents", "trained", "boundaries", "skipped"]]
     for s in streams:
-        skipped = ", ".join(f"{count:,} {why}" for why, count in s.skipped.items())
-        rows.append((s.split, s.source, f"{s.tokens:,}", f"{s.documents:,}", s.boundaries, skipped))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    cells = ([f"{cell:{side}{width}}" for cell, side, width in zip(row, "<<>><<", widths, strict=True)] for row in rows)
-    return "\n".join("  ".join(row).rstrip() for row in cells)
+        skipped, trained = ", ".join(f"{n:,} {why}" for why, n in s.skipped.items()), s.trained / max(s.tokens, 1)
+        rows.append([s.split, s.source, f"{s.tokens:,}", f"{s.documents:,}", f"{trained:.1%}", s.boundaries, skipped])
+    if any(stream.trained < stream.tokens for stream in streams):
+        return table(rows, "<<>>><<")
+    return table([row[:4] + row[5:] for row in rows], "<<>><<")
+
+
+def _percentiles(streams: "Sequence[StreamFacts]") -> str:
+    names = list(streams[0].percentiles)
+    rows = [[f"{s.split}/{s.source}", *(f"{length:,}" for length in s.percentiles.values())] for s in streams]
+    return table([["length percentiles", *names], *rows], "<" + ">" * len(names))
 
 
 def _histogram(bins: "Sequence[LengthBin]", counted: int, total: int) -> str:
-    block = "█" if "utf" in (sys.stdout.encoding or "").lower() else "#"
+    block = "█" if has_unicode() else "#"
     most, width = max(one.documents for one in bins), len(f"{bins[-1].max:,}")
     lines = ["tokens per document" + (f", in a sample of {counted:,}" if counted < total else "")]
     for one in bins:
         bar = block * -(-_BAR * one.documents // most)
         lines.append(f"{one.min:>{width},} to {one.max:>{width},}  {bar} {one.documents:,}")
     return "\n".join(lines)
-
-
-@command
-@argument("cache", help=CACHE)
-@argument("index", type=integer, default=0, help="The document's number, from 0 (0).")
-@option("--split", default="train", help="The split to count in (train).")
-@option("--source", help="Count within this source.")
-@option("--tokens", is_flag=True, help="Mark the token boundaries, with BOS and EOS.")
-@options.as_json
-def show(cache: str, index: int, split: str, source: str | None, tokens: bool, as_json: bool) -> None:
-    """Print a document as text, or as ids if the cache keeps no tokenizer."""
-    from tokmap.readers.cache import open, view_of
-
-    opened = open(cache, split, source)
-    ids = opened[index].tolist()
-    can_decode = view_of(opened).opened.manifest.tokenizer_file is not None
-    pieces = _pieces(opened, ids) if tokens and can_decode else None
-    if as_json:
-        say_json(
-            {"ids": ids, "text": opened.text(index) if can_decode else None} | ({"tokens": pieces} if pieces else {})
-        )
-    elif pieces is not None:
-        say("|".join(pieces))
-    else:
-        say(opened.text(index) if can_decode else " ".join(map(str, ids)))
-
-
-def _pieces(opened: Any, ids: list[int]) -> list[str]:
-    """What each token adds to the text. A character that takes several tokens shows at the last of them."""
-    pieces: list[str] = []
-    context = first = 0  # decoders drop a leading space, so each token is decoded after its predecessor
-    for stop in range(1, len(ids) + 1):
-        before, after = opened.decode(ids[context:first]), opened.decode(ids[context:stop])
-        if after.endswith("\ufffd") and stop - first < 4 and stop < len(ids):
-            pieces.append("")
-        else:
-            pieces.append(after[len(before) :] if after.startswith(before) else opened.decode(ids[first:stop]))
-            context, first = first, stop
-    return pieces
 
 
 @command

@@ -49,8 +49,12 @@ def export(src: str, dst: str, as_json: bool, **flags: Any) -> None:
 @command
 @argument("src", nargs=-1, required=True, help="The caches to join, in order.")
 @argument("dst", help=OUT)
+@options.where
 @options.overwrite
 @options.as_json
-def merge(src: tuple[str, ...], dst: str, overwrite: bool, as_json: bool) -> None:
+def merge(src: tuple[str, ...], dst: str, where: str | None, overwrite: bool, as_json: bool) -> None:
     """Join caches that share a vocabulary, without tokenizing again."""
-    say_result(tokmap.merge(list(src), dst, overwrite=overwrite), as_json)
+    from tokmap.readers.cache import open_splits
+
+    caches = src if where is None else [split for path in src for split in open_splits(path, where)]
+    say_result(tokmap.merge(caches, dst, overwrite=overwrite), as_json)

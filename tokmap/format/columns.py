@@ -29,16 +29,16 @@ def pack_columns(table: pa.Table) -> bytes:
     return bytes(output.getvalue())
 
 
-def parse_columns(data: bytes, rows: int, names: Sequence[str] | None, place: str) -> pa.Table:
-    """Those of the named columns that the file has. It must have at least one."""
+def parse_columns(data: bytes, documents: int, names: Sequence[str] | None, place: str, rows: bool) -> pa.Table:
+    """Those of the named columns that the file has, which must be one at least. Without `rows`, just their types."""
     try:
         file = pq.ParquetFile(pa.BufferReader(data))
         # Parquet takes a name with a dot for a path too, and may give the struct that it leads into.
-        table = file.read(names, use_threads=False)
+        table = file.read(names, use_threads=False) if rows else file.schema_arrow.empty_table()
     except (pa.ArrowException, OSError) as error:
         raise TokMapError(f"{place}: not a valid Parquet file ({error}). {RESTORE}") from error
-    if file.metadata.num_rows != rows:
-        raise TokMapError(f"{place}: has {file.metadata.num_rows:,} rows for {rows:,} documents. {RESTORE}")
+    if file.metadata.num_rows != documents:
+        raise TokMapError(f"{place}: has {file.metadata.num_rows:,} rows for {documents:,} documents. {RESTORE}")
     return table if names is None else table.select([name for name in names if name in table.column_names])
 
 

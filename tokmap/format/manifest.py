@@ -114,6 +114,13 @@ class Manifest(Struct, kw_only=True):
         for shard in self.shards():
             yield from shard.files()
 
+    def distinct_files(self) -> list[FileEntry]:
+        """Equal contents are stored once, however often they are named."""
+        return list({file.name: file for file in self.files()}.values())
+
+    def splits(self) -> list[str]:
+        return list(dict.fromkeys(stream.split for stream in self.streams))
+
     def shards(self) -> Iterator[ShardEntry]:
         return (shard for stream in self.streams for shard in stream.shards)
 

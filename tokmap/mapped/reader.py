@@ -12,6 +12,7 @@ from tokmap.mapped.shard_maps import StoredShards
 if TYPE_CHECKING:
     from pyarrow import Table
 
+_CHUNK = 1 << 22  # tokens
 _ROWS_AT_ONCE = 1 << 20  # of columns, so that documents in a scattered order do not read every file for every chunk
 
 
@@ -64,6 +65,15 @@ class TokenReader(ABC):
             return np.empty(0, bool)
         return self.gather_mask(np.array([start], np.int64), np.array([stop - start], np.int64))
 
+    def count_trained(self) -> int:
+        if not self.has_mask:
+            return self.num_tokens
+        return sum(int(np.count_nonzero(mask)) for mask in self.masks())
+
+    def masks(self) -> Iterator[Bools]:
+        """The whole mask, a piece at a time."""
+        return (self.read_mask(at, min(at + _CHUNK, self.num_tokens)) for at in range(0, self.num_tokens, _CHUNK))
+
     def document_edges(self, first: int, stop: int) -> Int64s:
         """Where documents `first` to `stop - 1` start, followed by where the last of them ends."""
         return self.starts_of(np.arange(first, stop + 1))
@@ -84,7 +94,7 @@ class TokenReader(ABC):
         return (offsets + places.repeat(counts))[is_inside]
 
     def chunks(
-        self, start: int, stop: int, size: int = 1 << 22, *, documents: range | None = None, columns: bool = True
+        self, start: int, stop: int, size: int = _CHUNK, *, documents: range | None = None, columns: bool = True
     ) -> Iterator[Documents]:
         """Tokens [start, stop) a piece at a time, with their mask and columns, as a `Sink` takes them.
 

@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 
 BaseSpans = tuple[Int64s, Int64s, Int64s]  # starts, lengths and places
 
-_SCANNED = 1 << 22  # tokens at a time, in the search for one that is not trained
-
 
 class Runs(NamedTuple):
     """Documents of a cache, as runs of consecutive ones."""
@@ -85,7 +83,8 @@ class ChosenTokens(_Indirect):
         documents = edges(runs.counts)
         narrow = np.uint32 if max(base.num_documents, int(documents[-1])) < 2**32 else np.int64
         self._bounds, self._starts = edges(lengths), starts
-        self._documents, self._firsts = documents.astype(narrow), runs.firsts.astype(narrow)
+        self._documents: Any = documents.astype(narrow)
+        self._firsts: Any = runs.firsts.astype(narrow)
         super().__init__(base, int(self._bounds[-1]), int(documents[-1]))
 
     @property
@@ -94,8 +93,7 @@ class ChosenTokens(_Indirect):
 
     @cached_property
     def has_mask(self) -> bool:
-        starts = range(0, self.num_tokens if self.base.has_mask else 0, _SCANNED)
-        return not all(self.read_mask(start, min(start + _SCANNED, self.num_tokens)).all() for start in starts)
+        return self.base.has_mask and not all(mask.all() for mask in self.masks())
 
     def base_spans(self, starts: Int64s, lengths: Int64s, places: Int64s) -> BaseSpans:
         pieces = cut_spans(self._bounds, starts, lengths, places)
@@ -103,7 +101,8 @@ class ChosenTokens(_Indirect):
 
     def base_documents(self, documents: Int64s) -> Int64s:
         runs = self._runs_with(documents)
-        return documents - self._documents[runs] + self._firsts[runs]
+        numbers: Int64s = documents - self._documents[runs] + self._firsts[runs]
+        return numbers
 
     def count_before(self, positions: Int64s) -> Int64s:
         runs = np.maximum(self._bounds.searchsorted(positions) - 1, 0)
@@ -119,7 +118,8 @@ class ChosenTokens(_Indirect):
 
     def _runs_with(self, documents: Int64s) -> Int64s:
         # With keys of a wider type, numpy would convert the whole array for each search.
-        return self._documents[1:-1].searchsorted(documents.astype(self._documents.dtype), "right")
+        runs: Int64s = self._documents[1:-1].searchsorted(documents.astype(self._documents.dtype), "right")
+        return runs
 
 
 class _JoinedTokens(_Indirect):

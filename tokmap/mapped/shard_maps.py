@@ -5,8 +5,8 @@ Every raw address in tokmap is in this file.
 
 import os
 from collections.abc import Sequence
-from types import SimpleNamespace
 from functools import cache
+from types import SimpleNamespace
 from typing import Any, Literal
 from weakref import WeakKeyDictionary, WeakValueDictionary
 

@@ -2,16 +2,24 @@
 
 import copy
 import operator
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tokmap.arguments import PathLike
-from tokmap.arrays import Tokens
+from tokmap.arguments import PathLike, Size, seed_number, size, weight
+from tokmap.arrays import Bools, Int64s, Tokens
 from tokmap.errors import TokMapError, UsageError
+from tokmap.readers.choosing.search import Match, find
+from tokmap.readers.choosing.selection import at_random, by_numbers, with_documents
 from tokmap.readers.view import CacheView, reopen
 from tokmap.storage.opening import open_cache
+
+if TYPE_CHECKING:
+    from pyarrow import Table
+
+    from tokmap.readers.choosing.columns import Columns
 
 
 class OutOfRange(TokMapError, IndexError):
@@ -50,12 +58,17 @@ class TokMap:
 
     def __getitem__(self, index: int) -> Tokens:
         """A document's ids, BOS and EOS included, as a new array."""
+        return self._view.tokens.read(*self._span(index))
+
+    def _number(self, index: int) -> int:
         number = operator.index(index)
         if not -len(self) <= number < len(self):
             raise OutOfRange(f"{self.path}: no document {number:,}. Choose from 0 to {len(self) - 1:,}.")
-        number %= len(self)
-        start, stop = self._view.tokens.document_edges(number, number + 1).tolist()
-        return self._view.tokens.read(start, stop)
+        return number % len(self)
+
+    def _span(self, index: int) -> Any:
+        number = self._number(index)
+        return self._view.tokens.document_edges(number, number + 1).tolist()
 
     def __iter__(self) -> Iterator[Tokens]:
         return map(self.__getitem__, range(len(self)))
@@ -77,12 +90,15 @@ class TokMap:
         >>> tokmap.open("data/wiki").text(7)
         'Article 7 has a few plain words in it.'
         """
-        ids = self[index].tolist()
-        if ids and ids[-1] == self.eos_id:
-            del ids[-1]
-        if ids and ids[0] == self.bos_id:
-            del ids[0]
-        return self._view.decode(ids)
+        return self._view.kept.text(self[index])[0]
+
+    def mask(self, index: int) -> Bools:
+        """For each of a document's ids, whether it is trained on. In a cache without masks, all are.
+
+        >>> tokmap.open("data/wiki").mask(7)[:3]
+        array([ True,  True,  True])
+        """
+        return self._view.tokens.read_mask(*self._span(index))
 
     def decode(self, ids: Any) -> str:
         """Any ids as text, special tokens included, by the tokenizer that the cache keeps.
@@ -90,7 +106,92 @@ class TokMap:
         >>> tokmap.open("data/wiki").decode([15496, 50256])
         'Hello<|endoftext|>'
         """
-        return self._view.decode(ids.tolist() if hasattr(ids, "tolist") else [int(index) for index in ids])
+        return self._view.kept.decode(ids.tolist() if hasattr(ids, "tolist") else [int(index) for index in ids])
+
+    def encode(self, text: str) -> Tokens:
+        """A text's ids, without BOS or EOS, by the tokenizer that the cache keeps.
+
+        >>> tokmap.open("data/wiki").encode("Hello there")
+        array([15496,   612], dtype=uint16)
+        """
+        if not isinstance(text, str):
+            raise UsageError(f"encode takes one text, not a {type(text).__name__}.")
+        return self._view.kept.encode([text]).ids
+
+    def token_bytes(self) -> Int64s:
+        """For each id, how many bytes of text it stands for; 0 for a special token. Bits per byte needs these.
+
+        >>> tokmap.open("data/wiki").token_bytes()[[15496, 50256]]
+        array([5, 0])
+        """
+        return self._view.kept.reference.token_lengths(self.vocab_size)
+
+    def columns(self, names: Sequence[str] | None = None) -> "Table":
+        """A `pyarrow.Table` with a row for each document, and these columns or all.
+
+        >>> tokmap.open("data/wiki").columns(["_tokens"]).num_rows
+        200
+        """
+        import pyarrow as pa
+
+        wanted = self._columns.checked(names)
+        return pa.concat_tables([self._columns.read(piece, wanted) for piece in self._columns.pieces()])
+
+    def row(self, index: int) -> dict[str, Any]:
+        """All the columns of one document.
+
+        >>> tokmap.open("data/wiki").row(7)["_tokens"]
+        11
+        """
+        number = self._number(index)
+        return self._columns.rows(range(number, number + 1))[0]
+
+    @cached_property
+    def _columns(self) -> "Columns":
+        from tokmap.readers.choosing.columns import Columns
+
+        return Columns(self._view)
+
+    def select(self, which: Any) -> "TokMap":
+        """A view of some documents, which goes wherever a cache does and copies no token.
+
+        >>> len(tokmap.open("data/wiki").select([5, 3, 8]))
+        3
+
+        `which` is a condition on the columns, such as "score >= 3"; a bool for each document; or the numbers of
+        documents, whose order is kept within each source.
+        """
+        if isinstance(which, str):
+            return TokMap(with_documents(self._view, self._columns.where(which)))
+        return TokMap(by_numbers(self._view, which))
+
+    def sample(self, share: float | None = None, *, tokens: Size | None = None, seed: int = 0) -> "TokMap":
+        """A view of a random share of the documents, or of as few as reach so many tokens, in their own order.
+
+        >>> len(tokmap.open("data/wiki").sample(0.1))
+        20
+
+        With one seed, a smaller sample is part of a larger one.
+        """
+        if (share is None) == (tokens is None):
+            raise UsageError('Give sample either a share, such as 0.1, or tokens, such as tokens="1B".')
+        exact = None if share is None else weight("The share", share)
+        if exact is not None and not 0 < exact <= 1:
+            raise UsageError(f"The share must be above 0 and at most 1, not {share}. For a size, pass tokens=.")
+        return TokMap(
+            at_random(self._view, exact, None if tokens is None else size("tokens", tokens), seed_number(seed))
+        )
+
+    def find(self, query: Any) -> list[Match]:
+        """Every place where a text or a run of ids occurs within a document. A list of either takes one pass.
+
+        >>> tokmap.open("data/wiki").find("Article 17 has")
+        [Match(source='default', document=17, offset=0, query=0)]
+
+        `offset` counts tokens, and `query` is the place in the list. A text is found in document `i` exactly if it is
+        in `cache.text(i)`.
+        """
+        return find(self._view, query)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, self._view.reference()
@@ -99,23 +200,46 @@ class TokMap:
         return f"<TokMap {self.path}, {self.split}: {len(self):,} documents, {self.num_tokens:,} tokens>"
 
 
-def open(path: PathLike | TokMap, split: str | None = None, source: str | None = None) -> TokMap:
+def open(
+    path: PathLike | TokMap, split: str | None = None, source: str | None = None, *, where: str | None = None
+) -> TokMap:
     """Open a split of a cache, with all its sources or with one. It reads the manifest and nothing else.
 
     >>> tokmap.open("data/wiki", split="val")
     <TokMap data/wiki, val: 20 documents, 220 tokens>
 
     The split is "train" by default. An open `TokMap` may stand for the path, and its own split and source are then
-    the defaults.
+    the defaults. `where` is a condition, as for `TokMap.select`.
     """
-    if not isinstance(path, TokMap):
-        return TokMap(CacheView(open_cache(path), "train" if split is None else split, source))
-    view = view_of(path)
+    if where is not None and not isinstance(where, str):
+        raise UsageError(f'where must be a condition as text, such as "score >= 3", not {where!r}.')
+    if isinstance(path, TokMap):
+        cache = _narrowed(path, split, source)
+    else:
+        cache = TokMap(CacheView(open_cache(path), "train" if split is None else split, source))
+    return cache if where is None else cache.select(where)
+
+
+def open_splits(path: PathLike, where: str) -> list[TokMap]:
+    """For the commands whose --where applies to a whole cache."""
+    opened = open_cache(path)
+    return [TokMap(CacheView(opened, split, None)).select(where) for split in opened.manifest.splits()]
+
+
+def _narrowed(cache: TokMap, split: str | None, source: str | None) -> TokMap:
+    view = view_of(cache)
     if split is not None and split != view.split:
+        if view.is_chosen:
+            raise UsageError(
+                f"{cache.path}: this view has documents of the split {view.split!r} only. "
+                f"Open the cache with split={split!r}, and choose from that."
+            )
         return TokMap(CacheView(view.opened, split, source or view.source))
-    if source not in (None, *path.sources) and view.source:
-        raise UsageError(f"{path.path}: was opened for the source {view.source!r} alone, not {source!r}.")
-    return path if source is None else TokMap(view.only(source))
+    if source not in (None, view.source) and view.source:
+        raise UsageError(f"{cache.path}: was opened for the source {view.source!r} alone, not {source!r}.")
+    if source is None:
+        return cache
+    return TokMap(view.only(source) if view.is_chosen else CacheView(view.opened, view.split, source))
 
 
 def view_of(cache: TokMap) -> CacheView:
@@ -123,6 +247,6 @@ def view_of(cache: TokMap) -> CacheView:
     return cache._view  # noqa: SLF001
 
 
-def _reopen(location: str, split: str, source: str | None, fingerprint: str) -> TokMap:
+def _reopen(*reference: Any) -> TokMap:
     """Users' pickles name this function, so it must stay in this module."""
-    return TokMap(reopen(location, split, source, fingerprint))
+    return TokMap(reopen(*reference))

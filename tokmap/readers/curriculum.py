@@ -174,7 +174,8 @@ def _until_first_gives(blend: Blend, wanted: int) -> int:
 
 
 def _cache_from_toml(file: PathLike, name: str, given: object) -> TokMap:
-    options = table(f"cache {name}", {"path": given} if isinstance(given, str) else given, ("path", "split", "source"))
+    keys = ("path", "split", "source", "where")
+    options = table(f"cache {name}", {"path": given} if isinstance(given, str) else given, keys)
     path = options.pop("path", None)
     if not isinstance(path, str):
         raise UsageError(f"cache {name}: needs a path.")

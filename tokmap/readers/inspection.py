@@ -1,6 +1,7 @@
 """`tokmap.info` and `tokmap.verify`: a whole cache in figures, and a check of its every byte."""
 
 import copy
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,13 +9,15 @@ import msgspec
 import numpy as np
 
 from tokmap.arguments import PathLike, is_url
+from tokmap.arrays import Int64s, edges
 from tokmap.errors import TokMapError
 from tokmap.format.manifest import VERSION
-from tokmap.mapped.tokens import ShardedTokens
 from tokmap.readers.cache import TokMap, view_of
+from tokmap.readers.view import FROM_THE_INDEX, CacheView
 from tokmap.storage.opening import Opened, find_damage, open_cache
 
-_RUNS, _RUN = 64, 1 << 15  # of a larger cache, the histogram counts this many runs of this many documents
+_RUNS, _RUN = 64, 1 << 15  # of more documents than these, lengths are taken from this many runs of this many
+_PERCENTILES = (1, 10, 50, 90, 99)
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class StreamFacts:
     row_length: int | None
     skipped: dict[str, int]
     shards: int
+    trained: int  # tokens; all of them, unless it has a mask
+    percentiles: dict[str, int]  # of its documents' lengths, such as "p50"; empty where the histogram leaves it out
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,7 @@ class Info:
     metadata: dict[str, Any]
     recipe: dict[str, Any] | None
     notes: tuple[str, ...]
+    columns: dict[str, str]  # the type of each
 
 
 @dataclass(frozen=True)
@@ -78,20 +84,27 @@ class Verification:
 
 
 def info(path: PathLike | TokMap) -> Info:
-    """Describe a whole cache, with all its splits. The fields are the keys of `tokmap info --json`.
+    """Describe a whole cache, with all its splits, or a view. The fields are the keys of `tokmap info --json`.
 
     >>> facts = tokmap.info("data/wiki")
     >>> facts.tokens, facts.tokenizer.vocab_size, [stream.split for stream in facts.streams]
     (2420, 50257, ['train', 'val'])
     """
+    if isinstance(path, TokMap) and view_of(path).is_chosen:
+        return describe(view_of(path).opened, [view_of(path)])
     opened = _opened(path)
+    return describe(opened, [CacheView(opened, split, None) for split in opened.manifest.splits()])
+
+
+def describe(opened: Opened, views: list[CacheView]) -> Info:
     manifest = opened.manifest
-    streams = tuple(
-        StreamFacts(s.split, s.source, s.tokens, s.documents, s.boundaries, s.row_length, {**s.skipped}, len(s.shards))
-        for s in manifest.streams
-    )
+    order = [(stream.split, stream.source) for stream in manifest.streams]
+    parts = [view.only(stream.source) for view in views for stream in view.streams]
+    parts.sort(key=lambda part: order.index((part.split, part.streams[0].source)))
     # Document lengths are in the shards, and fetching those is too much for a glance.
-    histogram = () if is_url(opened.store.location) else _histogram(opened)
+    measured = [] if is_url(opened.store.location) else [p for p in parts if p.streams[0].boundaries != "none"]
+    streams = tuple(_stream_facts(part, part in measured) for part in parts)
+    histogram = _histogram(measured)
     return Info(
         path=opened.store.place,
         version=VERSION,
@@ -99,7 +112,7 @@ def info(path: PathLike | TokMap) -> Info:
         tokens=sum(stream.tokens for stream in streams),
         documents=sum(stream.documents for stream in streams),
         shards=sum(stream.shards for stream in streams),
-        bytes=sum(file.size for file in set(manifest.files())),
+        bytes=sum(file.size for file in manifest.distinct_files()),
         tokenizer=TokenizerFacts(**msgspec.structs.asdict(manifest.tokenizer)),
         streams=streams,
         histogram=histogram,
@@ -107,6 +120,7 @@ def info(path: PathLike | TokMap) -> Info:
         metadata=copy.deepcopy(manifest.metadata),
         recipe=copy.deepcopy(manifest.build.recipe) if manifest.build else None,
         notes=tuple(manifest.build.notes) if manifest.build else (),
+        columns=_column_types(opened),
     )
 
 
@@ -125,7 +139,7 @@ def verify(path: PathLike | TokMap) -> Verification:
 
 def check_cache(path: PathLike | TokMap) -> Verification:
     opened = _opened(path)
-    faults, files = tuple(find_damage(opened)), set(opened.manifest.files())
+    faults, files = tuple(find_damage(opened)), opened.manifest.distinct_files()
     return Verification(opened.store.place, not faults, len(files), sum(file.size for file in files), faults)
 
 
@@ -133,16 +147,42 @@ def _opened(path: PathLike | TokMap) -> Opened:
     return view_of(path).opened if isinstance(path, TokMap) else open_cache(path)
 
 
-def _histogram(opened: Opened) -> tuple[LengthBin, ...]:
+def _column_types(opened: Opened) -> dict[str, str]:
+    typed = [pair for shard in opened.manifest.shards() if shard.columns for pair in shard.columns.types.items()]
+    stored = dict(typed)
+    if len(set(typed)) > len(stored):  # only Arrow knows which type holds them all, and it is slow to import
+        from tokmap.storage.columns import stored_schema
+
+        stored = {field.name: str(field.type) for field in stored_schema(opened.store, opened.manifest.shards())}
+    kept_first = dict(sorted(stored.items(), key=lambda pair: pair[0].startswith("_")))
+    return kept_first | FROM_THE_INDEX
+
+
+def _stream_facts(view: CacheView, is_measured: bool) -> StreamFacts:
+    """Of a view of one source."""
+    stream, percentiles = view.streams[0], {}
+    if is_measured and stream.documents:
+        lengths = np.percentile(np.concatenate(list(_lengths([view]))), _PERCENTILES, method="inverted_cdf")
+        percentiles = {f"p{share}": int(length) for share, length in zip(_PERCENTILES, lengths, strict=True)}
+    trained = view.tokens.count_trained() if view.runs else stream.trained
+    counts = stream.tokens, stream.documents, stream.boundaries, stream.row_length, dict(stream.skipped)
+    return StreamFacts(stream.split, stream.source, *counts, len(view.tokens.shards), trained, percentiles)
+
+
+def _lengths(views: list[CacheView]) -> Iterator[Int64s]:
+    """Of all their documents, or of runs that are spread evenly over them."""
+    bounds = edges([view.tokens.num_documents for view in views]).tolist()
+    for first in range(0, bounds[-1], max(_RUN, -(-bounds[-1] // _RUNS))):
+        for view, start, stop in zip(views, bounds, bounds[1:], strict=False):
+            low, high = max(first, start), min(first + _RUN, stop)
+            if low < high:
+                yield np.diff(view.tokens.document_edges(low - start, high - start))
+
+
+def _histogram(views: list[CacheView]) -> tuple[LengthBin, ...]:
     """Documents by length, in powers of two."""
-    streams = [stream for stream in opened.manifest.streams if stream.boundaries != "none"]
-    tokens = ShardedTokens.of(
-        opened.store, [shard for stream in streams for shard in stream.shards], opened.manifest.tokenizer.dtype
-    )
     counts = np.zeros(65, np.int64)
-    total = tokens.num_documents
-    for first in range(0, total, max(_RUN, -(-total // _RUNS))):
-        lengths = np.diff(tokens.document_edges(first, min(first + _RUN, total)))
+    for lengths in _lengths(views):
         counts += np.bincount(np.frexp(lengths)[1], minlength=len(counts))
     used = np.flatnonzero(counts).tolist()
     return tuple(

@@ -19,7 +19,7 @@ LOCK = "tokmap.lock"
 UNFINISHED = "tokmap-build.journal"  # present from the start of a build until its clean-up is done
 
 _OWN = re.compile(
-    r"[0-9a-f]{32}\.(tokmap|tokenizer\.json|inputs\.json|hashes)"
+    r"[0-9a-f]{32}\.(tokmap|tokenizer\.json|inputs\.json|hashes|columns\.parquet)"
     r"|tokmap-[0-9a-f]{32}\.(tmp|journal)|tokmap-build\.journal|tokmap\.(json|lock)"
 )
 

@@ -26,17 +26,22 @@ def with_columns(store: Store, shard: ShardEntry, table: pa.Table) -> ShardEntry
     return replace(shard, columns=ColumnsFile(*astuple(store.attach(data, SUFFIX)), types))  # type: ignore[call-arg]
 
 
-def read_columns(store: Store, shard: ShardEntry, names: Sequence[str] | None = None) -> pa.Table:
+def read_columns(store: Store, shard: ShardEntry, names: Sequence[str] | None = None, rows: bool = True) -> pa.Table:
     """A row for each document that starts in a shard, with those of the named columns that it has."""
     file = shard.columns
     if file is None or (names is not None and file.types.keys().isdisjoint(names)):
         return no_columns(shard.documents)
-    return parse_columns(store.attachment(file), shard.documents, names, f"{store.place}/{file.name}")
+    data, place = store.attachment(file), f"{store.place}/{file.name}"
+    return parse_columns(data, shard.documents, names, place, rows)
 
 
 def stored_schema(store: Store, shards: Iterable[ShardEntry]) -> pa.Schema:
     """Every stored column of these shards, in the type that holds all its values. A clash is an error."""
-    return common_schema([read_columns(store, shard) for shard in one_of_each_type(shards)])
+    shards = one_of_each_type(shards)
+    try:
+        return common_schema([read_columns(store, shard, rows=False) for shard in shards])
+    except TokMapError:  # again with the rows, so that the error can name one
+        return common_schema([read_columns(store, shard) for shard in shards])
 
 
 def one_of_each_type(shards: Iterable[ShardEntry]) -> list[ShardEntry]:

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from xxhash import xxh3_128_hexdigest
 
 from tokmap.arguments import PathLike, is_url
-from tokmap.errors import TokMapError, UsageError
+from tokmap.errors import TokMapError, UsageError, os_errors
 from tokmap.format.manifest import FileEntry, Manifest, parse_manifest
 from tokmap.format.shard import check_file
 from tokmap.storage.base import MANIFEST, UNFINISHED, Store, is_own
@@ -74,4 +75,12 @@ def find_damage(cache: Opened) -> list[str]:
         return None
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        return [fault for fault in pool.map(check, dict.fromkeys(cache.manifest.files())) if fault]
+        return [fault for fault in pool.map(check, cache.manifest.distinct_files()) if fault]
+
+
+def require_intact(files: Iterable[tuple[Store, FileEntry]]) -> None:
+    """Check every byte of files that are about to be read from their local paths."""
+    for store, entry in files:
+        path = store.local(entry)
+        with os_errors(path), path.open("rb") as file:
+            check_file(file, path.stat().st_size, entry, f"{store.place}/{entry.name}")

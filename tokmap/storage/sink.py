@@ -71,7 +71,7 @@ class Sink:
             self._open, self._columns = None, []
 
     def _with_columns(self, entry: ShardEntry) -> ShardEntry:
-        if all(table is None for _, table in self._columns):
+        if all(table is None or not table.num_columns for _, table in self._columns):
             return entry
         from tokmap.format.columns import join_columns, no_columns
         from tokmap.storage.columns import with_columns

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from tokmap.arrays import Documents, Int64s
+from tokmap.arrays import Documents, Int64s, edges
 from tokmap.errors import TokMapError
 from tokmap.format.manifest import Manifest, ShardEntry, TokenizerInfo
 from tokmap.mapped.tokens import ShardedTokens
@@ -66,18 +66,21 @@ def _cut_tail(shards: Shards, share: Fraction, store: Store, tokenizer: Tokenize
     cut = total - int(total * share)
     if cut == total:
         return shards, []
-    index = 0
-    while cut >= shards[index].tokens:
-        cut -= shards[index].tokens
-        index += 1
-    stored = ShardedTokens.of(store, shards[index : index + 1], tokenizer.dtype)
-    with Sink(store, tokenizer, stored.num_tokens) as sink:
-        for documents in stored.chunks(0, cut) if cut else ():
+    stored = ShardedTokens.of(store, shards, tokenizer.dtype)
+    bounds = edges([shard.tokens for shard in shards])
+    index = int(bounds.searchsorted(cut, "right")) - 1
+    start, stop = bounds[index : index + 2].tolist()
+    with Sink(store, tokenizer, stop - start) as sink:
+        for documents in stored.chunks(start, cut) if cut > start else ():
             sink.write(documents)
         head = sink.finish()
-        for number, documents in enumerate(stored.chunks(cut, stored.num_tokens)):
-            is_inside = number == 0 and documents.edges[0] > 0
-            sink.write(Documents(documents.ids, np.insert(documents.edges, 0, 0)) if is_inside else documents)
+        first = stored.documents_before(cut)
+        if stored.document_edges(first, first)[0] > cut:  # the second half begins here, with the row of the first
+            sink.write(
+                Documents(stored.read(0, 0), np.zeros(2, np.int64), None, stored.columns(range(first - 1, first)))
+            )
+        for documents in stored.chunks(cut, stop):
+            sink.write(documents)
         return shards[:index] + head, sink.finish() + shards[index + 1 :]
 
 
@@ -157,9 +160,8 @@ class _Quota:
                 first = 0
                 while first < stored.num_documents:
                     stop = max(int(bounds.searchsorted(bounds[first] + _STEP, "right")) - 1, first + 1)
-                    documents = Documents(
-                        stored.read(bounds[first], bounds[stop]), bounds[first : stop + 1] - bounds[first]
-                    )
+                    start, end = int(bounds[first]), int(bounds[stop])
+                    (documents,) = stored.chunks(start, end, end - start + 1, documents=range(first, stop))
                     for sink, wanted in ((held_out, is_chosen[first:stop]), (kept, ~is_chosen[first:stop])):
                         sink.write(documents.select(wanted))
                     first = stop

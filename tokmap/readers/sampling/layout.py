@@ -9,7 +9,8 @@ import numpy as np
 from msgspec import Struct
 
 from tokmap.arrays import Int64s, edges
-from tokmap.mapped.tokens import ShardedTokens
+from tokmap.mapped.reader import TokenReader
+from tokmap.mapped.runs import joined
 from tokmap.readers.view import CacheView
 
 FILLER = -(2**62)  # the index of a row that only evens out the ranks
@@ -63,12 +64,8 @@ class Layout(ABC):
         return self
 
     @cached_property
-    def tokens(self) -> ShardedTokens:
-        if len(self.caches) == 1:
-            return self.caches[0].tokens
-        return ShardedTokens(
-            [shard for cache in self.caches for shard in cache.tokens.shards], self.caches[0].tokens.dtype
-        )
+    def tokens(self) -> TokenReader:
+        return joined([cache.tokens for cache in self.caches])
 
     @cached_property
     def bounds(self) -> Int64s:

@@ -1,18 +1,20 @@
 """From the spans of a batch back to caches, sources and documents."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from tokmap.arrays import edges
 from tokmap.readers.sampling.layout import Layout, Spans
 from tokmap.readers.view import CacheView
 
 
 @dataclass(frozen=True)
 class Location:
-    """Where a row, or one piece of a packed row, comes from.
+    """Where a row comes from, or one piece of a packed row or of a view's row.
 
-    Tokens and documents are numbered as in `tokmap.open(cache, split, source)`.
+    Tokens and documents are numbered as in `tokmap.open(cache, split, source)`, for a view too.
 
     >>> place = tokmap.TokMapLoader(tokmap.TokMapDataset("data/wiki", seq_len=16), 2, shuffle=False).locate(0)[1]
     >>> isinstance(place, tokmap.Location), place.row, place.start, place.stop, place.documents
@@ -34,21 +36,34 @@ class Location:
         >>> tokmap.TokMapLoader(tokmap.TokMapDataset("data/wiki", seq_len=4), 2, shuffle=False).locate(0)[0].text()
         'Article 0 has a few'
         """
-        return self._view.decode(self._view.only(self.source).tokens.read(self.start, self.stop).tolist())
+        return self._view.kept.decode(self._view.tokens.read(self.start, self.stop).tolist())
+
+    def rows(self) -> list[dict[str, Any]]:
+        """The columns of those documents, as `TokMap.row` gives them.
+
+        >>> tokmap.TokMapLoader(tokmap.TokMapDataset("data/wiki", seq_len=4), 2).locate(0)[0].rows()[0]["_source"]
+        'default'
+        """
+        from tokmap.readers.choosing.columns import Columns
+
+        return Columns(self._view).rows(self.documents)
 
 
 def locate(layout: Layout, spans: Spans) -> list[Location]:
     locations = []
+    bases: dict[tuple[int, int], CacheView] = {}  # each source of each cache, whole
     starts, lengths = spans.table(layout.width)
     for row, slot in np.argwhere(lengths).tolist():
         number = int(layout.bounds.searchsorted(starts[row, slot], "right")) - 1
         cache = layout.caches[number]
-        start = int(starts[row, slot] - layout.bounds[number])
-        stop = start + int(lengths[row, slot])
-        source = int(cache.bounds.searchsorted(start, "right")) - 1
-        base, earlier = int(cache.bounds[source]), sum(s.documents for s in cache.streams[:source])
-        before = cache.tokens.documents_before
-        documents = range(before(start + 1) - 1 - earlier, before(stop) - earlier)
-        place = (cache.path, cache.split, cache.streams[source].source)
-        locations.append(Location(row, *place, start - base, stop - base, documents, cache))
+        bounds = edges([stream.tokens for stream in cache.base_streams])
+        for first, length in cache.base_spans(int(starts[row, slot] - layout.bounds[number]), int(lengths[row, slot])):
+            source = int(bounds.searchsorted(first, "right")) - 1
+            name, start = cache.base_streams[source].source, first - int(bounds[source])
+            if (number, source) not in bases:
+                bases[number, source] = cache.whole_source(name)
+            base = bases[number, source]
+            before = base.tokens.documents_before
+            documents = range(before(start + 1) - 1, before(start + length))
+            locations.append(Location(row, cache.path, cache.split, name, start, start + length, documents, base))
     return locations

@@ -45,7 +45,8 @@ class UnitResult(Struct):
 
     def files(self) -> Iterator[FileEntry]:
         for segment in self.segments:
-            yield from (*segment.shards, *segment.held_out, *filter(None, [segment.hashes]))
+            yield from (file for shard in (*segment.shards, *segment.held_out) for file in shard.files())
+            yield from filter(None, [segment.hashes])
 
 
 def entry_name(*facts: object) -> str:

@@ -2,29 +2,37 @@
 
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
 from tokmap.arguments import PathLike
-from tokmap.errors import UsageError, os_errors
-from tokmap.format.manifest import FileEntry, Manifest, check_same_vocabulary
+from tokmap.arrays import edges
+from tokmap.errors import TokMapError, UsageError, os_errors
+from tokmap.format.manifest import FileEntry, Manifest, ShardEntry, Stream, check_same_vocabulary
 from tokmap.format.shard import check_file
+from tokmap.readers.cache import TokMap, view_of
+from tokmap.readers.view import CacheView
 from tokmap.storage.base import Store
-from tokmap.storage.opening import Opened, open_cache, open_store
+from tokmap.storage.opening import Opened, open_cache, open_store, require_intact
+from tokmap.storage.sink import SHARD_TOKENS, Sink
 from tokmap.storage.transaction import transaction
 from tokmap.writers.summary import Summary, summarise
 
 
-def merge(src: Iterable[PathLike], dst: PathLike, *, overwrite: bool = False) -> Summary:
+def merge(src: Iterable[PathLike | TokMap], dst: PathLike, *, overwrite: bool = False) -> Summary:
     """Join caches that share a vocabulary into a new one. Sources of one name are joined in the order given.
 
     >>> tokmap.merge(["data/wiki", "data/code"], "data/both").tokens
     4840
+
+    A path gives all its splits. An open `TokMap` gives what it holds, so this is how a view is written out.
     """
-    caches = [] if isinstance(src, str | os.PathLike) else [open_cache(path) for path in src]
-    if not caches:
+    given = [] if isinstance(src, str | os.PathLike | TokMap) else list(src)
+    if not given:
         raise UsageError("merge takes a list of caches, and then the cache to write.")
+    views = [view_of(each) if isinstance(each, TokMap) else None for each in given]
+    caches = [view_of(each).opened if isinstance(each, TokMap) else open_cache(each) for each in given]
     target = open_store(dst)
     if any(os.path.realpath(cache.store.location) == os.path.realpath(target.location) for cache in caches):
         raise UsageError(f"{target.place}: is one of the inputs, which are never changed. Choose a new path.")
@@ -40,21 +48,43 @@ def merge(src: Iterable[PathLike], dst: PathLike, *, overwrite: bool = False) ->
         if len({cache.manifest.tokenizer.encoder_fingerprint for cache in caches}) > 1:
             # No one encoder made all of it, so no text can be appended.
             merged.tokenizer = replace(merged.tokenizer, encoder_fingerprint=None)
-        for cache in caches:
+        for cache, view in zip(caches, views, strict=True):
             merged.metadata |= cache.manifest.metadata
-            for stream in cache.manifest.streams:
-                for shard in stream.shards:
-                    _copy(cache, shard, held.store)
+            if view and view.runs:
+                streams = _written_out(view, held.store)
+            else:
+                streams = _copied(cache, view.streams if view else cache.manifest.streams, held.store)
+            for stream, shards in streams:
                 merged.extend(
                     stream.split,
                     stream.source,
-                    stream.shards,
+                    shards,
                     boundaries=stream.boundaries,
                     row_length=stream.row_length,
                     skipped=stream.skipped,
                 )
+        if any(views) and not any(stream.documents for stream in merged.streams):
+            raise TokMapError(f"{target.place}: no document was chosen, so nothing was written. Check the condition.")
         held.commit(merged)
     return summarise(target.place, merged)
+
+
+def _copied(cache: Opened, streams: list[Stream], target: Store) -> Iterator[tuple[Stream, list[ShardEntry]]]:
+    for stream in streams:
+        for file in (file for shard in stream.shards for file in shard.files()):
+            _copy(cache, file, target)
+        yield stream, stream.shards
+
+
+def _written_out(view: CacheView, target: Store) -> Iterator[tuple[Stream, list[ShardEntry]]]:
+    require_intact(view.tokens.shards)  # or damage would get checksums of its own
+    firsts = edges([stream.documents for stream in view.streams]).tolist()
+    with Sink(target, view.tokenizer, SHARD_TOKENS) as sink:
+        for number, stream in enumerate(view.streams if view.tokens.num_documents else ()):
+            start, stop = view.bounds[number : number + 2].tolist()
+            for documents in view.tokens.chunks(start, stop, documents=range(*firsts[number : number + 2])):
+                sink.write(documents)
+            yield stream, sink.finish()
 
 
 def _copy(cache: Opened, entry: FileEntry, target: Store) -> None:

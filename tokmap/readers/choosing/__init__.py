@@ -1,0 +1,1 @@
+"""Choosing documents: by their columns, at random, or by what they say."""
