@@ -1,10 +1,13 @@
 """Foreign files written with `struct` from their published layouts, sharing no code with tokmap."""
 
 import json
+import pickle
 import struct
 from itertools import accumulate
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 import tokmap
 from tests.support import DATA, manifest
@@ -87,4 +90,24 @@ def mds(folder, columns, compression=None):
     }
     put(folder / "shard.00000.mds", data)
     put(folder / "index.json", {"shards": [shard]})
+    return folder
+
+
+def parquet(path, **columns):
+    pq.write_table(pa.table(columns), path, row_group_size=2)
+    return path
+
+
+def table_as(format, folder, columns):
+    """Columns that hold a list of integers for each row, as that format's users save them."""
+    if format == "parquet":
+        parquet(folder / "a.parquet", **columns)
+    elif format == "pkl":
+        put(folder / "a.pkl", pickle.dumps(columns))
+    elif format == "npy":
+        for name, rows in columns.items():
+            np.save(folder / f"{name}.npy", rows)
+    else:
+        cells = {name: [bytes([4, len(row)]) + raw(row, "<i4") for row in rows] for name, rows in columns.items()}
+        mds(folder, {name: ("ndarray:int32", None, values) for name, values in cells.items()})
     return folder

@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -6,7 +7,7 @@ import pytest
 
 import tokmap
 from tests.interop.layouts import DOCS, IDS, ids, jtok, llmc, put, raw, tree
-from tests.support import documents, write_ids
+from tests.support import TOKENIZER, documents, write_ids
 from tokmap.errors import TokMapError, UsageError
 from tokmap.interop import export_job
 from tokmap.interop.formats import llmc as llmc_module
@@ -104,6 +105,31 @@ def test_datasets_and_pyarrow_read_our_exports(tmp_path, cache):
     assert pq.read_table(tmp_path / "parquet/train.parquet").to_pydict() == {"input_ids": DOCS + CODE}
 
 
+def test_nanogpt_gets_its_characters_back_and_is_told_of_any_other_vocabulary(tmp_path, cache):
+    itos = dict(enumerate("\n aé🎭"))
+    meta = {"vocab_size": 5, "itos": itos, "stoi": {text: at for at, text in itos.items()}}
+    put(tmp_path / "in/train.bin", raw([4, 3, 2, 1, 0]))
+    put(tmp_path / "in/meta.pkl", pickle.dumps(meta))
+    tokmap.convert(tmp_path / "in", tmp_path / "characters", dtype="uint16")
+    tokmap.export(tmp_path / "characters", tmp_path / "a", format="bin")
+    assert pickle.loads((tmp_path / "a/meta.pkl").read_bytes()) == meta
+    assert "give it vocab_size=600" in str(tokmap.export(cache, tmp_path / "b", format="bin"))
+
+
+@pytest.mark.slow
+def test_transformers_loads_the_tokenizer_that_a_datatrove_export_names(tmp_path, cache):
+    from transformers import AutoTokenizer
+
+    with tokmap.TokMapWriter(tmp_path / "cache", tokenizer=TOKENIZER) as writer:
+        writer.add_docs(["Some text."])
+    for _ in range(2):
+        tokmap.export(tmp_path / "cache", tmp_path / "out", format="datatrove", overwrite=True)
+    name, _ = (tmp_path / "out/train/00000.ds.metadata").read_text().splitlines()[0].split("|")
+    loaded = AutoTokenizer.from_pretrained(name)
+    assert [*loaded.encode("Some text.", add_special_tokens=False), loaded.eos_token_id] == ids(tmp_path / "cache")
+    assert "put a hub name or a folder there" in str(tokmap.export(cache, tmp_path / "none", format="datatrove"))
+
+
 def test_an_open_cache_exports_its_own_split_and_source(tmp_path, cache):
     tokmap.export(tokmap.open(cache, source="web"), tmp_path, format="jtok")
     assert tree(tmp_path) == {"train.bin": jtok(IDS)}
@@ -162,3 +188,33 @@ def test_a_damaged_cache_is_not_passed_on(tmp_path):
 def test_an_argument_that_does_not_apply_is_a_usage_error(tmp_path, cache, wrong):
     with pytest.raises(UsageError):
         tokmap.export(cache, tmp_path / "out", **wrong)
+
+
+@pytest.mark.parametrize("format", ["bin", "npy", "jtok", "llmc", "megatron", "datatrove", "hf", "parquet"])
+def test_a_view_is_exported_like_a_cache_of_just_its_documents(tmp_path, cache, format):
+    view = tokmap.open(cache).select([3, 0, len(DOCS)])
+    written = write_ids(tmp_path / "written", {"web": [DOCS[3], DOCS[0]], "code": CODE[:1]}, view.vocab_size)
+    options = {"format": format, "seq_len": 1 if format == "npy" else None}
+    summary = tokmap.export(view, tmp_path / "a", **options)
+    tokmap.export(tokmap.open(written), tmp_path / "b", **options)
+    found, expected = (
+        {name: data for name, data in tree(tmp_path / each).items() if not name.endswith(".json")} for each in "ab"
+    )
+    assert (found, summary.documents) == (expected, 3)
+
+
+def test_no_argument_makes_a_view_export_more_than_it_has(tmp_path, cache):
+    view = tokmap.open(cache).select([0, len(DOCS)])
+    tokmap.export(view, tmp_path / "code", format="jtok", source="code")
+    assert tree(tmp_path / "code") == {"train.bin": jtok(CODE[0])}
+    with pytest.raises(UsageError, match="of the split 'train' only"):
+        tokmap.export(view, tmp_path / "out", format="jtok", split="val")
+    with pytest.raises(TokMapError, match="no document was chosen"):
+        tokmap.export(view.select("_tokens > 999"), tmp_path / "out", format="jtok")
+    assert not (tmp_path / "out").exists()
+
+
+def test_datasets_can_tell_two_views_of_one_cache_apart(tmp_path, cache):
+    for number in (0, 3):
+        tokmap.export(tokmap.open(cache).select([number]), tmp_path / str(number), format="hf")
+    assert (tmp_path / "0/state.json").read_text() != (tmp_path / "3/state.json").read_text()

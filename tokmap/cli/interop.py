@@ -11,7 +11,7 @@ from tokmap.cli.printing import say_result
 
 
 @command
-@argument("src", help="A file or folder of another format.")
+@argument("src", help="A file, folder or quoted glob of another format.")
 @argument("dst", help=OUT)
 @option("--format", help="The format, if it is not to be recognised.")
 @options.tokenizer
@@ -20,6 +20,8 @@ from tokmap.cli.printing import say_result
 @option("--bos", help="The token or id that starts documents, none, or auto.")
 @option("--eos", help="The token or id that ends documents, none, or auto.")
 @option("--field", help="The column that holds the ids.")
+@option("--mask", multiple=True, help="The loss mask: a column such as labels, or a quoted glob of mask files.")
+@option("--keep", multiple=True, help="A column to store with each document. Repeat it for more.")
 @option("--split", help="The split to put it all in.")
 @option("--source", help="The source to put it all in.")
 @options.shard_tokens
@@ -36,14 +38,19 @@ def convert(src: str, dst: str, as_json: bool, **flags: Any) -> None:
 @option("--format", required=True, help="bin, npy, jtok, llmc, megatron, datatrove, hf or parquet.")
 @option("--split", help="Only this split.")
 @option("--source", help="Only this source.")
+@options.where
 @option("--dtype", help="Of the written ids.")
 @option("--seq-len", type=integer, help="For npy: the length of a row.")
 @option("--offset", type=integer, help="For jtok: added to each id (1).")
+@option("--no-mask", is_flag=True, help="Leave the loss mask out.")
 @option("--overwrite", is_flag=True, help="Replace an earlier export's files.")
 @options.as_json
-def export(src: str, dst: str, as_json: bool, **flags: Any) -> None:
+def export(src: str, dst: str, where: str | None, no_mask: bool, as_json: bool, **flags: Any) -> None:
     """Write a cache out in another format."""
-    say_result(tokmap.export(src, dst, **given(flags)), as_json)
+    from tokmap.interop.export import Filtered
+
+    chosen = src if where is None else Filtered(src, where)
+    say_result(tokmap.export(chosen, dst, mask=not no_mask, **given(flags)), as_json)
 
 
 @command

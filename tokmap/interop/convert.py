@@ -1,28 +1,29 @@
 """`tokmap.convert`: another tool's token files into a cache, without tokenizing again."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Sequence
 from numbers import Integral
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
 from tokmap.arguments import PathLike, Size, choice, flag, label, size, whole
-from tokmap.arrays import Documents
 from tokmap.encoders.identity import Separator, find_eos, identify, keep_tokenizer
 from tokmap.encoders.loading import load_tokenizer
 from tokmap.encoders.tokenizer import Tokenizer
 from tokmap.errors import TokMapError, UsageError, os_errors
-from tokmap.format.manifest import Boundaries, Manifest, TokenizerInfo
-from tokmap.interop.convert_job import BoundaryFinder, ConvertJob, Part, printable, splits_of
+from tokmap.format.manifest import Manifest, TokenizerInfo
+from tokmap.interop.boundaries import BoundaryFinder, boundary_notes, survey, survey_notes
+from tokmap.interop.convert_job import ConvertJob, Part
+from tokmap.interop.copying import checked, copy_stream, dtype_notes
 from tokmap.interop.formats.table import FORMATS, Reader, check_options, checked_dtype, local_path
-from tokmap.storage.base import MANIFEST
-from tokmap.storage.detect import SPLIT_WORDS, formats_in, recognise, split_folders, visible
+from tokmap.interop.inputs import Inputs, find_inputs
+from tokmap.interop.side_arrays import attach_side_arrays, masks_at, masks_called
+from tokmap.interop.streams import Streams, sort_parts
+from tokmap.readers.view import FROM_THE_INDEX
 from tokmap.storage.sink import SHARD_TOKENS, Sink
 from tokmap.storage.transaction import transaction
 from tokmap.writers.summary import Summary, summarise
-
-Streams = dict[tuple[str, str], list[Part]]  # by split and source
 
 
 def convert(
@@ -36,12 +37,14 @@ def convert(
     bos: Separator = "auto",
     eos: Separator = "auto",
     field: str | None = None,
+    mask: PathLike | Sequence[PathLike] | None = None,
+    keep: str | Sequence[str] = (),
     split: str | None = None,
     source: str | None = None,
     shard_tokens: Size = SHARD_TOKENS,
     overwrite: bool = False,
 ) -> Summary:
-    """Make a cache of the token file or folder `src`, which is never changed. No id is added or dropped.
+    """Make a cache of `src`: a token file, a folder or a glob. No id is added, and only marked padding is dropped.
 
     >>> summary = tokmap.convert("nanogpt", "data/converted", dtype="uint16", vocab_size=50257, eos=50256)
     >>> [(stream.split, stream.documents, stream.tokens) for stream in summary.streams]
@@ -55,8 +58,11 @@ def convert(
         dtype: Of ids in a file that does not record it.
         vocab_size: By default the tokenizer's, else a side file's, else one more than the largest id.
         bos, eos: The separators in the data: a token, an id, None or "auto". Where the format records no
-            documents, one starts at each `bos` and after each `eos`.
+            documents, or only packed rows, one starts at each `bos` and after each `eos`.
         field: The column or key that holds the ids.
+        mask: The loss mask: a field, which is `labels` or holds 0 and 1; or files with a byte for each token,
+            as a glob or a list.
+        keep: Fields to store as columns, beside `_file` and `_row`.
         split, source: What to call the tokens, in place of what the files' names say.
 
     What was chosen for you is listed in the summary's `notes`.
@@ -67,11 +73,17 @@ def convert(
     for name, value in (("split", split), ("source", source)):
         if value is not None:
             label(name, value)
+    if format is not None:
+        choice("format", format, FORMATS)
+    masks, kept = _names("mask", mask), _names("keep", keep)
+    if taken := [name for name in kept if name in ("_file", "_row", *FROM_THE_INDEX)]:
+        raise UsageError(
+            f"keep cannot hold {taken[0]!r}, which is a built-in column. Rename the field, or leave it out."
+        )
     with os_errors(path):
-        path.stat()
-        kind = _recognised(path) if format is None else choice("format", format, FORMATS)
-    reader = FORMATS[kind].reader
-    check_options(kind, reader.options, dtype=dtype, field=field)
+        inputs, mask_files, mask_field = _find(path, format, masks)
+    kind, reader = inputs.format, FORMATS[inputs.format].reader
+    check_options(kind, reader.options, dtype=dtype, field=field, keep=kept or None)
     stored = None if dtype is None else checked_dtype(dtype)
     loaded = None if tokenizer is None else load_tokenizer(tokenizer)
     if vocab_size is not None or loaded:
@@ -80,9 +92,10 @@ def convert(
     with transaction(dst) as held:
         if not overwrite:
             held.refuse_existing("Pass overwrite=True (--overwrite) to replace it.")
-        job = ConvertJob(stored, vocab_size, field, held.store.staging(), [f"read as the {kind} format"])
+        job = ConvertJob(stored, vocab_size, field, held.store.staging(), mask_field, kept)
+        job.notes.append(f"read as the {kind} format")
         with os_errors(path):
-            streams = _gather(path, kind, job, split, source)
+            streams = _gather(path, inputs, mask_files, job, split, source)
         parts = [part for stream in streams.values() for part in stream]
         loaded = loaded or job.characters
         info = _identity(loaded, bos, eos, job, parts)
@@ -92,10 +105,13 @@ def convert(
         manifest = Manifest(tokenizer=info, metadata={"converted": _origin(kind, job, parts)})
         with Sink(held.store, info, limit) as sink:
             for names, stream in streams.items():
-                row_length = _row_length(stream)
-                boundaries = _write(sink, stream, info.vocab_size, BoundaryFinder(opens, closes))
-                manifest.extend(*names, sink.finish(), boundaries=boundaries, row_length=row_length)
-                job.notes += _boundary_notes("/".join(names), boundaries, opens, closes)
+                name, is_exact = "/".join(names), all(part.exact for part in stream)
+                seen = survey((chunk for part in stream for chunk in part.read()), opens, closes)
+                packed = seen.row_length if is_exact and seen.is_packed else None
+                copied = copy_stream(sink, stream, info.vocab_size, BoundaryFinder(opens, closes), packed)
+                manifest.extend(*names, sink.finish(), boundaries=copied.boundaries, row_length=copied.row_length)
+                job.notes += survey_notes(name, seen, (opens, closes) != (None, None), eos != "auto", is_exact)
+                job.notes += boundary_notes(name, copied.boundaries, opens, closes)
         if not any(stream.tokens for stream in manifest.streams):
             raise TokMapError(f"{path}: holds no tokens. Check that the program that wrote it finished.")
         if loaded:
@@ -104,56 +120,42 @@ def convert(
     return summarise(held.store.place, manifest, notes=list(dict.fromkeys(job.notes)))
 
 
-def _recognised(path: Path) -> str:
-    if (path / MANIFEST).is_file():
-        raise TokMapError(f"{path}: is a tokmap cache already. Open it, or use `tokmap export`.")
-    found = formats_in(path)
-    if len(found) > 1:
-        raise TokMapError(
-            f"{path}: holds files of several formats ({', '.join(found)}). "
-            "Give one file, or choose with format= (--format)."
-        )
-    if not found:
-        raise TokMapError(
-            f"{path}: is no token file, or folder of them, that tokmap recognises. Name its format with "
-            f"format= (--format): {', '.join(FORMATS)}. For text, use `tokmap build`."
-        )
-    return found[0]
+def _names(argument: str, given: object) -> tuple[str, ...]:
+    names = () if given is None else [given] if isinstance(given, str | os.PathLike) else given
+    if not isinstance(names, Sequence) or not all(isinstance(name, str | os.PathLike) and name for name in names):
+        raise UsageError(f"{argument} must be a name or a list of names, not {given!r}.")
+    return tuple(dict.fromkeys(map(os.fspath, names)))
 
 
-def _gather(path: Path, kind: str, job: ConvertJob, split: str | None, source: str | None) -> Streams:
-    """Find the input files, and sort them into streams."""
-    read = FORMATS[kind].reader.read
-    folders = split_folders(path) if path.is_dir() and not any(map(_is_token_file, visible(path))) else []
-    if folders and not (path / "index.json").exists():
-        named = [
-            (SPLIT_WORDS.get(folder.name, printable(folder.name)), part)
-            for folder in folders
-            for part in read(folder, job)
-        ]
-    else:
-        parts = read(path, job)
-        named = list(zip(splits_of([part.path for part in parts]), parts, strict=True))
-    if not named:
-        raise TokMapError(f"{path}: holds no files of the {kind} format. Check the path and format=.")
-    splits = sorted({name for name, _ in named}, key=lambda name: (name != "train", name))
-    if split is not None and len(splits) > 1:
-        raise UsageError(
-            f"{path}: holds the splits {', '.join(splits)}, which split= would mix. Leave it out, or give one file."
+def _find(path: Path, format: str | None, masks: tuple[str, ...]) -> tuple[Inputs, list[Path], str | None]:
+    """The token files, and the files or else the field that `mask=` names."""
+    is_word = len(masks) == 1 and masks[0].isidentifier()
+    found = {mask: [] if is_word else masks_at(mask, path) for mask in masks}
+    inputs = find_inputs(path, format, {file for files in found.values() for file in files})
+    if len(masks) == 1 and not found[masks[0]] and "field" in FORMATS[inputs.format].reader.options:
+        return inputs, [], masks[0]
+    if is_word:
+        found[masks[0]] = masks_called(masks[0], inputs.folders) or masks_at(masks[0], path)
+    if absent := [mask for mask in masks if not found[mask]]:
+        raise TokMapError(
+            f"{path}: no mask file matches {absent[0]!r}. Give mask= (--mask) a file or glob, such as '*_mask.bin'."
         )
-    streams: Streams = {}
-    for name, part in sorted(named, key=lambda pair: splits.index(pair[0])):
-        streams.setdefault((split or name, source or part.source), []).append(part)
-        job.accounted_for |= {part.path, *part.path.parents}
-    if path.is_dir():
-        unread = [each.name for each in visible(path) if each not in job.accounted_for and recognise(each)]
-        if unread:
-            job.notes.append(f"not converted, though they look like tokens: {', '.join(unread)}")
+    return inputs, sorted({file for files in found.values() for file in files}), None
+
+
+def _gather(
+    path: Path, inputs: Inputs, masks: list[Path], job: ConvertJob, split: str | None, source: str | None
+) -> Streams:
+    """Open the input files, and sort them into streams."""
+    parts = [part for folder in inputs.folders for part in FORMATS[inputs.format].reader.read(folder, job)]
+    if not parts:
+        raise TokMapError(f"{path}: holds no files of the {inputs.format} format. Check the path and format=.")
+    streams = sort_parts(parts, inputs, split, source, job.notes)
+    if job.dtype is not None:
+        job.notes += [note for stream in streams.values() for note in dtype_notes(stream[0], job.dtype)]
+    attach_side_arrays(streams, masks, job)
+    job.notes += inputs.notes(job.accounted_for | {part.path for part in parts})
     return streams
-
-
-def _is_token_file(path: Path) -> bool:
-    return path.is_file() and recognise(path) is not None
 
 
 def _identity(
@@ -167,7 +169,7 @@ def _identity(
         eos = declared.get("eos", find_eos(tokenizer) if tokenizer else None)
     vocab_size = job.vocab_size or declared.get("vocab_size")
     if vocab_size is None:
-        ids = [int(chunk.ids.max(initial=0)) for part in parts for chunk in _checked(part, 2**32)]
+        ids = [int(chunk.ids.max(initial=0)) for part in parts for chunk in checked(part, 2**32)]
         ids += [whole("a separator", each, 0) for each in (bos, eos) if isinstance(each, Integral)]
         vocab_size = max(ids, default=0) + 1
         job.notes.append(
@@ -197,46 +199,3 @@ def _origin(kind: str, job: ConvertJob, parts: list[Part]) -> dict[str, str]:
     if len({part.dtype for part in parts}) == 1 and parts[0].dtype is not None:
         origin["dtype"] = parts[0].dtype.name
     return {key: value for key, value in origin.items() if value}
-
-
-def _row_length(parts: list[Part]) -> int | None:
-    for part in parts:
-        if part.row_length != parts[0].row_length:
-            raise TokMapError(
-                f"{part.path}: its rows differ in length from those of {parts[0].path.name}. "
-                "Convert the two apart, each with its own source=, and merge the caches."
-            )
-    return parts[0].row_length
-
-
-def _write(sink: Sink, parts: list[Part], vocab_size: int, finder: BoundaryFinder) -> Boundaries:
-    for part, before in zip(parts, [parts[0], *parts], strict=False):
-        finder.next_file(before.exact)
-        for chunk in _checked(part, vocab_size):
-            sink.write(chunk if part.exact else Documents.starting_at(chunk.ids, finder.starts(chunk.ids)))
-    return "exact" if all(part.exact for part in parts) else finder.boundaries
-
-
-def _checked(part: Part, vocab_size: int) -> Iterator[Documents]:
-    position = 0
-    for chunk in part.read():
-        ids = chunk.ids
-        if len(ids) and (int(ids.max()) >= vocab_size or (ids.dtype.kind == "i" and ids.min() < 0)):
-            at = int(np.argmax((ids < 0) | (ids >= vocab_size)))
-            raise TokMapError(
-                f"{part.path}, token {position + at:,}: the id {ids[at]:,} is outside the vocabulary "
-                f"(0 to {vocab_size - 1:,}). Check the tokenizer, vocab_size and dtype against what wrote it."
-            )
-        yield chunk
-        position += len(ids)
-
-
-def _boundary_notes(stream: str, boundaries: Boundaries, opens: int | None, closes: int | None) -> list[str]:
-    rules = [f"{where} each id {at}" for where, at in (("at", opens), ("after", closes)) if at is not None]
-    if boundaries == "inferred":
-        return [f"documents are inferred to start {' and '.join(rules)}"]
-    if boundaries == "none" and rules:
-        return [f"{stream} holds no separator, so its document boundaries are unknown"]
-    if boundaries == "none":
-        return ["document boundaries are unknown; pass eos=, bos= or tokenizer= to infer them"]
-    return []

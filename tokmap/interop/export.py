@@ -1,26 +1,34 @@
 """`tokmap.export`: a cache into the files that another tool reads."""
 
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tokmap.arguments import PathLike, choice, flag, whole
-from tokmap.errors import TokMapError, UsageError, os_errors
+from tokmap.errors import TokMapError, UsageError
 from tokmap.format.manifest import Manifest
-from tokmap.format.shard import check_file
 from tokmap.interop.atomic_folder import atomic_folder
 from tokmap.interop.export_job import INT32_MAX, ExportJob, Split, file_stem
 from tokmap.interop.formats.table import FORMATS, Writer, check_options, checked_dtype, local_path
-from tokmap.mapped.tokens import ShardedTokens
 from tokmap.readers.cache import TokMap, view_of
-from tokmap.storage.opening import Opened, open_cache
+from tokmap.readers.cache import open as open_tokmap
+from tokmap.readers.view import CacheView
+from tokmap.storage.opening import Opened, open_cache, require_intact
 from tokmap.writers.summary import StreamSummary, Summary
 
 WRITERS = {name: each.writer for name, each in FORMATS.items() if each.writer}
 
 
+class Filtered(NamedTuple):
+    """A cache with a condition on all its splits, which is what --where asks for."""
+
+    path: PathLike
+    where: str
+
+
 def export(
-    src: PathLike | TokMap,
+    src: PathLike | TokMap | Filtered,
     dst: PathLike,
     *,
     format: str,
@@ -29,6 +37,7 @@ def export(
     dtype: object = None,
     seq_len: int | None = None,
     offset: int | None = None,
+    mask: bool = True,
     overwrite: bool = False,
 ) -> Summary:
     """Write a cache's tokens into the folder `dst`, which appears whole or not at all.
@@ -42,11 +51,13 @@ def export(
     Args:
         format: bin, npy, jtok, llmc, megatron, datatrove, hf or parquet.
         split, source: Which to export: by default all, or those that an open `TokMap` was opened for.
-            The sources of a split are joined in order.
+            The sources of a split are joined in order. A view gives only its own documents.
         dtype: Of the ids written. By default the one they were converted from, if the format is the same;
             else the format's usual one for the vocabulary.
         seq_len: The length of a row, for npy. What is left over at the end of each source is counted.
         offset: What jtok adds to each id: 1 by default, for Julia.
+        mask: Whether to write the cache's loss mask, if it has one: as `labels` for hf and parquet, and as
+            `train_mask.bin` for bin. The other formats have no place for it, and need `mask=False`.
         overwrite: Replace the files of an earlier export in `dst`. Other files in it are kept.
     """
     writer = WRITERS[choice("format", format, WRITERS)]
@@ -60,44 +71,50 @@ def export(
         raise UsageError(f"offset must fit int32, and {offset:,} does not.")
     asked = None if dtype is None else checked_dtype(dtype, writer.dtypes)
 
-    if isinstance(src, TokMap):
-        view = view_of(src)
-        cache, split, source = view.opened, split or view.split, source or view.source
-    else:
-        cache = open_cache(src)
-    splits = _chosen(cache, split, source)
+    views = _chosen(src, split, source)
+    cache, splits = views[0].opened, [*map(Split, views)]
+    if any(view.is_chosen for view in views) and not any(view.tokens.num_documents for view in views):
+        raise TokMapError(f"{views[0].path}: no document was chosen, so nothing was written. Check the condition.")
     stored = _usual_dtype(cache.manifest, format, writer) if asked is None else asked
     notes = [f"ids are stored as {stored.name}", *_losses(splits, format, writer, seq_len)]
-    subfolders = {file_stem(stream.split) for stream in cache.manifest.streams}
+    has_mask = _wants_mask(splits, flag("mask", mask), format, notes)
+    subfolders = {*writer.subfolders, *(file_stem(stream.split) for stream in cache.manifest.streams)}
     with atomic_folder(place, subfolders, flag("overwrite", overwrite), notes) as folder:
-        _verify(splits)
-        job = ExportJob(folder, splits, split is not None, stored, seq_len, offset, _tokenizer(cache.manifest))
+        # No foreign format has checksums, so this is the last chance to notice damage.
+        require_intact(shard for each in splits for shard in each.tokens.shards)
+        job = ExportJob(
+            folder=folder,
+            splits=splits,
+            one_split=split is not None or isinstance(src, TokMap),
+            dtype=stored,
+            seq_len=seq_len,
+            offset=offset,
+            tokenizer=_tokenizer(cache.manifest),
+            tokenizer_json=_tokenizer_json(cache),
+            destination=Path(place).expanduser().resolve(),
+            has_mask=has_mask,
+            notes=notes,
+        )
         writer.write(job)
     return _summary(place, job, notes)
 
 
-def _chosen(cache: Opened, split: str | None, source: str | None) -> list[Split]:
-    manifest, place = cache.manifest, cache.store.place
-    names = [each.split for each in manifest.streams if source in (None, each.source)]
+def _chosen(src: PathLike | TokMap | Filtered, split: str | None, source: str | None) -> list[CacheView]:
+    if isinstance(src, Filtered):
+        return [view_of(TokMap(view).select(src.where)) for view in _chosen(src.path, split, source)]
+    if isinstance(src, TokMap):
+        view = view_of(src)
+        if view.is_chosen:
+            return [view_of(open_tokmap(src, split, source))]
+        return [CacheView(view.opened, split or view.split, source or view.source)]
+    cache = open_cache(src)
+    streams = cache.manifest.streams
+    names = [each.split for each in streams if source in (None, each.source)]
     if split is None and not names:
-        sources = ", ".join(dict.fromkeys(each.source for each in manifest.streams))
+        sources = ", ".join(dict.fromkeys(each.source for each in streams))
         cause = f"no source {source!r}. Choose one of: {sources}" if sources else "is empty. Add documents first"
-        raise TokMapError(f"{place}: {cause}.")
-    splits = []
-    for name in dict.fromkeys(names) if split is None else [split]:
-        streams = manifest.select(place, name, source)
-        shards = [shard for stream in streams for shard in stream.shards]
-        splits.append(Split(place, name, streams, ShardedTokens.of(cache.store, shards, manifest.tokenizer.dtype)))
-    return splits
-
-
-def _verify(splits: list[Split]) -> None:
-    """No foreign format has checksums, so this is the last chance to notice damage."""
-    for split in splits:
-        for store, entry in split.tokens.shards:
-            path = store.local(entry)
-            with os_errors(path), path.open("rb") as file:
-                check_file(file, path.stat().st_size, entry, f"{store.place}/{entry.name}")
+        raise TokMapError(f"{cache.store.place}: {cause}.")
+    return [CacheView(cache, name, source) for name in (dict.fromkeys(names) if split is None else [split])]
 
 
 def _origin(manifest: Manifest) -> dict[str, Any]:
@@ -119,11 +136,34 @@ def _tokenizer(manifest: Manifest) -> dict[str, Any]:
     return {"tokenizer": name, "vocab_size": info.vocab_size, "bos_id": info.bos, "eos_id": info.eos}
 
 
+def _tokenizer_json(cache: Opened) -> bytes | None:
+    file = cache.manifest.tokenizer_file
+    return cache.store.attachment(file) if file and file.kind == "tokenizers" else None
+
+
+def _wants_mask(splits: list[Split], wanted: bool, format: str, notes: list[str]) -> bool:
+    masked = [split for split in splits if split.tokens.has_mask]
+    if masked and not wanted:
+        notes.append("the loss mask was left out, so every token of these files would be trained on")
+    elif masked and not WRITERS[format].keeps_mask:
+        keeping = ", ".join(name for name, writer in WRITERS.items() if writer.keeps_mask)
+        raise TokMapError(
+            f"{masked[0].place}: has a loss mask, and the {format} format has no place for one. Choose one of "
+            f"{keeping}, or pass mask=False (--no-mask) to export the ids alone."
+        )
+    return bool(masked) and wanted
+
+
 def _losses(splits: list[Split], format: str, writer: Writer, seq_len: int) -> list[str]:
     """What the user might expect of the exported files, and will not get."""
     notes = []
+    stored = (shard.columns for split in splits for _, shard in split.tokens.shards)
+    if kept := sorted({name for file in stored if file for name in file.types} - {"_file", "_row"}):
+        notes.append(f"these columns are not exported: {', '.join(kept)}")
     for split in splits:
-        if len(split.streams) > 1:
+        if not split.tokens.num_documents:
+            notes.append(f"{split.name} has no documents")
+        elif len(split.streams) > 1:
             notes.append(f"{split.name} joins the sources {', '.join(each.source for each in split.streams)}")
         for stream in split.streams:
             name = f"{split.name}/{stream.source}"

@@ -11,8 +11,7 @@ import numpy as np
 
 from tokmap.arrays import Int64s, Tokens
 from tokmap.errors import TokMapError
-from tokmap.format.manifest import Stream
-from tokmap.mapped.tokens import ShardedTokens
+from tokmap.readers.view import CacheView
 
 INT32_MAX = 2**31 - 1
 _CHUNK_TOKENS = 1 << 21
@@ -24,18 +23,12 @@ def file_stem(name: str) -> str:
     return quote(name, safe="").replace(".", "%2E") or "%"
 
 
-@dataclass
 class Split:
-    """The chosen sources of one split, end to end."""
+    """The chosen documents of one split, end to end."""
 
-    place: str
-    name: str
-    streams: list[Stream]
-    tokens: ShardedTokens
-
-    @property
-    def stem(self) -> str:
-        return file_stem(self.name)
+    def __init__(self, view: CacheView) -> None:
+        self.place, self.name, self.stem = view.path, view.split, file_stem(view.split)
+        self.streams, self.tokens, self.fingerprint = view.streams, view.tokens, view.fingerprint
 
     def ids(self, start: int, stop: int, dtype: np.dtype[Any], offset: int = 0) -> Tokens:
         ids = self.tokens.read(start, stop)
@@ -50,6 +43,11 @@ class Split:
         span = range(self.tokens.num_tokens) if span is None else span
         for low in span[::_CHUNK_TOKENS]:
             file.write(self.ids(low, min(low + _CHUNK_TOKENS, span.stop), dtype, offset).data)
+
+    def write_mask(self, file: BinaryIO) -> None:
+        """A byte for each token: 1 where it is trained."""
+        for low in range(0, self.tokens.num_tokens, _CHUNK_TOKENS):
+            file.write(self.tokens.read_mask(low, min(low + _CHUNK_TOKENS, self.tokens.num_tokens)).data)
 
     def document_edges(self, longest: int | None = None) -> Iterator[Int64s]:
         """The edges of all documents, in bounded batches. Each begins with the last one's final edge."""
@@ -77,6 +75,10 @@ class ExportJob:
     seq_len: int
     offset: int
     tokenizer: dict[str, Any]  # what a side file says of it: tokenizer, vocab_size, bos_id, eos_id
+    tokenizer_json: bytes | None  # the one that the cache keeps, if it is of that kind
+    destination: Path  # where `folder` will be
+    has_mask: bool  # one is to be written
+    notes: list[str]
     leftovers: dict[tuple[str, str], int] = field(default_factory=dict)  # unwritten tokens by split and source
 
     def create(self, name: str) -> BinaryIO:

@@ -1,7 +1,10 @@
 """Telling other tools' token files apart, by their magic bytes and side files."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
+
+from tokmap.storage.naming import STATE, split_of
 
 JTOK_MAGIC = b"JTOK"
 NPY_MAGIC = b"\x93NUMPY"
@@ -16,7 +19,6 @@ LLMC_OTHERS = {
     20240527: "a training state",
     20240803: "Llama 3 weights",
 }
-SPLIT_WORDS = {"train": "train", "test": "test", **dict.fromkeys(("val", "valid", "validation", "eval", "dev"), "val")}
 
 _BY_MAGIC = {
     JTOK_MAGIC: "jtok",
@@ -43,30 +45,27 @@ def recognise(path: Path) -> str | None:
     ('bin', None)
     """
     with suppress(OSError):
-        return next(iter(formats_in(path)), None)
+        if not path.is_dir():
+            return format_of(path)
+        inside = sorted(each for each in path.iterdir() if not each.name.startswith("."))
+        any_name = (path / "dataset_dict.json").is_file()
+        splits = (each for each in inside if each.is_dir() and (any_name or split_of(each.name)))
+        found = index_format(path) or min(filter(None, map(format_of, inside)), default=None)
+        return found or next(filter(None, map(recognise, splits)), None)
     return None
 
 
-def formats_in(path: Path) -> list[str]:
-    """Every format found in a file or folder, or failing that in the folder's split folders."""
-    if not path.is_dir():
-        return list(filter(None, [_of_file(path)]))
-    if (path / "index.json").is_file():
-        index = head(path / "index.json", 64)
-        if b'"chunks"' in index or b'"shards"' in index:
-            return ["litdata" if b'"chunks"' in index else "mds"]
-    found = set(filter(None, map(_of_file, visible(path))))
-    return sorted(found or {name for folder in split_folders(path) for name in formats_in(folder)})
+def index_format(folder: Path) -> str | None:
+    """The format of a folder whose index lists its token files."""
+    index, state = (head(file, 64) if file.is_file() else b"" for file in (folder / "index.json", folder / STATE))
+    marks = {"litdata": b'"chunks"' in index, "mds": b'"shards"' in index, "hf": b'"_data_files"' in state}
+    return next((name for name, is_marked in marks.items() if is_marked), None)
 
 
-def split_folders(folder: Path) -> list[Path]:
-    """Subfolders such as `train` and `val`. In a saved `DatasetDict`, a split may have any name."""
-    any_name = (folder / "dataset_dict.json").is_file()
-    return [each for each in visible(folder) if each.is_dir() and (any_name or each.name in SPLIT_WORDS)]
-
-
-def visible(folder: Path) -> list[Path]:
-    return sorted(each for each in folder.iterdir() if not each.name.startswith("."))
+def megatron_index(path: Path) -> Path:
+    """The index that would describe a file of ids, or a piece of one such as `document-00003-of-00020.bin`."""
+    own = path.with_suffix(".idx")
+    return own if own.exists() else path.with_name(re.sub(r"-[0-9]+-of-[0-9]+$", "", path.stem) + ".idx")
 
 
 def head(path: Path, size: int) -> bytes:
@@ -74,13 +73,17 @@ def head(path: Path, size: int) -> bytes:
         return file.read(size)
 
 
-def _of_file(path: Path) -> str | None:
+def format_of(path: Path) -> str | None:
+    """The format that one file looks like."""
     if path.name == "meta.pkl" or not path.is_file():
         return None
-    if path.suffix in (".bin", ".idx") and all(path.with_suffix(each).is_file() for each in (".bin", ".idx")):
+    is_index = path.suffix == ".idx" and path.with_suffix(".bin").is_file()
+    if is_index or (path.suffix == ".bin" and megatron_index(path).is_file()):
         return "megatron"
     if path.match("chunk-*.bin") and path.with_name("index.json").is_file():
         return "litdata"
+    if path.suffixes[-2:-1] == [".mds"]:  # compressed
+        return "mds"
     start = head(path, 16)
     if path.suffix == ".bin" and start.startswith(ZIP_MAGIC):
         return "pkl"

@@ -12,7 +12,6 @@ import pytest
 import tokmap
 from tests.interop.layouts import DOCS, IDS, PEERS, ids, jtok, litdata, llmc, mds, megatron, put, raw, streams
 from tests.support import LEGACY, TOKENIZER, documents
-from tokmap.errors import TokMapError
 
 
 @pytest.fixture
@@ -21,22 +20,6 @@ def converted(tmp_path):
         return tokmap.convert(path, tmp_path / "cache", **options).path
 
     return convert
-
-
-@pytest.fixture
-def refused(tmp_path):
-    def check(path, message, **options):
-        with pytest.raises(TokMapError, match=message):
-            tokmap.convert(path, tmp_path / "refused", **options)
-        assert not (tmp_path / "refused").exists()
-
-    return check
-
-
-@pytest.fixture
-def folder(tmp_path):
-    (tmp_path / "in").mkdir()
-    return tmp_path / "in"
 
 
 def test_a_bare_bin_is_not_guessed_at_and_the_error_shows_each_reading(folder, refused):
@@ -165,6 +148,38 @@ def test_each_fairseq_sequence_is_a_document(folder, converted, code, dtype):
     assert documents(converted(megatron(folder / "x", DOCS, code, dtype, fairseq=True))) == DOCS
 
 
+@pytest.mark.parametrize("pieces", [1, 3])
+def test_pythias_index_has_samples_but_no_documents_and_its_ids_may_be_in_pieces(folder, converted, pieces):
+    whole = megatron(folder / "document", [[5, 3, 6], [7, 3, 8], [9, 9, 3], [4, 4, 4]], documents=[0])
+    if pieces > 1:
+        for number in range(3):
+            put(folder / f"document-0000{number}-of-00002.bin", whole.read_bytes()[number * 8 :][:8])
+        whole.unlink()
+    cache = converted(folder, eos=3)
+    assert documents(cache) == [[5, 3], [6, 7, 3], [8, 9, 9, 3], [4, 4, 4]]
+    assert streams(cache, "row_length") == {"train/default": 3}
+
+
+def test_a_megatron_prefix_names_its_pair_of_files(folder, converted):
+    megatron(folder / "web_text_document", DOCS)
+    assert documents(converted(folder / "web_text_document")) == DOCS
+
+
+@pytest.mark.parametrize(
+    ("stored", "given", "low", "said"),
+    [
+        ("int64", "int32", 1000, "as wide as uint64"),
+        ("int32", "uint16", 100_000, "as wide as uint32"),
+        ("uint16", "uint8", 10, "as wide as uint16"),
+        ("uint16", "uint32", 1000, "narrower than uint32"),
+        ("uint16", "uint16", 0, None),
+    ],
+)
+def test_ids_that_speak_against_the_given_dtype_are_remarked(folder, convert, stored, given, low, said):
+    _, notes = convert(put(folder / "train.bin", raw(range(low, low + 200), stored)), dtype=given)
+    assert said in notes if said else "dtype" not in notes
+
+
 def test_megatron_prefixes_become_sources(folder, converted):
     for name in ("wiki_00", "wiki_01", "code_00"):
         megatron(folder / name, DOCS)
@@ -198,7 +213,7 @@ def test_a_parquet_column_that_is_ambiguous_or_not_ids_is_refused(folder, conver
     pq.write_table(table, folder / "x.parquet")
     refused(folder, r"cannot tell which field holds the ids \(found: a, b, c\)")
     refused(folder, "no field 'd'", field="d")
-    refused(folder, "x.parquet, row 1: 'b' is or holds a null", field="b")
+    refused(folder, "x.parquet, row 2: 'b' is or holds a null", field="b")
     refused(folder, "'c' holds list<.*double>", field="c")
     assert documents(converted(folder, field="a")) == [[1], [2]]
 

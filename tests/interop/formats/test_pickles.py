@@ -118,9 +118,9 @@ def test_a_pickle_never_runs_code(tmp_path, name):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (pickle.dumps([[1, 2], [3, 4.0]]), "row 1: not integer ids"),
-        (pickle.dumps([[[1]], [[2]]]), "row 0: not integer ids"),
-        (pickle.dumps([[1], 2]), "row 1: not integer ids"),
+        (pickle.dumps([[1, 2], [3, 4.0]]), "row 2: not integer ids"),
+        (pickle.dumps([[[1]], [[2]]]), "row 1: not integer ids"),
+        (pickle.dumps([[1], 2]), "row 2: not integer ids"),
         (pickle.dumps([1, [2]]), "not integer ids"),
         (pickle.dumps(["text"]), "not integer ids"),
         (pickle.dumps([2**70]), "not integer ids"),

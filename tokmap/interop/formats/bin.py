@@ -9,28 +9,25 @@ from typing import Annotated, Any
 
 import msgspec
 import numpy as np
-import tokenizers
 
 from tokmap.arrays import Int64s
-from tokmap.encoders.huggingface import JsonTokenizer
 from tokmap.errors import TokMapError, os_errors
 from tokmap.interop.convert_job import (
     ConvertJob,
     Dtype,
+    Folder,
     Part,
     check_size,
     damaged,
-    files,
     flat_part,
-    folder_of,
     integers,
     mapped,
     read_json,
     rises,
 )
 from tokmap.interop.export_job import ExportJob
-from tokmap.interop.formats.unpickling import load_plain
-from tokmap.storage.detect import recognise
+from tokmap.interop.formats import nanogpt
+from tokmap.storage.detect import format_of
 
 _WIDTHS = {width: np.dtype(name) for width, name in ((1, "<u1"), (2, "<u2"), (4, "<u4"), (8, "<i8"))}
 _SAMPLE_BYTES = 1 << 16
@@ -46,14 +43,14 @@ class Meta(msgspec.Struct):
     eos_id: Annotated[int, msgspec.Meta(ge=0, lt=2**32)] | None = None
 
 
-def read(path: Path, job: ConvertJob) -> list[Part]:
-    paths = [each for each in files(path, ".bin", ".npy") if each == path or recognise(each) != "npy"]
+def read(folder: Folder, job: ConvertJob) -> list[Part]:
+    paths = [each for each in folder.files if not folder.is_whole or format_of(each) != "npy"]
     if not paths:
         return []
-    side = folder_of(path) / "meta.json"
+    side = folder.path / "meta.json"
     meta = read_side_file(side, job) if side.is_file() else {}
-    if side.with_suffix(".pkl").is_file():
-        _read_nanogpt_meta(side.with_suffix(".pkl"), job)
+    if (folder.path / nanogpt.META).is_file():
+        nanogpt.read_meta(folder.path / nanogpt.META, job)
     edges = {each: _dolma_edges(each.with_suffix(".csv.gz")) for each in paths}
     dtype = _declared_dtype(side, meta.get("dtype"), job) or _counted_dtype(edges, job) or settle_dtype(paths, job)
 
@@ -72,6 +69,10 @@ def write(job: ExportJob) -> None:
     for split in job.splits:
         with job.create(f"{split.stem}.bin") as file:
             split.write_ids(file, job.dtype)
+        if job.has_mask:
+            with job.create(f"{split.stem}_mask.bin") as file:
+                split.write_mask(file)
+    nanogpt.write_meta(job)
     counts = {f"{split.stem}_tokens": split.tokens.num_tokens for split in job.splits}
     sources = list(dict.fromkeys(stream.source for split in job.splits for stream in split.streams))
     total = {"total_tokens": sum(counts.values())}
@@ -131,7 +132,7 @@ def _declared_dtype(side: Path, name: object, job: ConvertJob) -> Dtype | None:
         return None
     dtype = integers(side, np.dtype(name)).newbyteorder("<")
     if job.dtype is not None and job.dtype != dtype:
-        raise TokMapError(f"{side}: says {dtype.name}, not {job.dtype.name}. Leave dtype out, or mend the file.")
+        raise TokMapError(f"{side}: says {dtype.name}, not {job.dtype.name}. Leave dtype out, or fix the file.")
     return dtype
 
 
@@ -141,30 +142,6 @@ def _counted_dtype(edges: dict[Path, Int64s | None], job: ConvertJob) -> Dtype |
         if job.dtype is None and bounds is not None and bounds[-1]:
             return _WIDTHS.get(len(mapped(path)) // int(bounds[-1]))
     return None
-
-
-def _read_nanogpt_meta(path: Path, job: ConvertJob) -> None:
-    meta = load_plain(path)
-    meta = meta if isinstance(meta, dict) else {}
-    vocab_size, itos = meta.get("vocab_size"), meta.get("itos")
-    if type(vocab_size) is not int or not 0 < vocab_size <= 2**32:
-        raise damaged(path, "holds no vocab_size, as nanoGPT's meta.pkl does")
-    job.declare(vocab_size=vocab_size)
-    itos = dict(enumerate(itos)) if isinstance(itos, list) else itos
-    if not isinstance(itos, dict):
-        return
-    ids = {text: at for at, text in itos.items() if type(at) is int and 0 <= at < vocab_size and _is_character(text)}
-    if len(ids) != vocab_size:
-        job.notes.append(f"{path.name} is not a table of single characters, so it is not kept as a tokenizer")
-        return
-    # The unknown token is in no such vocabulary, so encoding a new character fails instead of dropping it.
-    backend = tokenizers.Tokenizer(tokenizers.models.BPE(ids, [], unk_token="<unknown character>"))
-    backend.decoder = tokenizers.decoders.Fuse()
-    job.characters = JsonTokenizer(backend, "characters", parse_special=False)
-
-
-def _is_character(text: object) -> bool:
-    return isinstance(text, str) and len(text) == 1 and not "\ud800" <= text <= "\udfff"
 
 
 def _dolma_edges(path: Path) -> Int64s | None:

@@ -4,23 +4,25 @@ import re
 from pathlib import Path
 
 import numpy as np
+import tokenizers
 
 from tokmap.arrays import Int64s
 from tokmap.errors import TokMapError
-from tokmap.interop.convert_job import ConvertJob, Dtype, Part, check_size, damaged, files, mapped, rises
+from tokmap.interop.convert_job import ConvertJob, Dtype, Folder, Part, check_size, damaged, mapped, rises
 from tokmap.interop.export_job import ExportJob
 from tokmap.interop.formats.bin import headerless_part, settle_dtype
 
+TOKENIZER_FOLDER = "tokenizer"
 _NO_NAME = "Unknown Tokenizer"
 _METADATA = re.compile(r"(?P<name>.*)\|(?P<width>[24])\r?\n(?P<tokens>[0-9]{1,18})(\r?\n.*)?\s*")
 
 
-def read(path: Path, job: ConvertJob) -> list[Part]:
-    return [_part(each, job) for each in files(path, ".ds")]
+def read(folder: Folder, job: ConvertJob) -> list[Part]:
+    return [_part(each, job) for each in folder.files]
 
 
 def write(job: ExportJob) -> None:
-    name = " ".join(str(job.tokenizer["tokenizer"] or _NO_NAME).split())
+    name = re.sub(r"[\r\n]", " ", _loadable_name(job))
     for split in job.splits:
         # datatrove reads every .ds of a folder, so each split has its own.
         path, count = f"{split.stem}/00000.ds", split.tokens.num_tokens
@@ -31,6 +33,29 @@ def write(job: ExportJob) -> None:
                 file.write(bounds[1:].astype("<u8").data)
         with job.create(f"{path}.metadata") as file:
             file.write(f"{name}|{job.dtype.itemsize}\n{count}\n{_rounded(count)}".encode())
+
+
+def _loadable_name(job: ExportJob) -> str:
+    """nanotron passes it to `AutoTokenizer.from_pretrained`. A cache knows a local tokenizer only by its last name."""
+    name = str(job.tokenizer["tokenizer"] or _NO_NAME)
+    is_gpt2 = re.fullmatch(r"(distil)?gpt2(-medium|-large|-xl)?", name) and job.tokenizer["vocab_size"] == 50257
+    if is_gpt2 or "/" in name:
+        return name
+    if job.tokenizer_json is None:
+        job.notes.append(
+            f"nanotron loads the tokenizer named in the first line of .ds.metadata, and that is {name!r}; "
+            "if transformers does not know it, put a hub name or a folder there"
+        )
+        return name
+    backend = tokenizers.Tokenizer.from_buffer(job.tokenizer_json)
+    separators = {role: job.tokenizer[f"{role}_id"] for role in ("bos", "eos")}
+    tokens = {f"{role}_token": backend.id_to_token(at) for role, at in separators.items() if at is not None}
+    job.write_json(f"{TOKENIZER_FOLDER}/tokenizer_config.json", {"tokenizer_class": "PreTrainedTokenizerFast"} | tokens)
+    with job.create(f"{TOKENIZER_FOLDER}/tokenizer.json") as file:
+        file.write(job.tokenizer_json)
+    folder = job.destination / TOKENIZER_FOLDER
+    job.notes.append(f"the tokenizer is in {folder}, which .ds.metadata names for nanotron; edit that if you move it")
+    return str(folder)
 
 
 def _rounded(count: int) -> str:
@@ -53,8 +78,6 @@ def _part(path: Path, job: ConvertJob) -> Part:
         raise TokMapError(f"{path}: its side files say {dtype.name}, not {job.dtype.name}. Leave dtype out.")
     if bounds is not None:
         check_size(path, size, int(bounds[-1]) * dtype.itemsize, index.name)
-    if Path(f"{path}.loss").is_file():
-        job.notes.append("the loss masks in .ds.loss files are not converted")
     return headerless_part(path, dtype, None if bounds is None else bounds[:-1])
 
 

@@ -12,17 +12,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from xxhash import xxh3_64_hexdigest
 
-from tokmap.arrays import Documents, edges
+from tokmap.arrays import Documents, Int64s, edges
 from tokmap.errors import TokMapError
-from tokmap.interop.convert_job import ConvertJob, Part, damaged, files, ids_column, listed, mapped, read_json
+from tokmap.interop.convert_job import ConvertJob, Dtype, Folder, Part, damaged, listed, mapped, read_json
 from tokmap.interop.export_job import INT32_MAX, ExportJob, Split
+from tokmap.interop.fields import UNTRAINED, Beside, Fields, Values, check_lengths, choose_fields, marked
 
 _COLUMN = "input_ids"
+_PACKED_LENGTHS = "seq_lengths"  # of the documents in a row, as TRL packs them
 _ARROW_FILE = "data-00000-of-00001.arrow"
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 _PARQUET_ROWS = 1024
 
-Batches = Callable[[str], Iterator[Any]]  # record batches that hold at least the named column
+Batches = Callable[[list[str]], Iterator[Any]]  # record batches that hold at least the named columns
 
 
 class _DataFile(msgspec.Struct):
@@ -33,11 +35,11 @@ class _State(msgspec.Struct):
     files: list[_DataFile] = msgspec.field(name="_data_files")
 
 
-def read_saved(path: Path, job: ConvertJob) -> list[Part]:
-    state, paths = path / "state.json", files(path, ".arrow")
-    if state.is_file():  # the folder may also hold the cache files of `map`, which are not the dataset
+def read_saved(folder: Folder, job: ConvertJob) -> list[Part]:
+    state, paths = folder.path / "state.json", folder.files
+    if folder.is_whole and state.is_file():  # `map` and `shuffle` leave other Arrow files there
         names = [(each.filename, None) for each in read_json(state, _State).files]
-        paths = [each for each, _ in listed(path, state, names)]
+        paths = [each for each, _ in listed(folder, state, names)]
     parts = []
     for each in paths:
         with _arrow_errors(each):
@@ -45,9 +47,9 @@ def read_saved(path: Path, job: ConvertJob) -> list[Part]:
     return parts
 
 
-def read_parquet(path: Path, job: ConvertJob) -> list[Part]:
+def read_parquet(folder: Folder, job: ConvertJob) -> list[Part]:
     parts = []
-    for each in files(path, ".parquet"):
+    for each in folder.files:
         with _arrow_errors(each):
             parts.append(_part(each, _open_parquet(each).schema_arrow, partial(_parquet_batches, each), job))
     return parts
@@ -63,7 +65,7 @@ def write_saved(job: ExportJob) -> None:
             for batch in _batches(split, job):
                 writer.write_batch(batch)
         # datasets keys its cache of transforms on this, so it must change with the content.
-        content = "".join([job.dtype.name, *(entry.hash for _, entry in split.tokens.shards)])
+        content = f"{split.fingerprint} {job.dtype.name} {job.has_mask}"
         state: dict[str, object] = {
             "_data_files": [{"filename": _ARROW_FILE}],
             "_fingerprint": xxh3_64_hexdigest(content.encode()),
@@ -85,42 +87,107 @@ def write_parquet(job: ExportJob) -> None:
 
 
 def _schema(job: ExportJob) -> Any:
-    return pa.schema([(_COLUMN, pa.list_(pa.from_numpy_dtype(job.dtype)))])
+    columns = [(_COLUMN, job.dtype), *([("labels", _label_dtype(job))] if job.has_mask else [])]
+    return pa.schema([(name, pa.list_(pa.from_numpy_dtype(dtype))) for name, dtype in columns])
+
+
+def _label_dtype(job: ExportJob) -> Dtype:
+    """It must hold -100 too."""
+    return np.promote_types(job.dtype, np.int8)
 
 
 def _batches(split: Split, job: ExportJob) -> Iterator[Any]:
     for bounds in split.document_edges(longest=INT32_MAX):
-        ids = split.ids(int(bounds[0]), int(bounds[-1]), job.dtype)
-        yield pa.record_batch([pa.ListArray.from_arrays((bounds - bounds[0]).astype(np.int32), ids)], _schema(job))
+        start, stop = int(bounds[0]), int(bounds[-1])
+        columns = [split.ids(start, stop, job.dtype)]
+        if job.has_mask:
+            labels = columns[0].astype(_label_dtype(job))
+            columns.append(np.where(split.tokens.read_mask(start, stop), labels, UNTRAINED))
+        offsets = (bounds - start).astype(np.int32)
+        yield pa.record_batch([pa.ListArray.from_arrays(offsets, values) for values in columns], _schema(job))
 
 
 def _part(path: Path, schema: Any, batches: Batches, job: ConvertJob) -> Part:
-    name = ids_column(path, job, schema.names, [each.name for each in schema if _holds_ids(each.type)])
-    if not _holds_ids(kind := schema.field(name).type):
+    lists = [each.name for each in schema if _is_list_of(each.type, pa.types.is_integer)]
+    flags = [each.name for each in schema if _is_list_of(each.type, pa.types.is_boolean, pa.types.is_floating)]
+    packing = [_PACKED_LENGTHS] if _PACKED_LENGTHS in lists and job.field != _PACKED_LENGTHS else []
+    used = packing + [_kept_route(path, schema, name)[0] for name in job.keep]
+    fields = choose_fields(path, job, schema.names, [name for name in lists if name not in packing], used, flags)
+    if fields.ids not in lists:
         raise TokMapError(
-            f"{path}: the field {name!r} holds {kind}, not lists of integer ids. "
+            f"{path}: the field {fields.ids!r} holds {schema.field(fields.ids).type}, not lists of integer ids. "
             "Name another with field= (--field); for text, use `tokmap build`."
         )
-    return Part(path, partial(_chunks, path, name, batches), exact=True)
+    if fields.mask and fields.mask not in lists + flags:
+        raise TokMapError(
+            f"{path}: the field {fields.mask!r} holds {schema.field(fields.mask).type}, not a list with a value for "
+            "each token. Name another with mask= (--mask)."
+        )
+    columns = [*dict.fromkeys([*filter(None, fields), *used])]
+    return Part(path, lambda: _chunks(path, batches(columns), fields, bool(packing), job), exact=True)
 
 
-def _holds_ids(kind: Any) -> bool:
+def _is_list_of(kind: Any, *tests: Callable[[Any], bool]) -> bool:
     is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-    return bool(is_list and pa.types.is_integer(kind.value_type))
+    return bool(is_list and any(test(kind.value_type) for test in tests))
 
 
-def _chunks(path: Path, name: str, batches: Batches) -> Iterator[Documents]:
+def _kept_route(path: Path, schema: Any, name: str) -> list[str]:
+    """The column, and for a name such as `meta.lang` the fields within it."""
+    route, within = [name] if name in schema.names else name.split("."), schema
+    for step in route:
+        known = [each.name for each in within] if within is schema or pa.types.is_struct(within) else []
+        if step not in known:
+            found = ", ".join(known or schema.names)
+            raise TokMapError(f"{path}: no field {name!r} (found: {found}). Fix keep= (--keep).")
+        within = within.field(step).type
+    return route
+
+
+def _chunks(
+    path: Path, batches: Iterator[Any], fields: Fields, is_packed: bool, job: ConvertJob
+) -> Iterator[Documents]:
     row = 0
     with _arrow_errors(path):
-        for batch in batches(name):
-            column = batch.column(name)
-            column.validate(full=True)  # Arrow trusts a file's offsets unless it is asked to check them
-            ids = column.flatten()
-            if column.null_count or ids.null_count:
-                row += next(at for at, each in enumerate(column.to_pylist()) if each is None or None in each)
-                raise TokMapError(f"{path}, row {row:,}: {name!r} is or holds a null. Filter such rows out first.")
-            yield Documents(ids.to_numpy(), edges(column.value_lengths().to_numpy()))
-            row += len(column)
+        for batch in batches:
+            ids, lengths = _lists(path, batch, fields.ids, row)
+            beside = {}
+            for name in filter(None, (fields.mask, fields.attention)):
+                values, counts = _lists(path, batch, name, row)
+                check_lengths(path, name, counts, lengths, row)
+                beside[name] = Beside(name, values)
+            kept = {name: _kept(batch, _kept_route(path, batch.schema, name)) for name in job.keep}
+            columns = pa.table(kept | {"_row": np.arange(len(batch)) + row + 1})
+            chunk = Documents(ids, edges(lengths), None, columns)
+            mask, attention = (beside.get(name or "") for name in (fields.mask, fields.attention))
+            (chunk,) = marked(iter([chunk]), path, mask, attention, job.notes, row)
+            if is_packed:
+                lengths, counts = _lists(path, batch, _PACKED_LENGTHS, row)
+                bounds = edges(lengths)
+                if lengths.min(initial=0) < 0 or not np.array_equal(bounds[edges(counts)], chunk.edges):
+                    raise damaged(f"{path}, from row {row + 1:,}", f"{_PACKED_LENGTHS} does not add up to the rows")
+                chunk = Documents(chunk.ids, bounds, chunk.mask, columns.take(np.arange(len(batch)).repeat(counts)))
+            yield chunk
+            row += len(batch)
+
+
+def _lists(path: Path, batch: Any, name: str, first_row: int) -> tuple[Values, Int64s]:
+    """A column's lists end to end, and the length of each."""
+    column = batch.column(name)
+    column.validate(full=True)  # Arrow trusts a file's offsets unless it is asked to check them
+    values = column.flatten()
+    if column.null_count or values.null_count:
+        at = next(at for at, each in enumerate(column.to_pylist(), 1) if each is None or None in each)
+        raise TokMapError(f"{path}, row {first_row + at:,}: {name!r} is or holds a null. Filter such rows out first.")
+    return values.to_numpy(zero_copy_only=False), column.value_lengths().to_numpy()
+
+
+def _kept(batch: Any, route: list[str]) -> Any:
+    column = batch.column(route[0])
+    column.validate(full=True)
+    for step in route[1:]:
+        column = column.flatten()[column.type.get_field_index(step)]  # unlike `field`, null where the struct is
+    return column
 
 
 def _open_stream(path: Path) -> Any:
@@ -130,7 +197,7 @@ def _open_stream(path: Path) -> Any:
     return pa.ipc.open_stream(pa.py_buffer(data))
 
 
-def _stream_batches(path: Path, name: str) -> Iterator[Any]:
+def _stream_batches(path: Path, names: list[str]) -> Iterator[Any]:
     yield from _open_stream(path)
 
 
@@ -138,9 +205,9 @@ def _open_parquet(path: Path) -> Any:
     return pq.ParquetFile(pa.BufferReader(pa.py_buffer(mapped(path))), page_checksum_verification=True)
 
 
-def _parquet_batches(path: Path, name: str) -> Iterator[Any]:
+def _parquet_batches(path: Path, names: list[str]) -> Iterator[Any]:
     file, rows = _open_parquet(path), 0
-    for batch in file.iter_batches(_PARQUET_ROWS, columns=[name], use_threads=False):
+    for batch in file.iter_batches(_PARQUET_ROWS, columns=names, use_threads=False):
         rows += len(batch)
         yield batch
     if rows != file.metadata.num_rows:

@@ -3,21 +3,20 @@
 import struct
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from tokmap.arrays import Documents, Tokens
-from tokmap.interop.convert_job import ConvertJob, Part, check_size, damaged, files, in_chunks, mapped
+from tokmap.interop.convert_job import ConvertJob, Folder, Part, check_size, damaged, in_chunks, mapped
 from tokmap.interop.export_job import ExportJob
 from tokmap.storage.detect import JTOK_MAGIC
 
 _HEADER = struct.Struct("<4sQi")  # magic, tokens, offset
 
 
-def read(path: Path, job: ConvertJob) -> list[Part]:
+def read(folder: Folder, job: ConvertJob) -> list[Part]:
     parts = []
-    for each in files(path, ".bin", ".jtok"):
+    for each in folder.files:
         data = mapped(each)
         if len(data) < _HEADER.size or data[:4].tobytes() != JTOK_MAGIC:
             raise damaged(each, "does not start with a JTOK header")

@@ -14,10 +14,10 @@ from tokmap.errors import TokMapError
 from tokmap.interop.convert_job import (
     ConvertJob,
     Dtype,
+    Folder,
     Part,
     check_size,
     damaged,
-    folder_of,
     in_chunks,
     listed,
     mapped,
@@ -53,8 +53,8 @@ class _Index(msgspec.Struct):
     config: _Config
 
 
-def read(path: Path, job: ConvertJob) -> list[Part]:
-    place = folder_of(path) / "index.json"
+def read(folder: Folder, job: ConvertJob) -> list[Part]:
+    place = folder.path / "index.json"
     index = read_json(place, _Index)
     config = index.config
     if config.compression or config.encryption:
@@ -67,7 +67,7 @@ def read(path: Path, job: ConvertJob) -> list[Part]:
         )
     return [
         Part(each, partial(_chunks, each, entry, dtype), exact=True)
-        for each, entry in listed(path, place, ((entry.filename, entry) for entry in index.chunks))
+        for each, entry in listed(folder, place, ((entry.filename, entry) for entry in index.chunks))
     ]
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from tokmap.errors import TokMapError
-from tokmap.interop.convert_job import ConvertJob, Dtype, Part, check_size, damaged, files, flat_part, mapped
+from tokmap.interop.convert_job import ConvertJob, Dtype, Folder, Part, check_size, damaged, flat_part, mapped
 from tokmap.interop.export_job import ExportJob
 from tokmap.storage.detect import LLMC_CORPORA, LLMC_OTHERS
 
@@ -16,8 +16,8 @@ _GPT2, _LLAMA3 = LLMC_CORPORA
 _DTYPES: dict[tuple[int, int], Dtype] = {(_GPT2, 1): np.dtype("<u2"), (_LLAMA3, 7): np.dtype("<u4")}
 
 
-def read(path: Path, job: ConvertJob) -> list[Part]:
-    return [_part(each) for each in files(path, ".bin")]
+def read(folder: Folder, job: ConvertJob) -> list[Part]:
+    return [_part(each) for each in folder.files]
 
 
 def write(job: ExportJob) -> None:

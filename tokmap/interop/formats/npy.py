@@ -10,18 +10,19 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import msgspec
+import numpy as np
 from numpy.lib import format as npy_format
 
 from tokmap.arrays import Documents, Tokens
 from tokmap.errors import TokMapError
 from tokmap.interop.convert_job import (
     CHUNK_TOKENS,
+    NO_STARTS,
     ConvertJob,
+    Folder,
     Part,
     check_size,
     damaged,
-    files,
-    folder_of,
     in_chunks,
     integers,
     mapped,
@@ -38,12 +39,13 @@ class _Shard(msgspec.Struct):
     tokens: int | None = None
 
 
-def read(path: Path, job: ConvertJob) -> list[Part]:
-    manifest = folder_of(path) / "manifest.json"
+def read(folder: Folder, job: ConvertJob) -> list[Part]:
+    manifest = folder.path / "manifest.json"
     counts = _listed_shards(manifest, job) if manifest.is_file() else {}
     parts = []
-    for each in list(counts) if counts and path.is_dir() else files(path, ".npy"):
-        ids = _map_array(each)
+    for each in list(counts) if counts and folder.is_whole else folder.files:
+        ids = map_array(each)
+        integers(each, ids.dtype)
         if counts.get(each) not in (None, ids.size):
             raise damaged(each, f"has {ids.size:,} tokens, but {manifest.name} calls for {counts[each]:,}")
         row_length = ids.shape[1] if ids.ndim == 2 and ids.shape[1] else None
@@ -110,7 +112,7 @@ def _listed_shards(manifest: Path, job: ConvertJob) -> dict[Path, int | None]:
     return counts
 
 
-def _map_array(path: Path) -> Tokens:
+def map_array(path: Path) -> Tokens:
     data = mapped(path)
     header = io.BytesIO(data[: 1 << 16].tobytes())
     if not header.getvalue().startswith(NPY_MAGIC):
@@ -122,7 +124,8 @@ def _map_array(path: Path) -> Tokens:
             shape, fortran, dtype = parse(header)
     except Exception as error:  # the header is Python source, and fails in all the ways that source can
         raise damaged(path, f"its npy header is malformed ({error})") from error
-    integers(path, dtype)
+    if dtype.kind not in "bf":  # a mask's
+        integers(path, dtype)
     if len(shape) not in (1, 2) or not all(0 <= int(length) < 2**48 for length in shape):
         raise TokMapError(f"{path}: has the shape {shape}. Save ids as (tokens,) or (blocks, seq_len).")
     check_size(path, len(data), header.tell() + math.prod(shape) * dtype.itemsize, f"its shape {shape}")
@@ -133,4 +136,7 @@ def _chunks(ids: Tokens) -> Iterator[Documents]:
     if ids.size:
         rows = max(CHUNK_TOKENS // ids[0].size, 1)
         for low in range(0, len(ids), rows):  # flattening a column-major array copies it, so a little at a time
-            yield from in_chunks(ids[low : low + rows].reshape(-1))
+            some = ids[low : low + rows]
+            yield from in_chunks(
+                some.reshape(-1), np.arange(0, some.size, ids.shape[1]) if ids.ndim == 2 else NO_STARTS
+            )

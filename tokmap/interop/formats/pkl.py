@@ -12,16 +12,17 @@ import numpy as np
 from tokmap.arrays import Int64s, Tokens, edges
 from tokmap.errors import TokMapError, os_errors, require
 from tokmap.interop.convert_job import (
+    NO_STARTS,
     ConvertJob,
+    Folder,
     Part,
     corpus_in,
-    files,
-    ids_column,
     in_chunks,
     integers,
     mapped,
     printable,
 )
+from tokmap.interop.fields import Beside, check_lengths, choose_fields, marked
 from tokmap.interop.formats.intlists import stream_ints
 from tokmap.interop.formats.unpickling import PickledArray, load_plain
 from tokmap.mapped.mapping import map_file
@@ -34,15 +35,21 @@ _SHAPES = "a list of ids, a list of such lists, or an array of one or two dimens
 class _Loaded(NamedTuple):
     ids: Tokens
     starts: Int64s
+    mask: Beside | None = None
+    attention: Beside | None = None  # if it marks any padding
+
+    @property
+    def lengths(self) -> Int64s:
+        return np.diff(self.starts, append=len(self.ids))
 
     def are_documents(self) -> bool:
         """Rows of one length, but for a shorter last one, are chunks of a stream instead."""
-        lengths = np.diff(self.starts, append=len(self.ids))
+        lengths = self.lengths
         return len(lengths) > 1 and bool((lengths[:-1] != lengths[0]).any() or lengths[-1] > lengths[0])
 
 
-def read(path: Path, job: ConvertJob) -> list[Part]:
-    paths = [each for each in files(path, ".pkl", ".pickle", ".pt", ".pth", ".bin") if _is_pickle(each, path)]
+def read(folder: Folder, job: ConvertJob) -> list[Part]:
+    paths = [each for each in folder.files if not folder.is_whole or each.suffix != ".bin" or _is_zip(each)]
     job.accounted_for |= set(paths)
     versions: dict[object, list[Path]] = {}  # of one corpus, at several seq_len
     for each in paths:
@@ -58,10 +65,6 @@ def read(path: Path, job: ConvertJob) -> list[Part]:
     return parts
 
 
-def _is_pickle(file: Path, given: Path) -> bool:
-    return file == given or (file.name != "meta.pkl" and (file.suffix != ".bin" or _is_zip(file)))
-
-
 def _is_zip(path: Path) -> bool:
     with os_errors(path):
         return head(path, len(ZIP_MAGIC)) == ZIP_MAGIC
@@ -71,27 +74,49 @@ def _fullest(candidates: list[Path], job: ConvertJob) -> Part:
     path, rows = max(((each, _load(each, job)) for each in candidates), key=lambda pair: len(pair[1].ids))
     if others := [each.name for each in candidates if each != path]:
         job.notes.append(f"took {path.name}, with the most tokens ({len(rows.ids):,}), over {', '.join(others)}")
-    if not rows.are_documents():
-        return Part(path, lambda: in_chunks(rows.ids))
-    job.notes.append(f"the rows of {path.name} differ in length, so each is taken as a document")
-    return Part(path, lambda: in_chunks(rows.ids, rows.starts), exact=True)
+    if rows.are_documents():
+        job.notes.append(f"the rows of {path.name} differ in length, so each is taken as a document")
+    exact = rows.are_documents() or (rows.attention is not None and len(rows.starts) > 0)
+    starts = rows.starts if exact or len(rows.starts) > 1 else NO_STARTS
+    return Part(path, lambda: marked(in_chunks(rows.ids, starts), path, rows.mask, rows.attention, job.notes), exact)
 
 
 def _load(path: Path, job: ConvertJob) -> _Loaded:
     """The ids go to a file that has no name: they need no memory, and a killed run leaves nothing behind."""
-    is_torch = path.suffix in (".pt", ".pth") or _is_zip(path)
+    is_torch, asked = path.suffix in (".pt", ".pth") or _is_zip(path), job.field or job.mask
     with os_errors(job.scratch), tempfile.TemporaryFile(dir=job.scratch) as spool:
-        if not is_torch and job.field is None and (starts := stream_ints(mapped(path), spool)) is not None:
+        if not is_torch and asked is None and (starts := stream_ints(mapped(path), spool)) is not None:
             return _Loaded(_spooled(spool, "<i4"), starts)
-        spool.seek(0)
-        value = _chosen(path, _load_torch(path) if is_torch else load_plain(path), job)
-        has_rows = isinstance(value, list | tuple) and len(value) > 0 and _is_row(value[0])
-        lengths = []
-        for number, row in enumerate(value if has_rows else [value]):
-            ids = _ids(f"{path}, row {number:,}" if has_rows else path, row)
-            for chunk in in_chunks(ids):
+    value = _load_torch(path) if is_torch else load_plain(path)
+    if not isinstance(value, dict):
+        if asked is not None:
+            raise TokMapError(f"{path}: holds no dict, so it has no field {asked!r}. Leave field and mask out.")
+        return _flattened(path, value, job)
+    keys = [key for key in value if isinstance(key, str)]
+    fields = choose_fields(path, job, keys, [key for key in keys if _is_row(value[key])])
+    rows = _flattened(path, value[fields.ids], job)
+
+    def beside(name: str | None) -> Beside | None:
+        if name is None:
+            return None
+        other = _flattened(f"{path}, {name!r}", value[name], job, are_ids=False)
+        if len(other.starts) == len(rows.starts):
+            check_lengths(path, name, other.lengths, rows.lengths, 0)
+        return Beside(name, other.ids)
+
+    attention = beside(fields.attention)
+    return rows._replace(mask=beside(fields.mask), attention=None if not attention or attention[1].all() else attention)
+
+
+def _flattened(place: object, value: Any, job: ConvertJob, are_ids: bool = True) -> _Loaded:
+    has_rows = isinstance(value, list | tuple) and len(value) > 0 and _is_row(value[0])
+    lengths = []
+    with os_errors(job.scratch), tempfile.TemporaryFile(dir=job.scratch) as spool:
+        for number, row in enumerate(value if has_rows else [value], 1):
+            ids = _array(f"{place}, row {number:,}" if has_rows else place, row, are_ids)
+            for chunk in in_chunks(ids.reshape(-1)):
                 spool.write(chunk.ids.astype("<i8").data)
-            lengths.append(len(ids))
+            lengths += [ids.shape[1]] * len(ids) if ids.ndim == 2 and ids.size and not has_rows else [ids.size]
         return _Loaded(_spooled(spool, "<i8"), edges(lengths)[:-1])
 
 
@@ -113,21 +138,11 @@ def _load_torch(path: Path) -> Any:
         ) from error
 
 
-def _chosen(path: Path, value: Any, job: ConvertJob) -> Any:
-    """The value itself, or the entry of a dict that holds the ids."""
-    if isinstance(value, dict):
-        keys = [key for key in value if isinstance(key, str)]
-        return value[ids_column(path, job, keys, [key for key in keys if _is_row(value[key])])]
-    if job.field is not None:
-        raise TokMapError(f"{path}: holds no dict, so it has no field {job.field!r}. Leave field out.")
-    return value
-
-
 def _is_row(value: Any) -> bool:
     return isinstance(value, list | tuple | PickledArray) or getattr(value, "ndim", 0) > 0
 
 
-def _ids(place: object, value: Any) -> Tokens:
+def _array(place: object, value: Any, are_ids: bool) -> Tokens:
     try:
         if isinstance(value, list | tuple):
             return np.frombuffer(array("q", value), np.int64)  # unlike numpy, it refuses floats and nested lists
@@ -138,5 +153,6 @@ def _ids(place: object, value: Any) -> Tokens:
             raise TypeError(f"found the shape {ids.shape}")
     except (TypeError, OverflowError, AttributeError, RuntimeError) as error:
         raise TokMapError(f"{place}: not integer ids ({error}). Give {_SHAPES}.") from error
-    integers(place, ids.dtype)
-    return ids.reshape(-1)
+    if are_ids or not ((ids == 0) | (ids == 1)).all():
+        integers(place, ids.dtype)
+    return ids

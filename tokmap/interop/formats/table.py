@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tokmap.arguments import choice, is_url, redact
 from tokmap.errors import UsageError
-from tokmap.interop.convert_job import ConvertJob, Dtype, Part
+from tokmap.interop.convert_job import ConvertJob, Dtype, Folder, Part
 from tokmap.interop.export_job import ExportJob
 from tokmap.interop.formats import bin, datatrove, hf, jtok, litdata, llmc, mds, megatron, npy, pkl
 
@@ -19,7 +18,8 @@ _SIGNED_FIRST = ("int32", "int64", "uint8", "int8", "uint16", "int16", "uint32")
 
 
 class Reader(NamedTuple):
-    read: Callable[[Path, ConvertJob], list[Part]]
+    read: Callable[[Folder, ConvertJob], list[Part]]
+    suffixes: tuple[str, ...]  # of the files that it takes from a folder
     options: tuple[str, ...] = ()
     separator_first: bool = False  # the format's writers put the end-of-text id before each document
 
@@ -29,6 +29,8 @@ class Writer(NamedTuple):
     dtypes: tuple[str, ...]  # the default is the first that holds the vocabulary
     options: tuple[str, ...] = ()
     keeps_documents: bool = False
+    keeps_mask: bool = False
+    subfolders: tuple[str, ...] = ()  # that it may write, besides one for each split
 
 
 class Format(NamedTuple):
@@ -37,19 +39,28 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    "pkl": Format(Reader(pkl.read, ("field",))),
-    "bin": Format(Reader(bin.read, ("dtype",)), Writer(bin.write, INTEGERS)),
-    "npy": Format(Reader(npy.read), Writer(npy.write, ("uint32", *INTEGERS), ("seq_len",))),
-    "jtok": Format(Reader(jtok.read), Writer(jtok.write, ("int32",), ("offset",))),
-    "llmc": Format(Reader(llmc.read, separator_first=True), Writer(llmc.write, _UNSIGNED)),
-    "megatron": Format(Reader(megatron.read), Writer(megatron.write, tuple(megatron.CODES), keeps_documents=True)),
-    "datatrove": Format(Reader(datatrove.read, ("dtype",)), Writer(datatrove.write, _UNSIGNED, keeps_documents=True)),
-    "hf": Format(Reader(hf.read_saved, ("field",)), Writer(hf.write_saved, _SIGNED_FIRST, keeps_documents=True)),
-    "parquet": Format(
-        Reader(hf.read_parquet, ("field",)), Writer(hf.write_parquet, _SIGNED_FIRST, keeps_documents=True)
+    "pkl": Format(Reader(pkl.read, (".pkl", ".pickle", ".pt", ".pth", ".bin"), ("field",))),
+    "bin": Format(Reader(bin.read, (".bin", ".npy"), ("dtype",)), Writer(bin.write, INTEGERS, keeps_mask=True)),
+    "npy": Format(Reader(npy.read, (".npy",)), Writer(npy.write, ("uint32", *INTEGERS), ("seq_len",))),
+    "jtok": Format(Reader(jtok.read, (".bin", ".jtok")), Writer(jtok.write, ("int32",), ("offset",))),
+    "llmc": Format(Reader(llmc.read, (".bin",), separator_first=True), Writer(llmc.write, _UNSIGNED)),
+    "megatron": Format(
+        Reader(megatron.read, (".idx",)), Writer(megatron.write, tuple(megatron.CODES), keeps_documents=True)
     ),
-    "litdata": Format(Reader(litdata.read)),
-    "mds": Format(Reader(mds.read, ("dtype", "field"))),
+    "datatrove": Format(
+        Reader(datatrove.read, (".ds",), ("dtype",)),
+        Writer(datatrove.write, _UNSIGNED, keeps_documents=True, subfolders=(datatrove.TOKENIZER_FOLDER,)),
+    ),
+    "hf": Format(
+        Reader(hf.read_saved, (".arrow",), ("field", "keep")),
+        Writer(hf.write_saved, _SIGNED_FIRST, keeps_documents=True, keeps_mask=True),
+    ),
+    "parquet": Format(
+        Reader(hf.read_parquet, (".parquet",), ("field", "keep")),
+        Writer(hf.write_parquet, _SIGNED_FIRST, keeps_documents=True, keeps_mask=True),
+    ),
+    "litdata": Format(Reader(litdata.read, (".bin",))),
+    "mds": Format(Reader(mds.read, (".mds", ".zstd"), ("dtype", "field", "keep"))),
 }
 
 
