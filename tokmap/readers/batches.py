@@ -11,6 +11,7 @@ from tokmap.arguments import choice, flag
 from tokmap.arrays import Bools, Int64s, Tokens
 from tokmap.errors import UsageError
 from tokmap.readers.sampling.layout import Layout, Spans
+from tokmap.readers.sampling.transform import Pending
 
 IGNORE = -100  # the target that PyTorch's and transformers' losses skip
 
@@ -20,14 +21,22 @@ _INPUTS, _TARGETS = np.s_[:, :-1], np.s_[:, 1:]
 
 
 class Rows(Struct):  # one is made for each batch, and a NamedTuple's cost would show
-    tokens: Tokens  # in the stored dtype
-    padding: Bools | None  # None if every row is full
+    tokens: Tokens  # in the stored dtype, until they are transformed
+    ignored: Bools | None  # the tokens that are no targets, such as padding; None if all are
     starts_document: Bools | None  # None unless documents are masked
+    pending: Pending | None = None  # None unless they have yet to be `transformed`
 
     def cut(self, count: int) -> "Iterator[Rows]":
         """So many equal runs of rows."""
-        shape, arrays = (count, -1, self.tokens.shape[1]), (self.tokens, self.padding, self.starts_document)
-        return map(Rows, *(repeat(None) if array is None else array.reshape(shape) for array in arrays))
+        shape, arrays = (count, -1, self.tokens.shape[1]), (self.tokens, self.ignored, self.starts_document)
+        runs = (repeat(None) if array is None else array.reshape(shape) for array in arrays)
+        return map(Rows, *runs, repeat(None) if self.pending is None else self.pending.cut(count))
+
+    def transformed(self) -> "Rows":
+        """A step of its own, so that a user's function runs on the user's thread, and only for rows that are served."""
+        if self.pending is None:
+            return self
+        return Rows(self.pending.apply(self.tokens), self.ignored, self.starts_document)
 
 
 def row_width(seq_len: int, output: str, mask_documents: bool) -> int:
@@ -37,18 +46,23 @@ def row_width(seq_len: int, output: str, mask_documents: bool) -> int:
     return seq_len + (output == "xy")
 
 
-def read_rows(layout: Layout, spans: Spans, mask_documents: bool) -> Rows:
+def read_rows(layout: Layout, spans: Spans, samples: Int64s, mask_documents: bool) -> Rows:
+    """`samples` are the rows' numbers, for errors to name."""
     width = layout.width
-    padding = None
+    ignored = None
     if spans.length is None:
         tokens = layout.tokens.gather(spans.start, width)
     else:
         used = spans.length > 0
-        padding = np.arange(width) >= spans.length.sum(axis=1, keepdims=True)
+        ignored = padding = np.arange(width) >= spans.length.sum(axis=1, keepdims=True)
         tokens = np.full(padding.shape, layout.caches[0].tokenizer.eos or 0, layout.tokens.dtype)
         if used.any():
             tokens[~padding] = layout.tokens.gather(spans.start[used], spans.length[used])
-    return Rows(tokens, padding, _find_documents(layout, spans) if mask_documents else None)
+    if spans.context is not None:
+        context = np.arange(width) < spans.context[:, None]
+        ignored = context if ignored is None else ignored | context
+    pending = None if spans.keys is None else Pending.of(layout, spans, samples, tokens)
+    return Rows(tokens, ignored, _find_documents(layout, spans) if mask_documents else None, pending)
 
 
 def _find_documents(layout: Layout, spans: Spans) -> Bools:
@@ -64,17 +78,17 @@ def _find_documents(layout: Layout, spans: Spans) -> Bools:
 
 def to_batch(rows: Rows, output: str, wrap: Any, dtype: np.dtype[Any] = _INT64) -> Any:
     """The batch, with `wrap` applied to each of its arrays. All are new, contiguous and of `dtype`."""
-    tokens, padding, starts_document = rows.tokens, rows.padding, rows.starts_document
+    tokens, ignored, starts_document = rows.tokens, rows.ignored, rows.starts_document
     if output == "xy":
         targets = tokens[_TARGETS].astype(dtype)
-        if padding is not None:
-            targets[padding[_TARGETS]] = IGNORE
+        if ignored is not None:
+            targets[ignored[_TARGETS]] = IGNORE
         return wrap(tokens[_INPUTS].astype(dtype)), wrap(targets)
     if output == "tokens":
         return wrap(tokens.astype(dtype))
     batch = {"input_ids": tokens.astype(dtype), "labels": tokens.astype(dtype)}
-    if padding is not None:
-        batch["labels"][padding] = IGNORE
+    if ignored is not None:
+        batch["labels"][ignored] = IGNORE
     if starts_document is not None:
         batch["labels"][starts_document] = IGNORE
         batch["position_ids"] = _positions(starts_document).astype(dtype, copy=False)

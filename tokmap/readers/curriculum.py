@@ -14,9 +14,11 @@ from tokmap.readers.batches import row_width
 from tokmap.readers.cache import TokMap, open, view_of
 from tokmap.readers.plan import Plan, plan_stage
 from tokmap.readers.sampling.extents import ExtentPool
+from tokmap.readers.sampling.layout import Layout, Transform
 from tokmap.readers.sampling.mixture import WeightedLayout
 from tokmap.readers.sampling.modes import check_boundaries, check_fit
 from tokmap.readers.sampling.spec import Data, DataSpec, StageSpec
+from tokmap.readers.sampling.transform import Transformed, check_transform
 from tokmap.readers.stage import Stage, shares_of
 from tokmap.readers.view import check_room
 
@@ -44,6 +46,7 @@ class Curriculum(Data):
         output, mask_documents: As for `TokMapDataset`.
         extent: The unit, in tokens, in which a cache is dealt out. By default, the least common multiple of
             the `seq_len`s. A stage whose `seq_len` does not divide it starts a fresh pass.
+        transforms: By the name of a cache, what its rows go through. Each is as `TokMapDataset`'s `transform`.
 
     Attributes:
         caches: The open `TokMap`s that the stages use, by name.
@@ -59,6 +62,7 @@ class Curriculum(Data):
         seed: int = 0,
         extent: Size | None = None,
         mask_documents: bool = False,
+        transforms: Mapping[str, Transform] | None = None,
     ) -> None:
         self.stages = tuple(stages) if isinstance(stages, Iterable) else ()
         if not isinstance(caches, Mapping) or not self.stages or not all(isinstance(s, Stage) for s in self.stages):
@@ -66,13 +70,14 @@ class Curriculum(Data):
         self._overlap = row_width(0, output, mask_documents)
         self.output, self.mask_documents, self.seed = output, mask_documents, seed_number(seed)
         self.extent = size("extent", math.lcm(*(s.seq_len for s in self.stages)) if extent is None else extent)
+        self._transforms = _checked_transforms(transforms, caches, mask_documents)
         self.caches = self._open(caches)
         self._pools: dict[tuple[str, int], ExtentPool] = {}
         self._layouts = [self._lay_out(stage) for stage in self.stages]
 
     @classmethod
-    def from_toml(cls, path: PathLike) -> Self:
-        """Read the same arguments from a file. Its paths are taken from its own folder.
+    def from_toml(cls, path: PathLike, *, transforms: Mapping[str, Transform] | None = None) -> Self:
+        """Read the same arguments, apart from `transforms`, from a file. Its paths are taken from its own folder.
 
         >>> _ = Path("curriculum.toml").write_text('''
         ... caches = { wiki = "data/wiki", held = { path = "data/wiki", split = "val" } }
@@ -81,7 +86,8 @@ class Curriculum(Data):
         >>> tokmap.Curriculum.from_toml("curriculum.toml").stages
         (<Stage wiki: seq_len 8, wiki 100%>,)
         """
-        arguments = table(str(path), read_toml(path), inspect.signature(cls).parameters)
+        keys = [key for key in inspect.signature(cls).parameters if key != "transforms"]
+        arguments = table(str(path), read_toml(path), keys) | {"transforms": transforms}
         caches, stages = arguments.pop("caches", None), arguments.pop("stages", None)
         if not isinstance(caches, dict) or not isinstance(stages, list):
             raise UsageError(f"{path}: needs a [caches] table and at least one [[stages]] table.")
@@ -130,9 +136,11 @@ class Curriculum(Data):
         else:
             samples = stage.tokens // stage.seq_len
         counts = zip(pools.items(), blend.counts(samples), strict=True)
-        return WeightedLayout(
-            {name: pool.deal(stage.seq_len, n) for (name, pool), n in counts}, shares_of(stage), samples
-        )
+        parts = {name: self._with_transform(name, pool.deal(stage.seq_len, n)) for (name, pool), n in counts}
+        return WeightedLayout(parts, shares_of(stage), samples)
+
+    def _with_transform(self, name: str, layout: Layout) -> Layout:
+        return Transformed(layout, self._transforms[name], self.seed) if name in self._transforms else layout
 
     def _spec(self) -> DataSpec:
         check_room(map(view_of, self.caches.values()))
@@ -162,6 +170,18 @@ class Curriculum(Data):
                 "Or make one for each stage: for stage in curriculum."
             )
         return self[step.stage].__getitems__(step)
+
+
+def _checked_transforms(given: object, caches: Mapping[str, object], mask_documents: bool) -> dict[str, Transform]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        raise UsageError(f"transforms must be a dict of functions by the name of a cache, not {given!r}.")
+    for name, transform in given.items():
+        if name not in caches:
+            raise UsageError(f"transforms: no cache {name!r}. Choose from: {', '.join(caches)}.")
+        check_transform(f"The transform of {name}", transform, mask_documents)
+    return dict(given)
 
 
 def _until_first_gives(blend: Blend, wanted: int) -> int:

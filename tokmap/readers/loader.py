@@ -70,9 +70,11 @@ class ReadAhead:
         fitting = max(_MOST_TOKENS // (per_step * stage.seq_len), 1)
         steps = run.steps[done:][: min(most, fitting)]
         spans = planned.part(done * per_step, (done + len(steps)) * per_step)
+        samples = run.samples[done : done + len(steps)].ravel()
 
         def read() -> RowsByStep:
-            return dict(zip(steps, read_rows(stage.layout, spans, spec.mask_documents).cut(len(steps)), strict=True))
+            rows = read_rows(stage.layout, spans, samples, spec.mask_documents)
+            return dict(zip(steps, rows.cut(len(steps)), strict=True))
 
         return read
 

@@ -9,7 +9,7 @@ from tokmap.errors import UsageError, warn
 from tokmap.readers.pytorch.optional import HAS_TORCH, torch
 from tokmap.readers.sampling.batch_order import BatchOrder
 from tokmap.readers.sampling.locate import Location
-from tokmap.readers.sampling.spec import Data, spec_of
+from tokmap.readers.sampling.spec import Data, DataSpec, spec_of
 
 
 class Resumable:
@@ -24,7 +24,7 @@ class Resumable:
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
-        spec = spec_of(dataset)
+        spec = self._spec_of(dataset)
         self.dataset: Any = dataset
         self.batch_size = whole("batch_size", batch_size)
         self.rank, self.world_size = _rank_and_world(rank, world_size)
@@ -82,8 +82,7 @@ class Resumable:
         >>> state = tokmap.TokMapLoader(dataset, batch_size=4).state_dict()
         >>> tokmap.TokMapLoader(dataset, batch_size=2, rank=0, world_size=2).load_state_dict(state)
         """
-        self._order.restore(state)
-        self._moved(is_restored=True)
+        self._restore(state)
 
     def locate(self, step: int) -> list[Location]:
         """Where this rank's rows of a step come from. A packed row has an entry for each piece; filler, none.
@@ -94,6 +93,23 @@ class Resumable:
         ('default', 0, 5, range(0, 1), 'Article 0 has a few')
         """
         return self._order.locate(step)
+
+    def sources(self, step: int) -> list[str | None]:
+        """The name of the source of each of this rank's rows at a step, and None for filler.
+
+        >>> tokmap.TokMapLoader(tokmap.TokMapDataset("data/wiki", seq_len=4), 2).sources(0)
+        ['default', 'default']
+
+        In a mixture or curriculum, the names are those that it was given.
+        """
+        return self._order.sources(step)
+
+    def _spec_of(self, dataset: Data) -> DataSpec:
+        return spec_of(dataset)
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        self._order.restore(state)
+        self._moved(is_restored=True)
 
     def _moved(self, is_restored: bool) -> None:
         """Forget what was worked out for the old position. After a restore, a step may hold other samples."""

@@ -108,6 +108,29 @@ def prefetching(sampler: object, batches: Iterator[list[int]]) -> Prefetching | 
     return Prefetching(None, getattr(iterator, "_task_info", None))
 
 
+class NewPass(NamedTuple):
+    """A pass of a `DataLoader` over a dataset."""
+
+    batches: int  # on this rank
+    epoch: int  # as accelerate counts them; 0 without it
+
+
+def new_pass() -> NewPass | None:
+    """For a dataset's `__len__` to call. torch's samplers ask for that as a pass begins, and never in a worker."""
+    caller = sys._getframe(1).f_back
+    if caller is None or caller.f_code.co_name != "__iter__" or not _is_loaders(caller):
+        return None
+    frames = _frames(caller)
+    owners = (frame.f_locals.get("self") for frame in frames if _is_loaders(frame))
+    sampler = getattr(next((one for one in owners if hasattr(one, "_index_sampler")), None), "_index_sampler", None)
+    prepared = (frame.f_locals.get("self") for frame in frames if _module(frame) == "accelerate.data_loader")
+    epoch = max((getattr(one, "iteration", 0) for one in prepared), default=0)
+    try:
+        return NewPass(len(sampler), epoch)  # type: ignore[arg-type]
+    except (TypeError, NotImplementedError):  # no DataLoader is drawing, or its sampler has no length
+        return None
+
+
 def asked_by_dataloader() -> bool:
     """torchdata asks for a state with each batch that it draws, and keeps the one for the batch that it delivers."""
     return any(_module(frame).startswith("torchdata.stateful_dataloader") for frame in _frames(sys._getframe()))

@@ -12,10 +12,11 @@ from tokmap.order.blend import Blend
 from tokmap.readers.batches import row_width
 from tokmap.readers.cache import TokMap, open, view_of
 from tokmap.readers.pytorch.samples import Samples, is_customised
-from tokmap.readers.sampling.layout import Layout
+from tokmap.readers.sampling.layout import Layout, Transform
 from tokmap.readers.sampling.mixture import MixtureLayout, by_size
 from tokmap.readers.sampling.modes import Cutting, check_boundaries
 from tokmap.readers.sampling.spec import spec_of
+from tokmap.readers.sampling.transform import check_transform
 from tokmap.readers.view import check_room
 
 
@@ -37,8 +38,11 @@ class TokMapDataset(Samples):
         output: "xy" gives inputs and targets shifted by one, "tokens" one tensor, and "hf" a dict of
             `input_ids` and unshifted `labels`. Each tensor is `seq_len` long.
         stride: For "blocks". By default `seq_len`.
-        num_samples, seed: For "random". By default there are as many samples as blocks.
+        num_samples: For "random". By default there are as many samples as blocks.
+        seed: For "random", and for a transform.
         mask_documents: For "hf". Adds `position_ids` that restart at each document, whose first label is -100.
+        transform: `transform(tokens, rng)` gets one row's ids, without padding, and returns as many. `rng` is a
+            numpy generator keyed by seed, source, pass and sample, and is valid during the call.
     """
 
     def __init__(
@@ -54,6 +58,7 @@ class TokMapDataset(Samples):
         num_samples: Size | None = None,
         seed: int = 0,
         mask_documents: bool = False,
+        transform: Transform | None = None,
     ) -> None:
         seq_len = whole("seq_len", seq_len)
         width = row_width(seq_len, output, mask_documents)
@@ -61,15 +66,17 @@ class TokMapDataset(Samples):
         for name, is_given, its_mode in (
             ("stride", stride is not None, "blocks"),
             ("num_samples", num_samples is not None, "random"),
-            ("seed", seed != 0, "random"),
+            ("seed", seed != 0 and transform is None, "random"),
         ):
             if is_given and mode != its_mode:
                 raise UsageError(f'{name} applies to mode="{its_mode}", not "{mode}". Leave it out.')
         if mode == "packed" and output == "tokens":
             raise UsageError('mode="packed" pads rows, and output="tokens" cannot say where. Use "xy" or "hf".')
+        if transform is not None:
+            check_transform("transform", transform, mask_documents)
         stride = seq_len if stride is None else whole("stride", stride)
         count = None if num_samples is None else size("num_samples", num_samples)
-        self._cutting = Cutting(mode, width, stride, count, seed_number(seed))
+        self._cutting = Cutting(mode, width, stride, count, seed_number(seed), transform)
 
         self.cache = open(path, split, source)
         view = view_of(self.cache)
@@ -149,7 +156,9 @@ def _common(datasets: object) -> Samples:
         if not isinstance(dataset, Samples):
             raise UsageError(f"{name} is a {type(dataset).__name__}. Give a TokMapDataset(path, seq_len).")
         if is_customised(dataset):
-            raise UsageError(f"{name} has its own __getitem__, which mixing would bypass. Subclass Mixture.")
+            raise UsageError(
+                f"{name} has its own __getitem__, which mixing would bypass. Pass transform= instead, or subclass Mixture."
+            )
         for setting in ("seq_len", "output", "mask_documents"):
             ours, theirs = getattr(first, setting), getattr(dataset, setting)
             if ours != theirs:

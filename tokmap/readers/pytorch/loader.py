@@ -1,11 +1,11 @@
 """`TokMapLoader`: the shortest way from a cache to batches on a device."""
 
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any, Literal
 
 import numpy as np
 
-from tokmap.arguments import choice
+from tokmap.arguments import choice, flag
 from tokmap.arrays import Tokens
 from tokmap.errors import UsageError
 from tokmap.readers.batches import to_batch
@@ -13,7 +13,7 @@ from tokmap.readers.loader import ReadAhead
 from tokmap.readers.pytorch.base import Resumable
 from tokmap.readers.pytorch.optional import need_torch, torch
 from tokmap.readers.pytorch.samples import go_to, is_customised, one_by_one
-from tokmap.readers.sampling.spec import Data
+from tokmap.readers.sampling.spec import Data, DataSpec, spec_of
 
 
 class TokMapLoader(Resumable):
@@ -38,6 +38,8 @@ class TokMapLoader(Resumable):
         device: Where the batches go. Copies to CUDA are pinned and do not block.
         arrays: "numpy" gives the same batches as numpy arrays, for JAX and MLX, and needs no torch.
         dtype: Of the batches: "int64" or "int32".
+        evaluate: Serves every target of every source once over all ranks, in order, and starts afresh on each
+            `for`. A source's last row is padded, and tokens that an earlier row scored have the target -100.
     """
 
     def __init__(
@@ -53,7 +55,13 @@ class TokMapLoader(Resumable):
         device: "torch.device | str | int | None" = None,
         arrays: Literal["torch", "numpy"] = "torch",
         dtype: Literal["int64", "int32"] = "int64",
+        evaluate: bool = False,
     ) -> None:
+        self._evaluates = flag("evaluate", evaluate)
+        if evaluate:
+            if shuffle is True:
+                raise UsageError("evaluate=True reads in order. Leave shuffle out.")
+            shuffle = drop_last = False
         super().__init__(
             dataset, batch_size, shuffle=shuffle, seed=seed, drop_last=drop_last, rank=rank, world_size=world_size
         )
@@ -74,6 +82,16 @@ class TokMapLoader(Resumable):
         self._wrap = np.asarray if self._gives_numpy else torch.from_numpy if device is None else self._to_device
 
     def __iter__(self) -> Iterator[Any]:
+        return self._evaluation() if self._evaluates else self._rest_of_epoch()
+
+    def _evaluation(self) -> Iterator[Any]:
+        self._order.seek(0)
+        for step in range(len(self)):
+            batch = self.batch(step)
+            self._order.step = step + 1
+            yield batch
+
+    def _rest_of_epoch(self) -> Iterator[Any]:
         order = self._order
         stop = order.begin_pass()
         while order.step < stop:
@@ -94,7 +112,22 @@ class TokMapLoader(Resumable):
             if is_customised(self.dataset):
                 return self._item_by_item(step)
             rows = self._ahead.rows(step)
-        return to_batch(rows, self._output, self._wrap, self._dtype)
+        return to_batch(rows if rows.pending is None else rows.transformed(), self._output, self._wrap, self._dtype)
+
+    def _spec_of(self, dataset: Data) -> DataSpec:
+        spec = spec_of(dataset)
+        if not self._evaluates:
+            return spec
+        if is_customised(dataset) or spec.stages[0].size != spec.stages[0].layout.size:
+            raise UsageError(
+                f"evaluate=True cuts rows of its own, which would bypass the __getitem__ or __len__ of "
+                f"{type(dataset).__name__}. Use a plain dataset, or pass shuffle=False, drop_last=False instead."
+            )
+        return spec.for_evaluation()
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        if not self._evaluates:  # an evaluation has no position to go back to
+            super()._restore(state)
 
     def _moved(self, is_restored: bool) -> None:
         if is_restored:

@@ -18,8 +18,9 @@ from tokmap.arrays import Int64s
 from tokmap.errors import UsageError
 from tokmap.readers.batches import Rows, read_rows, to_batch
 from tokmap.readers.cache import OutOfRange
-from tokmap.readers.pytorch.collate import Step, whole_batch
+from tokmap.readers.pytorch.collate import Step, new_pass, whole_batch
 from tokmap.readers.pytorch.optional import Dataset, need_torch, torch
+from tokmap.readers.pytorch.repeats import RepeatWatch
 from tokmap.readers.sampling.layout import FILLER, Layout
 from tokmap.readers.sampling.spec import Data, DataSpec, StageSpec
 
@@ -62,6 +63,7 @@ class Samples(Data, Dataset):
         self.output = output
         self.mask_documents = mask_documents
         self._epoch = _SharedEpoch()
+        self._watch = RepeatWatch.of(layout)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch whose samples are served, here and in `DataLoader` workers, persistent ones too.
@@ -70,8 +72,12 @@ class Samples(Data, Dataset):
         >>> dataset.set_epoch(1)
         """
         self._epoch.set(whole("epoch", epoch, 0), self._epoch.cell.is_uncorrected)
+        if self._watch:
+            self._watch.epoch_was_set()
 
     def __len__(self) -> int:
+        if self._watch and (new := new_pass()):
+            self._watch.begin(new, self._epoch.cell.epoch)
         return self._layout.size
 
     def __getitem__(self, index: int) -> Any:
@@ -83,6 +89,8 @@ class Samples(Data, Dataset):
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         cell = self._epoch.cell
         when = indices if isinstance(indices, Step) else cell
+        if self._watch and when is cell:
+            self._watch.count(len(indices), cell.epoch)
         if is_customised(self) or not len(indices):
             if (when.epoch, when.is_uncorrected) != (cell.epoch, cell.is_uncorrected):
                 self._epoch.set(when.epoch, when.is_uncorrected)
@@ -102,10 +110,13 @@ class Samples(Data, Dataset):
         except OverflowError:
             is_plain = False
         if is_plain:
-            spans = layout.spans(np.frombuffer(numbers, np.int64), when.epoch)
+            samples = np.frombuffer(numbers, np.int64)
+            spans = layout.spans(samples, when.epoch)
         else:
-            spans = layout.spans_or_filler(self._from_the_end(np.array(array("q", indices), np.int64)), when.epoch)
-        return read_rows(layout, spans, self.mask_documents)
+            samples = self._from_the_end(np.array(array("q", indices), np.int64))
+            spans = layout.spans_or_filler(samples, when.epoch)
+        rows = read_rows(layout, spans, samples, self.mask_documents)
+        return rows if rows.pending is None else rows.transformed()
 
     def _from_the_end(self, index: Int64s) -> Int64s:
         size, real = self._layout.size, index != FILLER

@@ -11,7 +11,7 @@ from tokmap.order.hashing import child_keys, root_key
 from tokmap.order.permutation import permute
 from tokmap.order.schedule import Position, Schedule
 from tokmap.readers.sampling.layout import FILLER, Spans
-from tokmap.readers.sampling.locate import Location, locate
+from tokmap.readers.sampling.locate import Location, locate, source_names
 from tokmap.readers.sampling.spec import DataSpec
 from tokmap.readers.sampling.state import State, objection, read_state, save_state
 
@@ -149,3 +149,7 @@ class BatchOrder:
     def locate(self, step: int) -> list[Location]:
         run = self.run(self.checked(step), most=1)
         return locate(self.spec.stages[run.stage].layout, self.spans(run))
+
+    def sources(self, step: int) -> list[str | None]:
+        run = self.run(self.checked(step), most=1)
+        return source_names(self.spec.stages[run.stage].layout, self.spans(run))

@@ -70,5 +70,8 @@ class StageLayout(Layout):
         starts = pool.grid.starts(permute(place, pool.grid.size, key))
         return Spans(starts + within * self._seq_len)
 
+    def visits(self, index: Int64s) -> Int64s:
+        return (index + self._first) // self.pool.blocks(self._seq_len)
+
     def settings(self) -> dict[str, Any]:
         return {"data": self.caches[0].fingerprint, "order": f"{self.pool.key[0]:x}+{self._first}"}

@@ -1,19 +1,24 @@
 """A layout says where each sample lies, as spans of tokens. It reads nothing, and needs no torch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from tokmap.arrays import Int64s, edges
 from tokmap.mapped.reader import TokenReader
 from tokmap.mapped.runs import joined
+from tokmap.errors import UsageError
+from tokmap.order.hashing import Keys
 from tokmap.readers.view import CacheView
 
 FILLER = -(2**62)  # the index of a row that only evens out the ranks
+
+Transform = Callable[[Int64s, "np.random.Generator"], Any]
 
 
 class Spans(Struct):
@@ -24,6 +29,13 @@ class Spans(Struct):
 
     start: Int64s
     length: Int64s | None = None
+    context: Int64s | None = None  # in an evaluation: how many tokens at the start of each row are no targets
+    keys: Keys | None = None  # if any row has a transform: the key of each row's generator
+
+    @property
+    def firsts(self) -> Int64s:
+        """Where each row starts."""
+        return self.start if self.length is None else self.start[:, 0]
 
     def table(self, width: int) -> tuple[Int64s, Int64s]:
         """The starts and lengths in their general form."""
@@ -32,7 +44,8 @@ class Spans(Struct):
         return self.start, self.length
 
     def part(self, first: int, stop: int) -> "Spans":
-        return Spans(self.start[first:stop], None if self.length is None else self.length[first:stop])
+        others = (None if array is None else array[first:stop] for array in astuple(self)[1:])
+        return Spans(self.start[first:stop], *others)
 
     @classmethod
     def interleave(cls, rows: int, width: int, parts: Sequence[tuple[Any, "Spans"]]) -> "Spans":
@@ -41,7 +54,21 @@ class Spans(Struct):
         start, length = np.zeros((2, rows, max((table[1].shape[1] for table in tables), default=1)), np.int64)
         for places, starts, lengths in tables:
             start[places, : starts.shape[1]], length[places, : starts.shape[1]] = starts, lengths
-        return cls(start[:, 0]) if (length[:, 0] == width).all() else cls(start, length)
+        context = _scatter(rows, [(places, part.context) for places, part in parts if part.context is not None])
+        keys = _scatter(rows, [(places, part.keys) for places, part in parts if part.keys is not None])
+        if (length[:, 0] == width).all():
+            return cls(start[:, 0], None, context, keys)
+        return cls(start, length, context, keys)
+
+
+def _scatter(rows: int, parts: Sequence[tuple[Any, Any]]) -> Any:
+    """A value for each row, which is 0 where no part gives one. None if there are no parts."""
+    if not parts:
+        return None
+    values = np.zeros(rows, parts[0][1].dtype)
+    for places, some in parts:
+        values[places] = some
+    return values
 
 
 class Layout(ABC):
@@ -50,6 +77,7 @@ class Layout(ABC):
     size: int
     shuffled = False  # whether the samples are in a random order as they are
     endless = False  # whether the epochs are cuts of one stream, which is the same whatever their size
+    needs_epoch = False  # whether each epoch is meant to bring other samples
 
     @abstractmethod
     def spans(self, index: Int64s, epoch: int | Int64s) -> Spans: ...
@@ -57,6 +85,27 @@ class Layout(ABC):
     @abstractmethod
     def settings(self) -> dict[str, Any]:
         """All that decides the samples, as JSON values. A saved position is valid while these are equal."""
+
+    def visits(self, index: Int64s) -> int | Int64s:
+        """Tells apart the samples of one epoch that may start at the same token."""
+        return 0
+
+    def for_evaluation(self) -> "Layout":
+        """The layout that has every target of the same sources once, in order."""
+        raise UsageError(
+            "evaluate=True reads whole sources, and a Curriculum or one of its stages holds only parts of them. "
+            "Give it a TokMapDataset or a Mixture."
+        )
+
+    @property
+    def names(self) -> Sequence[str | None]:
+        """For each of `caches`, the name that a mixture or curriculum knows it by."""
+        return [None] * len(self.caches)
+
+    @property
+    def transforms(self) -> Sequence[Transform | None]:
+        """For each of `caches`, what its rows go through."""
+        return [None] * len(self.caches)
 
     @cached_property
     def uncorrected(self) -> "Layout":

@@ -49,6 +49,17 @@ class Location:
         return Columns(self._view).rows(self.documents)
 
 
+def source_names(layout: Layout, spans: Spans) -> list[str | None]:
+    """For each row, its name in a mixture or curriculum, or else its source in the cache. None for filler."""
+    names, starts = [], []
+    for name, cache, base in zip(layout.names, layout.caches, layout.bounds, strict=False):
+        names += [stream.source if name is None else name for stream in cache.streams]
+        starts.append(cache.bounds[:-1] + base)
+    sources = np.concatenate(starts).searchsorted(spans.firsts, "right") - 1
+    is_real = spans.table(layout.width)[1].any(axis=1)
+    return [names[source] if real else None for source, real in zip(sources.tolist(), is_real.tolist(), strict=True)]
+
+
 def locate(layout: Layout, spans: Spans) -> list[Location]:
     locations = []
     bases: dict[tuple[int, int], CacheView] = {}  # each source of each cache, whole

@@ -1,4 +1,4 @@
-"""Layouts made of other layouts, in fixed proportions."""
+"""Layouts made of other layouts: in fixed proportions, or one after another."""
 
 from collections.abc import Mapping
 from fractions import Fraction
@@ -6,35 +6,35 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from tokmap.arrays import Int64s, edges
 from tokmap.errors import TokMapError
 from tokmap.order.blend import Blend
 from tokmap.order.hashing import child_keys, root_key
 from tokmap.order.permutation import permute
-from tokmap.readers.sampling.layout import Layout, Spans
+from tokmap.readers.sampling.layout import Layout, Spans, Transform
 
 
-class WeightedLayout(Layout):
-    """Takes the samples of each part in that part's own order."""
+class Joined(Layout):
+    """Named parts, whose caches are laid end to end."""
 
-    shuffled = True
-
-    def __init__(self, parts: Mapping[str, Layout], weights: Mapping[str, Fraction], size: int) -> None:
-        self.parts = dict(parts)
-        self.shares = {name: weights[name] / sum(weights.values()) for name in parts}
-        self.size = size
+    def __init__(self, parts: Mapping[str, Layout], size: int) -> None:
+        self.parts, self.size = dict(parts), size
         self.width = next(iter(parts.values())).width
         self.caches = [cache for part in parts.values() for cache in part.caches]
-        self._blend = Blend(list(self.shares.values()))
         self._offsets = edges([part.bounds[-1] for part in parts.values()])
 
-    def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
-        return self._join(*self._blend.assign(index), epoch)
+    @property
+    def names(self) -> list[str]:
+        return [name for name, part in self.parts.items() for _ in part.caches]
 
-    def counts(self, samples: int) -> list[int]:
-        """How many of the first `samples` each part gives."""
-        return self._blend.counts(samples)
+    @property
+    def transforms(self) -> list[Transform | None]:
+        return [transform for part in self.parts.values() for transform in part.transforms]
+
+    def for_evaluation(self) -> Layout:
+        return InTurn({name: part.for_evaluation() for name, part in self.parts.items()})
 
     def _join(self, sources: Int64s, index: Int64s, epoch: int | Int64s) -> Spans:
         pieces = []
@@ -42,8 +42,41 @@ class WeightedLayout(Layout):
             rows = np.flatnonzero(sources == source)
             if len(rows):
                 spans = part.spans(index[rows], epoch if isinstance(epoch, int) else epoch[rows])
-                pieces.append((rows, Spans(spans.start + self._offsets[source], spans.length)))
+                pieces.append((rows, replace(spans, start=spans.start + self._offsets[source])))
         return Spans.interleave(len(index), self.width, pieces)
+
+
+class InTurn(Joined):
+    """All the samples of each part, one part after another."""
+
+    def __init__(self, parts: Mapping[str, Layout]) -> None:
+        self._firsts = edges([part.size for part in parts.values()])
+        super().__init__(parts, int(self._firsts[-1]))
+
+    def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
+        sources = self._firsts.searchsorted(index, "right") - 1
+        return self._join(sources, index - self._firsts[sources], epoch)
+
+    def settings(self) -> dict[str, Any]:
+        return {"names": list(self.parts), "sources": {name: part.settings() for name, part in self.parts.items()}}
+
+
+class WeightedLayout(Joined):
+    """Takes the samples of each part in that part's own order."""
+
+    shuffled = True
+
+    def __init__(self, parts: Mapping[str, Layout], weights: Mapping[str, Fraction], size: int) -> None:
+        super().__init__(parts, size)
+        self.shares = {name: weights[name] / sum(weights.values()) for name in parts}
+        self._blend = Blend(list(self.shares.values()))
+
+    def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
+        return self._join(*self._blend.assign(index), epoch)
+
+    def counts(self, samples: int) -> list[int]:
+        """How many of the first `samples` each part gives."""
+        return self._blend.counts(samples)
 
     def settings(self) -> dict[str, Any]:
         parts = {name: {"weight": float(self.shares[name])} | self.parts[name].settings() for name in self.parts}
@@ -53,7 +86,7 @@ class WeightedLayout(Layout):
 class MixtureLayout(WeightedLayout):
     """An endless stream, cut into epochs, that shuffles each part anew whenever it is used up."""
 
-    endless = True
+    endless = needs_epoch = True
 
     def __init__(
         self,
@@ -77,7 +110,10 @@ class MixtureLayout(WeightedLayout):
         sources, numbers = self._blend.assign(index + epoch * self.size)
         sizes = self._sizes[sources]
         passes, numbers = np.divmod(numbers, sizes)
-        return self._join(sources, permute(numbers, sizes, child_keys(self._keys[sources], passes)), passes)
+        spans = self._join(sources, permute(numbers, sizes, child_keys(self._keys[sources], passes)), passes)
+        if spans.keys is not None:  # under the default seed, a transform draws what it would in the dataset alone
+            spans.keys += np.uint64(self._seed)
+        return spans
 
     @cached_property
     def uncorrected(self) -> Layout:

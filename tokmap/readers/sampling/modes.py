@@ -10,7 +10,9 @@ from tokmap.arrays import Int64s, edges
 from tokmap.errors import TokMapError, warn
 from tokmap.order.hashing import child_keys, root_key
 from tokmap.order.packing import pack
-from tokmap.readers.sampling.layout import Layout, Spans
+from tokmap.readers.sampling.evaluation import EveryTarget
+from tokmap.readers.sampling.layout import Layout, Spans, Transform
+from tokmap.readers.sampling.transform import Transformed
 from tokmap.readers.view import CacheView
 
 
@@ -66,12 +68,17 @@ class Blocks(Layout):
     def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
         return Spans(self._grid.starts(index))
 
+    def for_evaluation(self) -> Layout:
+        return EveryTarget(self.caches[0], self.width, self._stride)
+
     def settings(self) -> dict[str, Any]:
         data = self.caches[0].fingerprint
         return {"data": data, "mode": "blocks", "row width": self.width, "stride": self._stride}
 
 
 class Windows(Layout):
+    needs_epoch = True
+
     def __init__(self, cache: CacheView, width: int, size: int, seed: int) -> None:
         check_fit(cache, width, 1)
         self.caches, self.width, self.size, self._seed = [cache], width, size, seed
@@ -81,6 +88,12 @@ class Windows(Layout):
     def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
         draws = child_keys(child_keys(self._key, epoch), index) % np.uint64(self._grid.size)
         return Spans(self._grid.starts(draws.astype(np.int64)))
+
+    def visits(self, index: Int64s) -> Int64s:
+        return index
+
+    def for_evaluation(self) -> Layout:
+        return EveryTarget(self.caches[0], self.width, self.width)
 
     def settings(self) -> dict[str, Any]:
         draws = {"num_samples": self.size, "dataset seed": self._seed}
@@ -134,6 +147,9 @@ class Packed(Layout):
         packed = Spans(plan.starts[items], plan.lengths[items] * (slots < counts))
         return Spans.interleave(len(index), self.width, [(is_full, full), (~is_full, packed)])
 
+    def for_evaluation(self) -> Layout:
+        return self  # it leaves out no tail
+
     def settings(self) -> dict[str, Any]:
         return {"data": self.caches[0].fingerprint, "mode": "packed", "row width": self.width}
 
@@ -147,8 +163,13 @@ class Cutting:
     stride: int
     num_samples: int | None
     seed: int
+    transform: Transform | None = None
 
     def lay_out(self, cache: CacheView) -> Layout:
+        plain = self._plain(cache)
+        return plain if self.transform is None else Transformed(plain, self.transform, self.seed)
+
+    def _plain(self, cache: CacheView) -> Layout:
         if self.mode == "blocks":
             return Blocks(cache, self.width, self.stride)
         if self.mode == "packed":

@@ -35,6 +35,12 @@ class DataSpec:
             settings["samples"] = layouts[0].size
         return settings | layouts[0].settings()
 
+    def for_evaluation(self) -> "DataSpec":
+        layout = self.stages[0].layout.for_evaluation()
+        if self.output == "tokens":
+            raise UsageError('evaluate=True pads rows, and output="tokens" cannot say where. Use "xy" or "hf".')
+        return replace(self, stages=(replace(self.stages[0], layout=layout, size=layout.size),))
+
     def uncorrected(self) -> "DataSpec":
         return replace(self, stages=tuple(replace(stage, layout=stage.layout.uncorrected) for stage in self.stages))
 
