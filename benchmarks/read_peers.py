@@ -36,14 +36,13 @@ def nanogpt(path: Path, batch: int, seq_len: int) -> Iterator:
         yield x, torch.stack([torch.from_numpy(row.astype(np.int64)) for row in shifted])
 
 
-def datatrove(cache: tokmap.TokMap, folder: Path, seq_len: int) -> Loaders:
+def datatrove(cache: tokmap.TokMap, folder: Path, seq_len: int, positions: bool = False) -> Loaders:
     from datatrove.utils.dataset import DatatroveFolderDataset
 
     tokmap.export(cache, folder, format="datatrove")
-    dataset = DatatroveFolderDataset(str(folder), seq_len, filename_pattern="**/*.ds")
-    check(dataset[0]["input_ids"], cache)
-    dataset = DatatroveFolderDataset(str(folder), seq_len, filename_pattern="**/*.ds")  # with no file open yet
-    return stock(dataset)
+    options = {"filename_pattern": "**/*.ds", "return_positions": positions}
+    check(DatatroveFolderDataset(str(folder), seq_len, **options)[0]["input_ids"], cache)
+    return stock(DatatroveFolderDataset(str(folder), seq_len, **options))  # with no file open yet
 
 
 def hf_datasets(cache: tokmap.TokMap, folder: Path, seq_len: int) -> Loaders:
@@ -79,7 +78,7 @@ def litdata(cache: tokmap.TokMap, folder: Path, seq_len: int) -> Loaders:
     return loader
 
 
-def megatron(cache: tokmap.TokMap, folder: Path, seq_len: int) -> Loaders:
+def megatron(cache: tokmap.TokMap, folder: Path, seq_len: int, positions: bool = False) -> Loaders:
     from megatron.core.datasets.gpt_dataset import GPTDataset, GPTDatasetConfig
     from megatron.core.datasets.indexed_dataset import IndexedDataset
     from megatron.core.datasets.utils import Split
@@ -94,7 +93,7 @@ def megatron(cache: tokmap.TokMap, folder: Path, seq_len: int) -> Loaders:
         blend=([prefix], None),
         split="1,0,0",
         tokenizer=SimpleNamespace(eod=cache.eos_id, vocab_size=cache.vocab_size, unique_identifiers={}),
-        reset_position_ids=False,
+        reset_position_ids=positions,
         reset_attention_mask=False,
         eod_mask_loss=False,
         create_attention_mask=False,

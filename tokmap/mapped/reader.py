@@ -81,10 +81,6 @@ class TokenReader(ABC):
     def documents_before(self, position: int) -> int:
         return int(self.count_before(np.array([position], np.int64))[0]) if position > 0 else 0
 
-    def document_starts(self, start: int, stop: int) -> Int64s:
-        """Where documents start within tokens [start, stop), counted from `start`."""
-        return self.starts_within(np.array([start]), np.array([stop - start]), np.array([0]))
-
     def starts_within(self, starts: Int64s, lengths: Int64s, places: Int64s) -> Int64s:
         """Where documents start among these spans, once `gather` has put them at these places."""
         firsts = self.count_before(starts)

@@ -8,12 +8,14 @@ import numpy as np
 from msgspec import Struct
 
 from tokmap.arguments import choice, flag
-from tokmap.arrays import Bools, Int64s, Tokens
+from tokmap.arrays import Int64s, Tokens, edges
 from tokmap.errors import UsageError
+from tokmap.mapped.spans import copy_spans
 from tokmap.readers.sampling.layout import Layout, Spans
 from tokmap.readers.sampling.transform import Pending
 
 IGNORE = -100  # the target that PyTorch's and transformers' losses skip
+FLAT = "flat"  # the output that "hf" becomes with cu_seqlens
 
 # Made once: a batch takes so little time that making these for each would show.
 _INT64 = np.dtype(np.int64)
@@ -21,14 +23,16 @@ _INPUTS, _TARGETS = np.s_[:, :-1], np.s_[:, 1:]
 
 
 class Rows(Struct):  # one is made for each batch, and a NamedTuple's cost would show
-    tokens: Tokens  # in the stored dtype, until they are transformed
-    ignored: Bools | None  # the tokens that are no targets, such as padding; None if all are
-    starts_document: Bools | None  # None unless documents are masked
+    """All in narrow types, and ready but for that: reading them can be left to a thread or a worker."""
+
+    tokens: Tokens
+    labels: Tokens | None = None  # the tokens, with IGNORE for those that are no targets; None if all are
+    positions: Tokens | None = None  # None unless documents are masked
     pending: Pending | None = None  # None unless they have yet to be `transformed`
 
     def cut(self, count: int) -> "Iterator[Rows]":
         """So many equal runs of rows."""
-        shape, arrays = (count, -1, self.tokens.shape[1]), (self.tokens, self.ignored, self.starts_document)
+        shape, arrays = (count, -1, self.tokens.shape[1]), (self.tokens, self.labels, self.positions)
         runs = (repeat(None) if array is None else array.reshape(shape) for array in arrays)
         return map(Rows, *runs, repeat(None) if self.pending is None else self.pending.cut(count))
 
@@ -36,7 +40,8 @@ class Rows(Struct):  # one is made for each batch, and a NamedTuple's cost would
         """A step of its own, so that a user's function runs on the user's thread, and only for rows that are served."""
         if self.pending is None:
             return self
-        return Rows(self.pending.apply(self.tokens), self.ignored, self.starts_document)
+        tokens = self.pending.apply(self.tokens)
+        return Rows(tokens, None if self.labels is None else np.where(self.labels == IGNORE, IGNORE, tokens))
 
 
 def row_width(seq_len: int, output: str, mask_documents: bool) -> int:
@@ -48,57 +53,89 @@ def row_width(seq_len: int, output: str, mask_documents: bool) -> int:
 
 def read_rows(layout: Layout, spans: Spans, samples: Int64s, mask_documents: bool) -> Rows:
     """`samples` are the rows' numbers, for errors to name."""
-    width = layout.width
-    ignored = None
-    if spans.length is None:
-        tokens = layout.tokens.gather(spans.start, width)
+    reader = layout.tokens
+    if spans.length is None and spans.context is None and not (mask_documents or reader.has_mask):
+        rows = Rows(reader.gather(spans.start, layout.width))
     else:
-        used = spans.length > 0
-        ignored = padding = np.arange(width) >= spans.length.sum(axis=1, keepdims=True)
-        tokens = np.full(padding.shape, layout.caches[0].tokenizer.eos or 0, layout.tokens.dtype)
-        if used.any():
-            tokens[~padding] = layout.tokens.gather(spans.start[used], spans.length[used])
+        rows = _read_with_labels(layout, spans, mask_documents)
+    if spans.keys is not None:
+        rows.pending = Pending.of(layout, spans, samples, rows.tokens)
+    return rows
+
+
+def _read_with_labels(layout: Layout, spans: Spans, mask_documents: bool) -> Rows:
+    """Places are counted through all the rows, end to end."""
+    reader, width, tokenizer = layout.tokens, layout.width, layout.caches[0].tokenizer
+    lengths, bounds = spans.in_full(width)
+    sums, row_starts = edges(lengths), np.arange(spans.rows) * width
+    places = sums[:-1] + (row_starts - sums[bounds[:-1]]).repeat(np.diff(bounds))
+    filled = np.diff(sums[bounds])
+    padded = np.flatnonzero(filled < width)
+    padding = row_starts[padded] + filled[padded], width - filled[padded]
+
+    if spans.length is None:
+        tokens = reader.gather(spans.start, width)
+    else:
+        tokens = np.empty((spans.rows, width), reader.dtype)
+        reader.gather(spans.start, lengths, tokens.reshape(-1), places)
+        _fill(tokens, *padding, tokenizer.eos or 0)
+    labels: Tokens = tokens.astype(np.dtype(np.int32 if tokenizer.vocab_size <= 2**31 else np.int64))
+    _fill(labels, *padding, IGNORE)
     if spans.context is not None:
-        context = np.arange(width) < spans.context[:, None]
-        ignored = context if ignored is None else ignored | context
-    pending = None if spans.keys is None else Pending.of(layout, spans, samples, tokens)
-    return Rows(tokens, ignored, _find_documents(layout, spans) if mask_documents else None, pending)
+        _fill(labels, row_starts[spans.context > 0], spans.context[spans.context > 0], IGNORE)
+    if reader.has_mask:
+        mask = reader.gather_mask(spans.start, lengths, np.ones(tokens.size, bool), places)
+        np.copyto(labels.reshape(-1), IGNORE, where=np.logical_not(mask, out=mask))
+    if not mask_documents:
+        return Rows(tokens, labels)
+
+    # Only the first span of a row can hold several documents. What follows a span has nothing to do with it,
+    # be that padding or the rest of a long document.
+    is_first = places % width == 0
+    firsts = reader.starts_within(spans.start[is_first], lengths[is_first], places[is_first])
+    firsts = np.concatenate([firsts, places[~is_first], padding[0]])
+    labels.reshape(-1)[firsts] = IGNORE
+    return Rows(tokens, labels, _positions(np.concatenate([row_starts, firsts]), tokens.shape))
 
 
-def _find_documents(layout: Layout, spans: Spans) -> Bools:
-    starts_document = np.zeros((len(spans.start), layout.width + 1), bool)
-    starts, lengths = spans.table(layout.width)
-    # What follows a span has nothing to do with it, be that padding or the rest of a long document.
-    np.put_along_axis(starts_document, lengths.cumsum(axis=1), True, axis=1)
-    for row, (start, length) in enumerate(zip(starts[:, 0].tolist(), lengths[:, 0].tolist(), strict=True)):
-        if length:
-            starts_document[row, layout.tokens.document_starts(start, start + length)] = True
-    return starts_document[:, :-1]
+def _fill(rows: Tokens, places: Int64s, lengths: Int64s, value: int) -> None:
+    if len(places):
+        copy_spans(np.full(rows.shape[1], value, rows.dtype), np.zeros_like(places), lengths, rows.reshape(-1), places)
+
+
+def _positions(restarts: Int64s, shape: tuple[int, ...]) -> Tokens:
+    """Counts from 0 at each of these places."""
+    counting = np.arange(shape[1], dtype=np.min_scalar_type(shape[1]))
+    positions = np.empty(shape, counting.dtype)
+    restarts.sort()
+    lengths = np.diff(restarts, append=positions.size)
+    restarts, lengths = restarts[lengths > 0], lengths[lengths > 0]
+    copy_spans(counting, np.zeros_like(restarts), lengths, positions.reshape(-1), restarts)
+    return positions
 
 
 def to_batch(rows: Rows, output: str, wrap: Any, dtype: np.dtype[Any] = _INT64) -> Any:
     """The batch, with `wrap` applied to each of its arrays. All are new, contiguous and of `dtype`."""
-    tokens, ignored, starts_document = rows.tokens, rows.ignored, rows.starts_document
+    tokens, labels = rows.tokens, rows.labels
+    if labels is None:
+        labels = tokens
     if output == "xy":
-        targets = tokens[_TARGETS].astype(dtype)
-        if ignored is not None:
-            targets[ignored[_TARGETS]] = IGNORE
-        return wrap(tokens[_INPUTS].astype(dtype)), wrap(targets)
+        return wrap(tokens[_INPUTS].astype(dtype)), wrap(labels[_TARGETS].astype(dtype))
     if output == "tokens":
         return wrap(tokens.astype(dtype))
-    batch = {"input_ids": tokens.astype(dtype), "labels": tokens.astype(dtype)}
-    if ignored is not None:
-        batch["labels"][ignored] = IGNORE
-    if starts_document is not None:
-        batch["labels"][starts_document] = IGNORE
-        batch["position_ids"] = _positions(starts_document).astype(dtype, copy=False)
-    return {name: wrap(array) for name, array in batch.items()}
+    if output == FLAT:
+        return _flat_batch(rows, wrap, dtype)
+    batch = {"input_ids": wrap(tokens.astype(dtype)), "labels": wrap(labels.astype(dtype))}
+    if rows.positions is not None:
+        batch["position_ids"] = wrap(rows.positions.astype(dtype))
+    return batch
 
 
-def _positions(starts_document: Bools) -> Int64s:
-    """Counts from 0 at the start of each row and of each document."""
-    restarts = starts_document.copy()
-    restarts[:, 0] = True
-    starts = np.flatnonzero(restarts)
-    origins = starts.repeat(np.diff(starts, append=starts_document.size))
-    return (np.arange(starts_document.size, dtype=np.int64) - origins).reshape(starts_document.shape)
+def _flat_batch(rows: Rows, wrap: Any, dtype: np.dtype[Any]) -> dict[str, Any]:
+    batch = to_batch(rows, "hf", np.asarray, dtype)
+    batch["labels"][:, 0] = IGNORE  # or it would be the target of the end of the row before
+    bounds = np.append(np.flatnonzero(rows.positions == 0), rows.tokens.size).astype(np.int32)
+    longest = int(np.diff(bounds).max())
+    lengths = {"cu_seq_lens_q": wrap(bounds), "cu_seq_lens_k": wrap(bounds.copy())}
+    flat = {name: wrap(array.reshape(1, -1)) for name, array in batch.items()}
+    return flat | lengths | {"max_length_q": longest, "max_length_k": longest}

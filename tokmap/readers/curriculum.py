@@ -16,11 +16,11 @@ from tokmap.readers.plan import Plan, plan_stage
 from tokmap.readers.sampling.extents import ExtentPool
 from tokmap.readers.sampling.layout import Layout, Transform
 from tokmap.readers.sampling.mixture import WeightedLayout
-from tokmap.readers.sampling.modes import check_boundaries, check_fit
+from tokmap.readers.sampling.modes import check_fit, check_targets
 from tokmap.readers.sampling.spec import Data, DataSpec, StageSpec
 from tokmap.readers.sampling.transform import Transformed, check_transform
 from tokmap.readers.stage import Stage, shares_of
-from tokmap.readers.view import check_room
+from tokmap.readers.view import check_boundaries, check_room
 
 if TYPE_CHECKING:
     from tokmap.readers.pytorch.samples import Samples
@@ -87,13 +87,18 @@ class Curriculum(Data):
         (<Stage wiki: seq_len 8, wiki 100%>,)
         """
         keys = [key for key in inspect.signature(cls).parameters if key != "transforms"]
-        arguments = table(str(path), read_toml(path), keys) | {"transforms": transforms}
+        arguments = table(str(path), read_toml(path), keys)
         caches, stages = arguments.pop("caches", None), arguments.pop("stages", None)
         if not isinstance(caches, dict) or not isinstance(stages, list):
             raise UsageError(f"{path}: needs a [caches] table and at least one [[stages]] table.")
         try:
             opened = {name: _cache_from_toml(path, name, given) for name, given in caches.items()}
-            return cls(opened, [_stage_from_toml(at, given) for at, given in enumerate(stages)], **arguments)
+            return cls(
+                opened,
+                [_stage_from_toml(at, given) for at, given in enumerate(stages)],
+                transforms=transforms,
+                **arguments,
+            )
         except TokMapError as error:
             raise type(error)(f"{path}: {error}") from error
 
@@ -125,6 +130,7 @@ class Curriculum(Data):
         pools = {}
         for name in shares_of(stage):
             cache = view_of(self.caches[name])
+            check_targets(cache, "blocks", self.output)
             check_fit(cache, stage.seq_len + self._overlap, stage.seq_len)
             key = cache.fingerprint, extent  # one cache under two names is still dealt out once
             if key not in self._pools:

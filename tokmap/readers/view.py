@@ -141,6 +141,15 @@ def reopen(
     return view
 
 
+def check_boundaries(cache: CacheView, purpose: str) -> None:
+    for stream in cache.streams:
+        if stream.boundaries == "none":
+            raise TokMapError(
+                f"{cache.path}: {purpose} needs document boundaries, and source {stream.source!r} has none. "
+                "Convert it again with eos= or bos=."
+            )
+
+
 def check_room(views: Iterable[CacheView]) -> None:
     """Refuse before training starts if the shards of remote caches would not fit on this machine."""
     remote = [view for view in views if is_url(view.opened.store.location)]

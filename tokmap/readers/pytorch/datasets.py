@@ -14,10 +14,11 @@ from tokmap.readers.cache import TokMap, open, view_of
 from tokmap.readers.pytorch.samples import Samples, is_customised
 from tokmap.readers.sampling.layout import Layout, Transform
 from tokmap.readers.sampling.mixture import MixtureLayout, by_size
-from tokmap.readers.sampling.modes import Cutting, check_boundaries
+from tokmap.readers.sampling.modes import Cutting, check_targets
+from tokmap.readers.sampling.packed import check_padding, checked_overlong
 from tokmap.readers.sampling.spec import spec_of
 from tokmap.readers.sampling.transform import check_transform
-from tokmap.readers.view import check_room
+from tokmap.readers.view import check_boundaries, check_room
 
 
 class TokMapDataset(Samples):
@@ -43,6 +44,8 @@ class TokMapDataset(Samples):
         mask_documents: For "hf". Adds `position_ids` that restart at each document, whose first label is -100.
         transform: `transform(tokens, rng)` gets one row's ids, without padding, and returns as many. `rng` is a
             numpy generator keyed by seed, source, pass and sample, and is valid during the call.
+        overlong: For "packed": what becomes of a document that is longer than a row. "auto" splits it, but raises
+            if its source has a loss mask.
     """
 
     def __init__(
@@ -59,6 +62,7 @@ class TokMapDataset(Samples):
         seed: int = 0,
         mask_documents: bool = False,
         transform: Transform | None = None,
+        overlong: Literal["auto", "split", "truncate", "drop", "raise"] = "auto",
     ) -> None:
         seq_len = whole("seq_len", seq_len)
         width = row_width(seq_len, output, mask_documents)
@@ -70,17 +74,20 @@ class TokMapDataset(Samples):
         ):
             if is_given and mode != its_mode:
                 raise UsageError(f'{name} applies to mode="{its_mode}", not "{mode}". Leave it out.')
-        if mode == "packed" and output == "tokens":
-            raise UsageError('mode="packed" pads rows, and output="tokens" cannot say where. Use "xy" or "hf".')
+        if mode == "packed":
+            check_padding(output)
         if transform is not None:
             check_transform("transform", transform, mask_documents)
         stride = seq_len if stride is None else whole("stride", stride)
         count = None if num_samples is None else size("num_samples", num_samples)
-        self._cutting = Cutting(mode, width, stride, count, seed_number(seed), transform)
+        self._cutting = Cutting(
+            mode, width, stride, count, seed_number(seed), transform, checked_overlong(overlong, mode)
+        )
 
         self.cache = open(path, split, source)
         view = view_of(self.cache)
         check_room([view])
+        check_targets(view, mode, output)
         if mask_documents:
             check_boundaries(view, "mask_documents")
         super().__init__(self._cutting.lay_out(view), seq_len, output, mask_documents)
@@ -157,7 +164,8 @@ def _common(datasets: object) -> Samples:
             raise UsageError(f"{name} is a {type(dataset).__name__}. Give a TokMapDataset(path, seq_len).")
         if is_customised(dataset):
             raise UsageError(
-                f"{name} has its own __getitem__, which mixing would bypass. Pass transform= instead, or subclass Mixture."
+                f"{name} has its own __getitem__, which mixing would bypass. "
+                "Pass transform= instead, or subclass Mixture."
             )
         for setting in ("seq_len", "output", "mask_documents"):
             ours, theirs = getattr(first, setting), getattr(dataset, setting)

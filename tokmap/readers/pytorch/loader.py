@@ -8,7 +8,7 @@ import numpy as np
 from tokmap.arguments import choice, flag
 from tokmap.arrays import Tokens
 from tokmap.errors import UsageError
-from tokmap.readers.batches import to_batch
+from tokmap.readers.batches import FLAT, to_batch
 from tokmap.readers.loader import ReadAhead
 from tokmap.readers.pytorch.base import Resumable
 from tokmap.readers.pytorch.optional import need_torch, torch
@@ -40,6 +40,8 @@ class TokMapLoader(Resumable):
         dtype: Of the batches: "int64" or "int32".
         evaluate: Serves every target of every source once over all ranks, in order, and starts afresh on each
             `for`. A source's last row is padded, and tokens that an earlier row scored have the target -100.
+        cu_seqlens: With `mask_documents`, flattens each batch to one row, and adds `cu_seq_lens_q`, `cu_seq_lens_k`,
+            `max_length_q` and `max_length_k` for transformers' flash attention. A row's padding is its own sequence.
     """
 
     def __init__(
@@ -56,6 +58,7 @@ class TokMapLoader(Resumable):
         arrays: Literal["torch", "numpy"] = "torch",
         dtype: Literal["int64", "int32"] = "int64",
         evaluate: bool = False,
+        cu_seqlens: bool = False,
     ) -> None:
         self._evaluates = flag("evaluate", evaluate)
         if evaluate:
@@ -66,7 +69,11 @@ class TokMapLoader(Resumable):
             dataset, batch_size, shuffle=shuffle, seed=seed, drop_last=drop_last, rank=rank, world_size=world_size
         )
         self._ahead = ReadAhead(self._order)
-        self._output = self._order.spec.output
+        self._output = FLAT if flag("cu_seqlens", cu_seqlens) else self._order.spec.output
+        if cu_seqlens and not self._order.spec.mask_documents:
+            raise UsageError('cu_seqlens says where documents start, so it needs output="hf", mask_documents=True.')
+        if cu_seqlens and is_customised(dataset):
+            raise UsageError(f"cu_seqlens would bypass the __getitem__ of {type(dataset).__name__}. Leave one out.")
         self._dtype = _checked_dtype(dtype, self._order.spec.stages[0].layout.caches[0].tokenizer.vocab_size)
         self._gives_numpy = choice("arrays", arrays, ("torch", "numpy")) == "numpy"
         if self._gives_numpy and device is not None:

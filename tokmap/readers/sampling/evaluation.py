@@ -35,7 +35,7 @@ class EveryTarget(Layout):
         context = np.where(rows > 0, self.width - self._stride, 1)
         if (lengths == self.width).all():
             return Spans(starts, context=context)
-        return Spans(starts[:, None], lengths[:, None], context=context)
+        return Spans(starts, lengths, np.arange(len(starts) + 1), context)
 
     def settings(self) -> dict[str, Any]:
         data = self.caches[0].fingerprint

@@ -9,10 +9,10 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from tokmap.arrays import Int64s, edges
+from tokmap.arrays import Int64s, edges, ranges
+from tokmap.errors import UsageError
 from tokmap.mapped.reader import TokenReader
 from tokmap.mapped.runs import joined
-from tokmap.errors import UsageError
 from tokmap.order.hashing import Keys
 from tokmap.readers.view import CacheView
 
@@ -22,43 +22,61 @@ Transform = Callable[[Int64s, "np.random.Generator"], Any]
 
 
 class Spans(Struct):
-    """Row `r` is made of the spans `(start[r, j], length[r, j])` in order. Unused ones have length 0.
+    """Row `r` is made of the spans `bounds[r]` to `bounds[r + 1] - 1`, in order, and then of padding.
 
-    In the usual case each row is one span of the full width. Then `start` is flat, and `length` is None.
+    In the usual case each row is one span of the full width. Then `length` and `bounds` are None.
     """
 
     start: Int64s
     length: Int64s | None = None
+    bounds: Int64s | None = None
     context: Int64s | None = None  # in an evaluation: how many tokens at the start of each row are no targets
     keys: Keys | None = None  # if any row has a transform: the key of each row's generator
 
     @property
-    def firsts(self) -> Int64s:
-        """Where each row starts."""
-        return self.start if self.length is None else self.start[:, 0]
+    def rows(self) -> int:
+        return len(self.start) if self.bounds is None else len(self.bounds) - 1
 
-    def table(self, width: int) -> tuple[Int64s, Int64s]:
-        """The starts and lengths in their general form."""
-        if self.length is None:
-            return self.start[:, None], np.full((len(self.start), 1), width, np.int64)
-        return self.start, self.length
+    @property
+    def firsts(self) -> Int64s:
+        """Where each row starts. For a filler row, that is any place."""
+        return self.start if self.bounds is None else np.append(self.start, 0)[self.bounds[:-1]]
+
+    def in_full(self, width: int) -> tuple[Int64s, Int64s]:
+        """`length` and `bounds`, even in the usual case."""
+        if self.length is None or self.bounds is None:
+            return np.full(len(self.start), width, np.int64), np.arange(len(self.start) + 1)
+        return self.length, self.bounds
+
+    def filled(self, width: int) -> Int64s:
+        """The tokens in each row, without its padding."""
+        length, bounds = self.in_full(width)
+        return np.diff(edges(length)[bounds])
 
     def part(self, first: int, stop: int) -> "Spans":
-        others = (None if array is None else array[first:stop] for array in astuple(self)[1:])
-        return Spans(self.start[first:stop], *others)
+        context, keys = (None if array is None else array[first:stop] for array in astuple(self)[3:])
+        if self.length is None or self.bounds is None:
+            return Spans(self.start[first:stop], None, None, context, keys)
+        bounds = self.bounds[first : stop + 1]
+        some = slice(bounds[0], bounds[-1])
+        return Spans(self.start[some], self.length[some], bounds - bounds[0], context, keys)
 
     @classmethod
     def interleave(cls, rows: int, width: int, parts: Sequence[tuple[Any, "Spans"]]) -> "Spans":
         """Put each part at the rows given with it. Other rows stay empty."""
-        tables = [(places, *part.table(width)) for places, part in parts]
-        start, length = np.zeros((2, rows, max((table[1].shape[1] for table in tables), default=1)), np.int64)
-        for places, starts, lengths in tables:
-            start[places, : starts.shape[1]], length[places, : starts.shape[1]] = starts, lengths
         context = _scatter(rows, [(places, part.context) for places, part in parts if part.context is not None])
         keys = _scatter(rows, [(places, part.keys) for places, part in parts if part.keys is not None])
-        if (length[:, 0] == width).all():
-            return cls(start[:, 0], None, context, keys)
-        return cls(start, length, context, keys)
+        if all(part.length is None for _, part in parts) and sum(part.rows for _, part in parts) == rows > 0:
+            return cls(_scatter(rows, [(places, part.start) for places, part in parts]), None, None, context, keys)
+        counts = np.zeros(rows, np.int64)
+        for places, part in parts:
+            counts[places] = 1 if part.bounds is None else np.diff(part.bounds)
+        bounds = edges(counts)
+        start, length = np.empty((2, bounds[-1]), np.int64)
+        for places, part in parts:
+            slots = ranges(bounds[:-1][places], counts[places])
+            start[slots], length[slots] = part.start, width if part.length is None else part.length
+        return cls(start, length, bounds, context, keys)
 
 
 def _scatter(rows: int, parts: Sequence[tuple[Any, Any]]) -> Any:

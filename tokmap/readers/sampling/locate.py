@@ -52,23 +52,24 @@ class Location:
 def source_names(layout: Layout, spans: Spans) -> list[str | None]:
     """For each row, its name in a mixture or curriculum, or else its source in the cache. None for filler."""
     names, starts = [], []
-    for name, cache, base in zip(layout.names, layout.caches, layout.bounds, strict=False):
+    for name, cache, base in zip(layout.names, layout.caches, layout.bounds.tolist(), strict=False):
         names += [stream.source if name is None else name for stream in cache.streams]
         starts.append(cache.bounds[:-1] + base)
     sources = np.concatenate(starts).searchsorted(spans.firsts, "right") - 1
-    is_real = spans.table(layout.width)[1].any(axis=1)
+    is_real = spans.filled(layout.width) > 0
     return [names[source] if real else None for source, real in zip(sources.tolist(), is_real.tolist(), strict=True)]
 
 
 def locate(layout: Layout, spans: Spans) -> list[Location]:
     locations = []
     bases: dict[tuple[int, int], CacheView] = {}  # each source of each cache, whole
-    starts, lengths = spans.table(layout.width)
-    for row, slot in np.argwhere(lengths).tolist():
-        number = int(layout.bounds.searchsorted(starts[row, slot], "right")) - 1
+    lengths, firsts = spans.in_full(layout.width)
+    rows = np.arange(spans.rows).repeat(np.diff(firsts))
+    for row, position, size in zip(rows.tolist(), spans.start.tolist(), lengths.tolist(), strict=True):
+        number = int(layout.bounds.searchsorted(position, "right")) - 1
         cache = layout.caches[number]
         bounds = edges([stream.tokens for stream in cache.base_streams])
-        for first, length in cache.base_spans(int(starts[row, slot] - layout.bounds[number]), int(lengths[row, slot])):
+        for first, length in cache.base_spans(position - int(layout.bounds[number]), size):
             source = int(bounds.searchsorted(first, "right")) - 1
             name, start = cache.base_streams[source].source, first - int(bounds[source])
             if (number, source) not in bases:

@@ -1,17 +1,16 @@
-"""The three ways to cut one cache into samples: blocks, random windows and packed documents."""
+"""The ways to cut one cache into samples: blocks, random windows and packed documents."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tokmap.arrays import Int64s, edges
-from tokmap.errors import TokMapError, warn
+from tokmap.errors import TokMapError, UsageError, warn
 from tokmap.order.hashing import child_keys, root_key
-from tokmap.order.packing import pack
 from tokmap.readers.sampling.evaluation import EveryTarget
 from tokmap.readers.sampling.layout import Layout, Spans, Transform
+from tokmap.readers.sampling.packed import Packed
 from tokmap.readers.sampling.transform import Transformed
 from tokmap.readers.view import CacheView
 
@@ -49,13 +48,17 @@ def check_fit(cache: CacheView, width: int, stride: int) -> None:
             )
 
 
-def check_boundaries(cache: CacheView, purpose: str) -> None:
-    for stream in cache.streams:
-        if stream.boundaries == "none":
-            raise TokMapError(
-                f"{cache.path}: {purpose} needs document boundaries, and source {stream.source!r} has none. "
-                "Convert it again with eos= or bos=."
+def check_targets(cache: CacheView, mode: str, output: str) -> None:
+    """Refuse an output that would lose a loss mask, and warn of a mode that suits none."""
+    if (output == "tokens" or mode != "packed") and cache.tokens.has_mask:
+        if output == "tokens":
+            raise UsageError(
+                f'{cache.path}: has a loss mask, and output="tokens" has no targets to apply it to. Use "xy" or "hf".'
             )
+        warn(
+            f"{cache.path} has a loss mask, and these rows cut its documents anywhere. A batch may then have no "
+            'target, which gives a NaN loss. mode="packed" keeps documents whole.'
+        )
 
 
 class Blocks(Layout):
@@ -100,60 +103,6 @@ class Windows(Layout):
         return {"data": self.caches[0].fingerprint, "mode": "random", "row width": self.width} | draws
 
 
-class _Packing(NamedTuple):
-    """A document is cut into full rows and a remainder. The full rows come first, then the packed ones."""
-
-    long_starts: Int64s  # of the documents that fill at least one row
-    long_rows: Int64s  # the first row of each, then the number of full rows
-    starts: Int64s  # of the remainders, in the order of their rows
-    lengths: Int64s
-    bounds: Int64s  # the first remainder of each packed row
-
-
-class Packed(Layout):
-    def __init__(self, cache: CacheView, width: int) -> None:
-        check_boundaries(cache, 'mode="packed"')
-        if not cache.tokens.num_tokens:
-            raise TokMapError(f"{cache.path}: split {cache.split!r} has no tokens to pack. Add data.")
-        self.caches, self.width = [cache], width
-        self.size = int(self._packing.long_rows[-1]) + len(self._packing.bounds) - 1
-
-    @cached_property
-    def _packing(self) -> _Packing:
-        documents = self.tokens.document_edges(0, self.tokens.num_documents)
-        full, rest = np.divmod(np.diff(documents), self.width)
-        short = np.flatnonzero(rest)
-        firsts = short.searchsorted(edges([stream.documents for stream in self.caches[0].streams]))
-        order, counts = [], []
-        for of_source in np.split(short, firsts[1:-1]):
-            items, bounds = pack(rest[of_source], self.width)
-            order.append(of_source[items])
-            counts.append(np.diff(bounds))
-        short, long = np.concatenate(order), np.flatnonzero(full)
-        starts = documents[short + 1] - rest[short]
-        return _Packing(documents[long], edges(full[long]), starts, rest[short], edges(np.concatenate(counts)))
-
-    def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
-        plan = self._packing
-        is_full = index < plan.long_rows[-1]
-        rows = index[is_full]
-        owners = plan.long_rows.searchsorted(rows, "right") - 1
-        full = Spans(plan.long_starts[owners] + (rows - plan.long_rows[owners]) * self.width)
-
-        rows = index[~is_full] - plan.long_rows[-1]
-        firsts, counts = plan.bounds[rows, None], (plan.bounds[rows + 1] - plan.bounds[rows])[:, None]
-        slots = np.arange(counts.max(initial=0))
-        items = firsts + np.minimum(slots, counts - 1)
-        packed = Spans(plan.starts[items], plan.lengths[items] * (slots < counts))
-        return Spans.interleave(len(index), self.width, [(is_full, full), (~is_full, packed)])
-
-    def for_evaluation(self) -> Layout:
-        return self  # it leaves out no tail
-
-    def settings(self) -> dict[str, Any]:
-        return {"data": self.caches[0].fingerprint, "mode": "packed", "row width": self.width}
-
-
 @dataclass(frozen=True)
 class Cutting:
     """How a dataset's arguments cut a cache, or any one of its sources, into samples."""
@@ -164,6 +113,7 @@ class Cutting:
     num_samples: int | None
     seed: int
     transform: Transform | None = None
+    overlong: str = "auto"
 
     def lay_out(self, cache: CacheView) -> Layout:
         plain = self._plain(cache)
@@ -173,7 +123,7 @@ class Cutting:
         if self.mode == "blocks":
             return Blocks(cache, self.width, self.stride)
         if self.mode == "packed":
-            return Packed(cache, self.width)
+            return Packed(cache, self.width, self.overlong)
         return Windows(cache, self.width, self.num_samples or self.blocks(cache), self.seed)
 
     def blocks(self, cache: CacheView) -> int:

@@ -32,6 +32,11 @@ class Transformed(Layout):
     """
 
     def __init__(self, plain: Layout, transform: Transform, seed: int) -> None:
+        if plain.caches[0].tokens.has_mask:
+            raise UsageError(
+                f"{plain.caches[0].path}: has a loss mask, which would not move with the tokens that a transform "
+                "moves. Leave the transform out for this cache."
+            )
         self.plain, self._transform, self._seed = plain, transform, seed
         self.caches, self.width, self.size = plain.caches, plain.width, plain.size
         self.shuffled, self.needs_epoch = plain.shuffled, plain.needs_epoch
@@ -76,7 +81,7 @@ class Pending(Struct):
         assert spans.keys is not None
         transforms = layout.transforms
         caches = layout.bounds.searchsorted(spans.firsts, "right") - 1
-        lengths = spans.table(layout.width)[1].sum(axis=1)
+        lengths = spans.filled(layout.width)
         # Caches often name their sources alike. The row's first ids tell them apart, however they are sharded.
         keys = child_keys(spans.keys, tokens[:, :8].sum(axis=1))
         rows = list(map(_Row, [transforms[cache] for cache in caches.tolist()], keys.tolist(), lengths.tolist()))
