@@ -32,6 +32,7 @@ _BY_SUFFIX = {
     ".npy": "bin",  # without numpy's magic, as OLMo writes it
     ".ds": "datatrove",
     ".arrow": "hf",
+    ".feather": "hf",
     ".parquet": "parquet",
     ".mds": "mds",
     **dict.fromkeys((".pkl", ".pickle", ".pt", ".pth"), "pkl"),

@@ -22,6 +22,7 @@ _COLUMN = "input_ids"
 _PACKED_LENGTHS = "seq_lengths"  # of the documents in a row, as TRL packs them
 _ARROW_FILE = "data-00000-of-00001.arrow"
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+_FILE_MAGIC = b"ARROW1"
 _PARQUET_ROWS = 1024
 
 Batches = Callable[[list[str]], Iterator[Any]]  # record batches that hold at least the named columns
@@ -43,7 +44,7 @@ def read_saved(folder: Folder, job: ConvertJob) -> list[Part]:
     parts = []
     for each in paths:
         with _arrow_errors(each):
-            parts.append(_part(each, _open_stream(each).schema, partial(_stream_batches, each), job))
+            parts.append(_part(each, _open_arrow(each).schema, partial(_arrow_batches, each), job))
     return parts
 
 
@@ -190,15 +191,20 @@ def _kept(batch: Any, route: list[str]) -> Any:
     return column
 
 
-def _open_stream(path: Path) -> Any:
+def _open_arrow(path: Path) -> Any:
+    """`datasets` writes Arrow's stream format, and most other tools its file format."""
     data = mapped(path)
+    if data[: len(_FILE_MAGIC)].tobytes() == _FILE_MAGIC:
+        return pa.ipc.open_file(pa.py_buffer(data))
     if data[-8:].tobytes() != _END_OF_STREAM:  # pyarrow takes a cut between two batches for the end
         raise damaged(path, "does not end as an Arrow stream does")
     return pa.ipc.open_stream(pa.py_buffer(data))
 
 
-def _stream_batches(path: Path, names: list[str]) -> Iterator[Any]:
-    yield from _open_stream(path)
+def _arrow_batches(path: Path, names: list[str]) -> Iterator[Any]:
+    file = _open_arrow(path)
+    is_file = isinstance(file, pa.ipc.RecordBatchFileReader)
+    yield from map(file.get_batch, range(file.num_record_batches)) if is_file else file
 
 
 def _open_parquet(path: Path) -> Any:

@@ -1,7 +1,6 @@
 """Mosaic's MDS: an `index.json`, and shards of samples. A sample is its columns' sizes, then their bytes."""
 
 import math
-import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
@@ -29,17 +28,13 @@ from tokmap.interop.convert_job import (
 from tokmap.interop.fields import Beside, Values, check_lengths, choose_fields, marked
 from tokmap.interop.formats.litdata import item_offsets
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
 # A plain `ndarray` names its dtype in one byte: the number of bits, plus 1 if signed, plus 2 if a float.
 _CODES = {bits + signed: np.dtype(f"<{'ui'[signed]}{bits // 8}") for bits in (8, 16, 32, 64) for signed in (0, 1)}
 _NAMES = {dtype.name: dtype for dtype in _CODES.values()}
 _SCALARS = _NAMES | {name: np.dtype(name) for name in ("float16", "float32", "float64")} | {"int": np.dtype("<i8")}
 _TEXTS: dict[str, Callable[[str], Any]] = {"str": str, "json": str, "str_int": int, "str_float": float}
 _BATCH_SAMPLES = 1024
+_CODECS = {"zstd": "zstd", "gz": "gzip", "bz2": "bz2", "br": "brotli", "snappy": "snappy"}  # pyarrow's, by suffix
 
 _Size = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
 
@@ -134,7 +129,7 @@ def _value_reader(index: Path, name: str, encoding: str) -> Callable[[memoryview
 def read(folder: Folder, job: ConvertJob) -> list[Part]:
     index = folder.path / "index.json"
     shards = listed(folder, index, ((shard.raw_data.basename, shard) for shard in read_json(index, _Index).shards))
-    job.accounted_for |= {_packed(each) for each, _ in shards}
+    job.accounted_for |= {_packed(each, shard) for each, shard in shards}
     return [
         Part(each, partial(_chunks, each, shard, _Samples(index, shard, job), job.notes), exact=True)
         for each, shard in shards
@@ -167,18 +162,21 @@ def _chunks(path: Path, shard: _Shard, samples: _Samples, notes: list[str]) -> I
         yield from marked(iter([chunk]), path, joined.get(mask or ""), joined.get(attention or ""), notes, first)
 
 
-def _packed(path: Path) -> Path:
-    return path.with_name(f"{path.name}.zstd")
+def _packed(path: Path, shard: _Shard) -> Path:
+    """The index names a compression as `zstd` or `zstd:7`."""
+    suffix = (shard.compression or "").partition(":")[0]
+    return path.with_name(f"{path.name}.{suffix}") if suffix in _CODECS else path
 
 
 def _shard_bytes(path: Path, shard: _Shard) -> NDArray[np.uint8]:
     if shard.compression is None or path.exists():
         return mapped(path)
-    if not shard.compression.startswith("zstd"):
+    if (packed := _packed(path, shard)) == path:
         raise TokMapError(f"{path}: is compressed with {shard.compression}. Decompress it to this name first.")
-    packed = _packed(path)
+    codec, data = _CODECS[packed.suffix[1:]], pa.py_buffer(mapped(packed))
     try:
-        data = zstd.ZstdDecompressor().decompress(mapped(packed).data, shard.raw_data.bytes + 1)
-    except zstd.ZstdError as error:
+        if codec == "snappy":  # it has no stream
+            return np.frombuffer(pa.decompress(data, shard.raw_data.bytes, codec), np.uint8)
+        return np.frombuffer(pa.CompressedInputStream(data, codec).read_buffer(shard.raw_data.bytes + 1), np.uint8)
+    except (pa.ArrowException, OSError) as error:
         raise damaged(packed, f"cannot be decompressed ({error})") from error
-    return np.frombuffer(data, np.uint8)

@@ -52,7 +52,7 @@ FORMATS = {
         Writer(datatrove.write, _UNSIGNED, keeps_documents=True, subfolders=(datatrove.TOKENIZER_FOLDER,)),
     ),
     "hf": Format(
-        Reader(hf.read_saved, (".arrow",), ("field", "keep")),
+        Reader(hf.read_saved, (".arrow", ".feather"), ("field", "keep")),
         Writer(hf.write_saved, _SIGNED_FIRST, keeps_documents=True, keeps_mask=True),
     ),
     "parquet": Format(
@@ -60,7 +60,7 @@ FORMATS = {
         Writer(hf.write_parquet, _SIGNED_FIRST, keeps_documents=True, keeps_mask=True),
     ),
     "litdata": Format(Reader(litdata.read, (".bin",))),
-    "mds": Format(Reader(mds.read, (".mds", ".zstd"), ("dtype", "field", "keep"))),
+    "mds": Format(Reader(mds.read, (".mds",), ("dtype", "field", "keep"))),
 }
 
 
