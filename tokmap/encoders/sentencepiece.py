@@ -3,9 +3,9 @@
 import re
 import struct
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple, Self
 
 import msgspec
@@ -160,8 +160,7 @@ class SentencePieceTokenizer(Tokenizer):
 def _merges(scores: dict[str, float]) -> list[tuple[str, str]]:
     """sentencepiece joins any two neighbours that spell a piece: the best score first, and of equals the leftmost.
 
-    A list of merges has no equals. Makers give them only to the runs of spaces, where joining the leftmost pair
-    makes one run grow to the longest before the next begins. Putting longer runs first does the same.
+    A list of merges has no equals. Makers give them only to the runs of spaces, and there the longer runs go first.
     """
     if not set("".join(scores)) <= scores.keys():
         raise Unverified("a piece holds a character that is no piece itself")
@@ -172,11 +171,25 @@ def _merges(scores: dict[str, float]) -> list[tuple[str, str]]:
     merges = []
     for score in sorted(by_score, reverse=True):
         texts = sorted(by_score[score], key=len, reverse=True)
-        if len(texts) > 1 and texts != ["▁" * length for length in range(len(texts) + 1, 1, -1)]:
+        if len(texts) > 1 and not _are_runs_of_spaces(texts, scores):
             raise Unverified(f"the pieces {texts[0]!r} and {texts[1]!r} have the same score")
         pairs = ((text[:cut], text[cut:]) for text in texts for cut in range(1, len(text)))
         merges += [pair for pair in pairs if pair[0] in scores and pair[1] in scores]
     return merges
+
+
+def _are_runs_of_spaces(texts: list[str], pieces: Iterable[str]) -> bool:
+    """Whether these are such runs, and joining the longest first gives what joining the leftmost first does."""
+    if set(texts) != {piece for piece in pieces if "▁▁" in piece} or set("".join(texts)) != {"▁"}:
+        return False
+    lengths = {*map(len, texts)}
+    runs = [1] * (3 * max(lengths) + 1)  # long enough for the pattern to repeat
+    while pairs := [(left + right, at) for at, (left, right) in enumerate(pairwise(runs)) if left + right in lengths]:
+        length, at = pairs[0]
+        if any(other > length or other == length > 2 for other, _ in pairs[1:]):
+            return False
+        runs[at : at + 2] = [length]
+    return True
 
 
 def _read_model(model: bytes) -> tuple[list[_Piece], _Settings]:
