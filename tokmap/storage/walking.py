@@ -50,9 +50,13 @@ def reach(path: str) -> list[Entry]:
         return []
     start, end = _apart(path)
     if end.startswith("::") and has_magic(_apart(end[2:])[0]):  # a glob of archives
-        archives = [archive.path for archive in reach(end[2:]) if not archive.is_hidden]
-        if archives != [end[2:]]:
-            return [entry for archive in archives for entry in reach(f"{start}::{archive}")]
+        archives = [archive for archive in reach(end[2:]) if not archive.is_hidden]
+        if [archive.path for archive in archives] != [end[2:]]:
+            return [
+                entry._replace(name=f"{archive.name}/{entry.name}")
+                for archive in archives
+                for entry in reach(f"{start}::{archive.path}")
+            ]
     node = _look_up(path)
     if node and not node.is_folder:
         return [_entry(node, _name(node), "name")]
