@@ -172,3 +172,20 @@ def test_a_truncated_shard_is_neither_resumed_from_nor_called_up_to_date(corpus,
     os.truncate(next((tmp_path / "out").glob("*.tokmap")), 100)
     with pytest.raises(TokMapError, match="cut short"):
         build(corpus)
+
+
+def test_skipping_bad_rows_after_an_error_keeps_the_finished_work(corpus, build, tokenized):
+    write_jsonl(corpus, [*TEXTS[:250], {"text": 5}, *TEXTS[250:]])
+    expected = snapshot(build(Source(corpus, on_error="skip"), "unbroken").path)
+    with pytest.raises(TokMapError, match="on_error"):
+        build(corpus)
+    tokenized.clear()
+    assert snapshot(build(Source(corpus, on_error="skip")).path) == expected
+    assert not set(tokenized) & set(TEXTS[:180])
+
+
+def test_work_that_skipped_a_bad_row_does_not_hide_it_from_a_build_that_would_stop(corpus, build):
+    write_jsonl(corpus, [{"text": 5}, *TEXTS])
+    interrupt(build, 4, Source(corpus, on_error="skip"))
+    with pytest.raises(TokMapError, match="line 1:"):
+        build(corpus)

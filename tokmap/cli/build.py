@@ -11,8 +11,10 @@ from click import argument, command, option
 
 from tokmap.cli import options
 from tokmap.cli.options import OUT, given, integer
-from tokmap.cli.printing import say_result, warn
+from tokmap.cli.preview import preview_lines
+from tokmap.cli.printing import say, say_result, warn
 from tokmap.cli.progress import listening
+from tokmap.cli.val_input import BuildCommand
 from tokmap.errors import TokMapError, UsageError, require
 
 # The flags that go to the `Source`: where its rows come from, and how they are read.
@@ -23,7 +25,7 @@ _READING = (
 )  # fmt: skip
 
 
-@command
+@command(cls=BuildCommand)
 @argument("path", metavar="[OUT]", required=False, help=OUT)
 @argument("inputs", nargs=-1, help="Files, globs, folders or URLs.")
 @options.tokenizer
@@ -34,7 +36,7 @@ _READING = (
 @option("--data-dir", help="A folder within the hub dataset.")
 @option("--data-files", multiple=True, help="Files within the hub dataset.")
 @option("--revision", help="The hub dataset's branch, tag or commit.")
-@option("--format", help="text, jsonl, csv, parquet or arrow (by extension).")
+@option("--format", help="text, jsonl, csv, parquet, arrow or wet (by extension).")
 @option("--docs", help="In text: files (the default), lines, raw-lines or paragraphs.")
 @option("--separator", help="In text: what lies between documents. \\n is a newline.")
 @option("--field", multiple=True, help="The field with the text. Repeat for fallbacks.")
@@ -57,7 +59,7 @@ _READING = (
 @option("--val", type=float, help="Hold out this share of the documents.")
 @option("--val-tokens", metavar="SIZE", help="Hold out about this many tokens.")
 @option("--val-tail", type=float, help="Hold out this share of the tokens, from the end.")
-@option("--val-input", multiple=True, help="Files that are the validation split.")
+@option("--val-input", multiple=True, help="A file, folder or quoted glob that is the validation split.")
 @option("--seed", type=integer, help="For choosing the validation documents (0).")
 @options.overwrite
 @options.shard_tokens
@@ -66,6 +68,7 @@ _READING = (
 @option("--workers", type=integer, help="Processes (to suit the CPUs and the job).")
 @option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler.")
 @option("--progress", default="bar", help="On stderr: bar (the default, in a terminal), json or none.")
+@option("--dry-run", is_flag=True, help="Show the files, the first documents and an estimate. Write nothing.")
 @options.as_json
 def build(
     inputs: tuple[str, ...],
@@ -74,6 +77,7 @@ def build(
     val_input: tuple[str, ...],
     scheduler: str | None,
     progress: str,
+    dry_run: bool,
     as_json: bool,
     **flags: Any,
 ) -> None:
@@ -94,6 +98,10 @@ def build(
     if "path" not in arguments or "sources" not in arguments:
         raise UsageError("Give the cache and its inputs: tokmap build OUT INPUT... --tokenizer T, or --recipe FILE.")
 
+    if dry_run:
+        _show_preview(arguments, as_json)
+        return
+
     with (
         warnings.catch_warnings(record=True) as caught,
         _cluster(scheduler) as executor,
@@ -104,6 +112,16 @@ def build(
         if message not in summary.notes:
             warn(message)
     say_result(summary, as_json)
+
+
+def _show_preview(arguments: dict[str, Any], as_json: bool) -> None:
+    from tokmap.writers.preview import preview
+
+    result = preview(**arguments)
+    if as_json:
+        say_result(result, as_json)
+    else:
+        say("\n".join(preview_lines(result)))
 
 
 def _unescaped(text: str | None) -> str | None:

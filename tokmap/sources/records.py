@@ -126,6 +126,8 @@ class Records:
                 self._start, _ = self._edge(stored, part.index)
                 end, is_cut = self._edge(stored, part.index + 1)
                 self._reported, left = stored.seek(self._start), max(end - self._start, 0)
+                if self._options.is_sample and part.index:
+                    self.origin.name, self.origin.lines_before = f"{part.file.name} from byte {self._start:,}", None
             stream: Any = decompressed(stored, part.file.compression)
             if encoding:  # a bad byte stays invalid in UTF-8, and is then reported with its line
                 stream = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="")

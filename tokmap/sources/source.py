@@ -31,6 +31,7 @@ class ReadOptions:
     format: str | None  # only if the user gave it
     quoting: str | None
     eos: str | None = None  # as the tokenizer spells it, to notice a text that is really many documents
+    is_sample: bool = False  # then a message gives a byte, since counting the lines before it could take an hour
 
 
 @dataclass(frozen=True)

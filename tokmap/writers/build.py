@@ -5,21 +5,19 @@ from concurrent.futures import Executor
 from contextlib import suppress
 from typing import Any, Literal
 
-from tokmap.arguments import PathLike, Size, choice, flag, whole
-from tokmap.encoders.encoder import ENGINES, load_encoder
+from tokmap.arguments import PathLike, Size, whole
 from tokmap.encoders.identity import Separator, keep_tokenizer
 from tokmap.errors import TokMapError, UsageError, warn
-from tokmap.format.manifest import BuildRecord, Manifest, checked_metadata
+from tokmap.format.manifest import BuildRecord, Manifest
 from tokmap.sources.revision import REVISION
 from tokmap.storage.base import LOCK, MANIFEST, UNFINISHED, Store
-from tokmap.storage.opening import open_store
 from tokmap.storage.sink import SHARD_TOKENS
 from tokmap.storage.transaction import Transaction, litter, transaction
 from tokmap.writers.jobs.journal import entry_name, load_result
 from tokmap.writers.jobs.progress import Listener, Reporter
 from tokmap.writers.jobs.scheduler import Scheduler
 from tokmap.writers.jobs.source_job import SourceJob
-from tokmap.writers.recipe import Recipe, plan_sources
+from tokmap.writers.preparation import prepare
 from tokmap.writers.reuse import RULES, examine, pack_stamps
 from tokmap.writers.summary import Summary, summarise
 from tokmap.writers.validation import fill_streams
@@ -71,39 +69,25 @@ def build(
         progress: Called now and then with a dict of `tokens`, `documents`, `bytes`, `done` (0 to 1),
             `tokens_per_second`, `seconds` and `seconds_left`. What cannot be known is None.
     """
-    store = open_store(path)
-    recipe = Recipe.checked(stop, strict, val, val_tokens, val_tail, seed, shard_tokens)
-    metadata = checked_metadata(metadata)
-    choice("engine", engine, ENGINES)
-    flag("overwrite", overwrite)
     if workers is not None and whole("workers", workers) and executor is not None:
         raise UsageError("An executor has its own workers. Give workers or executor, not both.")
-    if tokenizer is None:
-        raise UsageError("A build needs a tokenizer, such as tokenizer='openai-community/gpt2' (--tokenizer).")
-    planned = plan_sources(sources, max_tokens, scale, recipe.shard_tokens)
-    stored = None if overwrite else store.manifest()
-    encoder = load_encoder(tokenizer, bos, eos, parse_special, engine, stored.tokenizer if stored else None)
-    info = encoder.info
-    jobs = [SourceJob(source, recipe, encoder) for source in planned]
-    settings = recipe.settings(planned) | {
-        "tokenizer": {"name": info.name, "fingerprint": info.encoder_fingerprint},
-        "bos": info.bos,
-        "eos": info.eos,
-        "parse_special": parse_special,
-        "engine": engine,
-        "metadata": metadata,
-    }
+    prepared = prepare(
+        path, sources, tokenizer=tokenizer, bos=bos, eos=eos, parse_special=parse_special, max_tokens=max_tokens,
+        scale=scale, stop=stop, strict=strict, val=val, val_tokens=val_tokens, val_tail=val_tail, seed=seed,
+        overwrite=overwrite, shard_tokens=shard_tokens, metadata=metadata, engine=engine,
+    )  # fmt: skip
+    store, recipe, encoder = prepared.store, prepared.recipe, prepared.encoder
+    jobs, settings = prepared.jobs, prepared.settings
     stamps = pack_stamps(jobs)
     mark = entry_name(settings, stamps).encode()
     if not overwrite and (existing := store.manifest()):
         return _reuse(store, existing, settings, jobs, mark, encoder.notes())
-    if refusals := [source.refusal for source in planned if source.refusal]:
-        raise TokMapError("\n".join(refusals))
+    prepared.check_sources()
 
     with transaction(path) as held:
         if not overwrite and MANIFEST in held.found:
             raise TokMapError(f"{store.place}: another writer has just made a cache here. Run this again.")
-        manifest = Manifest(tokenizer=info, metadata=metadata)
+        manifest = Manifest(tokenizer=encoder.info, metadata=settings["metadata"])
         try:
             held.store.write(UNFINISHED, mark)
             manifest.tokenizer_file = keep_tokenizer(held.store, encoder.tokenizer)

@@ -1,0 +1,1 @@
+{"text": "fourteen", "score": 0}

@@ -1,0 +1,125 @@
+"""A dry run: what `build` would take and store, found without writing anything."""
+
+import inspect
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tokmap.arguments import redact
+from tokmap.encoders.encoder import Encoder
+from tokmap.writers.build import build
+from tokmap.writers.jobs.source_job import SourceJob
+from tokmap.writers.preparation import Prepared, prepare
+from tokmap.writers.reuse import examine
+from tokmap.writers.sample import First, sample_of
+
+_START, _END = 64, 12  # tokens that are shown of a long document
+_PAGE, _OFFSET = 4096, 8  # bytes of a shard's header, and for each document
+
+
+@dataclass(frozen=True)
+class FirstDocument:
+    place: str
+    text: str  # decoded from its ids, separators included
+    tokens: int | None  # None for one that is too long to tokenize for this
+
+
+@dataclass(frozen=True)
+class SourcePreview:
+    split: str
+    source: str
+    files: dict[str, int]  # those taken, and their sizes
+    left_out: dict[str, str]  # and why
+    first: list[FirstDocument]
+    tokens: int | None  # None if there is no telling
+    documents: int | None
+    disk: int | None  # bytes
+    is_exact: bool
+    sampled_rows: int
+    skipped: dict[str, int]  # of those
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Preview:
+    path: str
+    sources: list[SourcePreview]
+    tokens: int | None  # in all
+    disk: int | None
+    val_tokens: int | None  # that a validation option would move out of train
+    notes: list[str]
+
+
+def preview(**arguments: Any) -> Preview:
+    """Takes the arguments of `build`."""
+    given = inspect.signature(build).bind(**arguments)
+    given.apply_defaults()
+    prepared = prepare(**{name: given.arguments[name] for name in inspect.signature(prepare).parameters})
+    notes = _about_existing(prepared)
+    if not notes:
+        prepared.check_sources()
+    sources = [_source(job, prepared) for job in prepared.jobs]
+    recipe = prepared.recipe
+    train = _total([source.tokens for source in sources if source.split == "train"])
+    share = recipe.val or recipe.val_tail
+    return Preview(
+        prepared.store.place,
+        sources,
+        _total([source.tokens for source in sources]),
+        _total([source.disk for source in sources]),
+        round(train * share) if share and train is not None else recipe.val_tokens,
+        notes,
+    )
+
+
+def _about_existing(prepared: Prepared) -> list[str]:
+    store = prepared.store
+    if prepared.overwrite or not (existing := store.manifest()):
+        return []
+    changes, doubts = examine(store, existing, prepared.settings, prepared.jobs)
+    if changes:
+        return [f"{store.place} holds a cache that differs ({changes[0]}), so the build needs --overwrite"]
+    return [f"{store.place} is up to date, so the build would do nothing", *doubts]
+
+
+def _source(job: SourceJob, prepared: Prepared) -> SourcePreview:
+    source, sample = job.source, sample_of(job, prepared.encoder)
+    files = {redact(entry.path): entry.size for entry in source.listing.files}
+    # The listing's first note would repeat what is shown in full here.
+    notes = [note for note in source.notes if not note.startswith(f"{source.name}: left out ")] + sample.notes
+    result = SourcePreview(
+        split=source.split,
+        source=source.name,
+        files=files or {name: 0 for name, _ in source.stamps},
+        left_out={redact(entry.path): reason for entry, reason in source.listing.left_out},
+        first=[_document(first, prepared.encoder) for first in sample.first],
+        tokens=None,
+        documents=None,
+        disk=None,
+        is_exact=False,
+        sampled_rows=sample.rows,
+        skipped=dict(sample.skipped),
+        notes=list(dict.fromkeys([*notes, *filter(None, [source.refusal])])),
+    )
+    tokens, documents = round(sample.tokens), round(sample.documents)
+    if source.budget and (tokens > source.budget or not sample.is_known):
+        tokens, documents = source.budget, round(documents * source.budget / tokens) if sample.is_known else 0
+    elif not sample.is_known:
+        return result
+    elif source.budget and tokens < source.budget:
+        result.notes.append(f"{source.name} is likely to fall short of its budget of {source.budget:,} tokens")
+    shards = -(-tokens // prepared.recipe.shard_tokens)
+    disk = tokens * prepared.encoder.info.dtype.itemsize + documents * _OFFSET + shards * _PAGE
+    is_exact = sample.is_exact and tokens == round(sample.tokens)
+    return replace(
+        result, tokens=tokens, documents=documents if sample.is_known else None, disk=disk, is_exact=is_exact
+    )
+
+
+def _document(first: First, encoder: Encoder) -> FirstDocument:
+    ids, decode = first.encoded.ids.tolist(), encoder.tokenizer.decode
+    text = decode(ids) if len(ids) <= 2 * _START else f"{decode(ids[:_START])} [...] {decode(ids[-_END:])}"
+    return FirstDocument(first.place, text, len(ids) if first.is_whole else None)
+
+
+def _total(counts: list[int | None]) -> int | None:
+    return None if None in counts else sum(filter(None, counts))
