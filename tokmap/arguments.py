@@ -5,7 +5,7 @@ import math
 import os
 import re
 import tomllib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from fractions import Fraction
 from numbers import Integral, Real
 from pathlib import Path
@@ -154,3 +154,20 @@ def redact(text: PathLike) -> str:
     text = re.sub(r"(?i)(https?://[^\s?]*)\?\S*", r"\1", text)
     # Elsewhere a question mark may be a glob's, and a file's name may hold spaces.
     return re.sub(r"://.*", lambda rest: re.sub(r"\?[^\s=/:]*=\S*", "", rest[0]), text)
+
+
+def names(argument: str, given: object) -> tuple[str, ...]:
+    """One name or path, or a list of them, each once."""
+    some = () if given is None else [given] if isinstance(given, str | os.PathLike) else given
+    if not isinstance(some, Sequence) or not all(isinstance(name, str | os.PathLike) and name for name in some):
+        raise UsageError(f"{argument} must be a name or a list of names, not {given!r}.")
+    return tuple(dict.fromkeys(map(os.fspath, some)))
+
+
+def column_names(keep: object) -> tuple[str, ...]:
+    kept = names("keep", keep)
+    if taken := [name for name in kept if name in ("_file", "_row", "_source", "_document", "_tokens")]:
+        raise UsageError(
+            f"keep cannot hold {taken[0]!r}, which is a built-in column. Rename the field, or leave it out."
+        )
+    return kept

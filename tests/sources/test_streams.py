@@ -6,14 +6,14 @@ import pytest
 import tokmap
 from tests.support import TOKENIZER, documents, encoded, manifest, texts, write_jsonl
 from tokmap import Source, TokMapError
-from tokmap.sources import streams
+from tokmap.storage import retry
 
 TEXTS = texts(60)
 
 
 @pytest.fixture(autouse=True)
 def offline_and_impatient(monkeypatch, tmp_path):
-    monkeypatch.setattr(streams, "WAITS", (0, 0, 0))
+    monkeypatch.setattr(retry, "WAITS", (0, 0, 0))
     monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
 
 

@@ -1,17 +1,16 @@
 """`tokmap.convert`: another tool's token files into a cache, without tokenizing again."""
 
-import os
 from collections.abc import Sequence
 from numbers import Integral
 from pathlib import Path
 
 import msgspec
 
-from tokmap.arguments import PathLike, Size, choice, flag, label, size, whole
+from tokmap.arguments import PathLike, Size, choice, column_names, flag, label, names, size, whole
 from tokmap.encoders.identity import Separator, find_eos, identify, keep_tokenizer
 from tokmap.encoders.loading import load_tokenizer
 from tokmap.encoders.tokenizer import Tokenizer
-from tokmap.errors import TokMapError, UsageError, os_errors
+from tokmap.errors import TokMapError, os_errors
 from tokmap.format.manifest import Manifest, TokenizerInfo
 from tokmap.interop.boundaries import BoundaryFinder, boundary_notes, survey, survey_notes
 from tokmap.interop.convert_job import ConvertJob, Part
@@ -20,7 +19,6 @@ from tokmap.interop.formats.table import FORMATS, Reader, check_options, checked
 from tokmap.interop.inputs import Inputs, find_inputs
 from tokmap.interop.side_arrays import attach_side_arrays, masks_at, masks_called
 from tokmap.interop.streams import Streams, sort_parts
-from tokmap.readers.view import FROM_THE_INDEX
 from tokmap.storage.sink import SHARD_TOKENS, Sink
 from tokmap.storage.transaction import transaction
 from tokmap.writers.summary import Summary, summarise
@@ -75,11 +73,7 @@ def convert(
             label(name, value)
     if format is not None:
         choice("format", format, FORMATS)
-    masks, kept = _names("mask", mask), _names("keep", keep)
-    if taken := [name for name in kept if name in ("_file", "_row", *FROM_THE_INDEX)]:
-        raise UsageError(
-            f"keep cannot hold {taken[0]!r}, which is a built-in column. Rename the field, or leave it out."
-        )
+    masks, kept = names("mask", mask), column_names(keep)
     with os_errors(path):
         inputs, mask_files, mask_field = _find(path, format, masks)
     kind, reader = inputs.format, FORMATS[inputs.format].reader
@@ -104,12 +98,12 @@ def convert(
 
         manifest = Manifest(tokenizer=info, metadata={"converted": _origin(kind, job, parts)})
         with Sink(held.store, info, limit) as sink:
-            for names, stream in streams.items():
-                name, is_exact = "/".join(names), all(part.exact for part in stream)
+            for key, stream in streams.items():
+                name, is_exact = "/".join(key), all(part.exact for part in stream)
                 seen = survey((chunk for part in stream for chunk in part.read()), opens, closes)
                 packed = seen.row_length if is_exact and seen.is_packed else None
                 copied = copy_stream(sink, stream, info.vocab_size, BoundaryFinder(opens, closes), packed)
-                manifest.extend(*names, sink.finish(), boundaries=copied.boundaries, row_length=copied.row_length)
+                manifest.extend(*key, sink.finish(), boundaries=copied.boundaries, row_length=copied.row_length)
                 job.notes += survey_notes(name, seen, (opens, closes) != (None, None), eos != "auto", is_exact)
                 job.notes += boundary_notes(name, copied.boundaries, opens, closes)
         if not any(stream.tokens for stream in manifest.streams):
@@ -118,13 +112,6 @@ def convert(
             manifest.tokenizer_file = keep_tokenizer(held.store, loaded)
         held.commit(manifest)
     return summarise(held.store.place, manifest, notes=list(dict.fromkeys(job.notes)))
-
-
-def _names(argument: str, given: object) -> tuple[str, ...]:
-    names = () if given is None else [given] if isinstance(given, str | os.PathLike) else given
-    if not isinstance(names, Sequence) or not all(isinstance(name, str | os.PathLike) and name for name in names):
-        raise UsageError(f"{argument} must be a name or a list of names, not {given!r}.")
-    return tuple(dict.fromkeys(map(os.fspath, names)))
 
 
 def _find(path: Path, format: str | None, masks: tuple[str, ...]) -> tuple[Inputs, list[Path], str | None]:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
-from typing import Literal
+from typing import Any, Literal
 
 BATCH_SIZE = 1 << 20  # characters
 DOCUMENT_COST = 32  # a document counts for this many more, so that tiny ones do not make a huge batch
@@ -40,6 +40,7 @@ class Batch:
     # (how many of `texts` came before, where those from there on come from), also for an origin that gave none
     origins: list[tuple[int, Origin]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # for the summary
+    kept: list[tuple[Any, ...]] = field(default_factory=list)  # with `keep`, each text's values of those fields
 
     def skip(self, reason: str) -> None:
         self.skips.append((len(self.texts), reason))
@@ -60,6 +61,7 @@ class Batch:
             self,
             texts=self.texts[count:],
             numbers=self.numbers[count:],
+            kept=self.kept[count:],
             skips=[(at - count, reason) for at, reason in self.skips],
             origins=[(max(at - count, 0), origin) for at, origin in self.origins],
         )
@@ -70,6 +72,7 @@ class Batch:
             self,
             texts=self.texts[:index] + self.texts[index + 1 :],
             numbers=self.numbers[:index] + self.numbers[index + 1 :],
+            kept=self.kept[:index] + self.kept[index + 1 :],
             skips=[(at - (at > index), why) for at, why in self.skips] + [(index, reason)],
             origins=[(at - (at > index), origin) for at, origin in self.origins],
         )
@@ -79,6 +82,7 @@ class Batch:
         self.origins += [(len(self.texts) + at, origin) for at, origin in other.origins]
         self.texts += other.texts
         self.numbers += other.numbers
+        self.kept += other.kept
         self.notes += other.notes
         self.progress += other.progress
 

@@ -1,17 +1,33 @@
 """Which reader a file goes to."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import BinaryIO
 
+from tokmap.errors import TokMapError
+from tokmap.sources import signs
+from tokmap.sources.archives import read_archive
 from tokmap.sources.batch import Batch
-from tokmap.sources.files import ARCHIVES, COLUMNAR
-from tokmap.sources.lines import read_csv, read_jsonl, read_text
-from tokmap.sources.records import FilePart, can_start_anywhere, separator_of
+from tokmap.sources.delimited import read_csv
+from tokmap.sources.files import ARCHIVES, COLUMNAR, Content, File, FilePart, open_stored
+from tokmap.sources.json_arrays import read_json
+from tokmap.sources.lines import read_jsonl, read_text
+from tokmap.sources.records import can_start_anywhere, separator_of
 from tokmap.sources.source import ReadOptions
+from tokmap.sources.wet import read_wet
+
+_DEEPEST = 4  # archives within archives
+
+
+def whole_of(file: File, options: ReadOptions) -> FilePart:
+    """A given format is that of an archive's members."""
+    return FilePart(file, file.format if file.format in ARCHIVES else options.format or file.format or "text")
 
 
 def can_cut(whole: FilePart, options: ReadOptions) -> bool:
     """Whether the file can be read in parts, each without the others."""
-    if whole.file.compression or whole.file.format in ARCHIVES:
+    if whole.file.compression or not whole.file.has_ranges:
         return False
     if whole.format in ("text", "jsonl") and not options.encoding:
         return can_start_anywhere(separator_of(whole.format, options))
@@ -19,8 +35,48 @@ def can_cut(whole: FilePart, options: ReadOptions) -> bool:
 
 
 def read_file(part: FilePart, options: ReadOptions) -> Iterator[Batch]:
-    if part.format in COLUMNAR:
+    with open_stored(part.file) as stored:
+        yield from _read(part, stored, options, 0)
+
+
+def _read(part: FilePart, stored: BinaryIO, options: ReadOptions, depth: int) -> Iterator[Batch]:
+    content = Content(part.file, stored)
+    signs.check_stored(content, part.format)
+    content.decompress()
+    format = _format_of(part, content.head, options)
+    if format != part.format:  # it is not made of lines after all, so the first part reads all of it
+        if part.index:
+            return
+        part = replace(part, format=format, count=1)
+    if format in ARCHIVES:
+        if depth == _DEEPEST:
+            raise TokMapError(f"{part.file.name}: lies inside {_DEEPEST} archives, which is the limit. Unpack them.")
+        yield from read_archive(format, content, options, partial(_read_member, options=options, depth=depth + 1))
+    elif format in COLUMNAR:
         from tokmap.sources.tables import read_table
 
-        return read_table(part, options)
-    return {"text": read_text, "jsonl": read_jsonl, "csv": read_csv}[part.format](part, options)
+        yield from read_table(part, content, options)
+    elif fault := signs.why_not_text(content.head, options):
+        if not options.skip_errors or separator_of(format, options):  # only a file that is one row can be skipped
+            raise TokMapError(f"{part.file.name}: {fault}.")
+        yield Batch(skips=[(0, "bad bytes")], progress=part.size, notes=[f"skipped {part.file.name}: {fault}"])
+    else:
+        is_assumed = format == "text" and not options.format and not part.index
+        if is_assumed and (note := signs.json_rows_note(content, options)):
+            yield Batch(notes=[note])
+        readers = {"text": read_text, "jsonl": read_jsonl, "json": read_json, "csv": read_csv, "wet": read_wet}
+        yield from readers[format](part, content, options)
+
+
+def _read_member(member: File, stored: BinaryIO, options: ReadOptions, depth: int) -> Iterator[Batch]:
+    return _read(whole_of(member, options), stored, options, depth)
+
+
+def _format_of(part: FilePart, head: bytes, options: ReadOptions) -> str:
+    if signs.is_tar(head):
+        return "tar"
+    if part.format == "text" and not options.format and signs.is_warc(head):
+        return "wet"
+    if part.format == "jsonl" and signs.is_json_document(head, options):
+        return "json"
+    return part.format

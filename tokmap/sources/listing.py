@@ -11,7 +11,9 @@ from xxhash import xxh3_128
 
 from tokmap.arguments import is_url, is_web, redact
 from tokmap.errors import TokMapError, os_errors
-from tokmap.sources.files import ARCHIVES, File, decompressed, open_stored
+from tokmap.sources.archives import members
+from tokmap.sources.compression import decompressed
+from tokmap.sources.files import ARCHIVES, Content, File, open_stored
 from tokmap.storage import naming
 from tokmap.storage.listing import Listing, list_files, shown
 from tokmap.storage.retry import RemoteError
@@ -56,7 +58,9 @@ def listing_notes(listing: Listing, split: str) -> list[str]:
 
 
 def file_of(entry: Entry) -> File:
-    return File(entry.path, entry.size, entry.stamp, "" if is_url(entry.path) else os.getcwd(), entry.is_pipe)
+    return File(
+        entry.path, entry.size, entry.stamp, "" if is_url(entry.path) else os.getcwd(), entry.is_pipe, entry.has_ranges
+    )
 
 
 def stamped(entries: list[Entry]) -> list[File]:
@@ -126,22 +130,13 @@ def _unpacked_archives(entries: list[Entry]) -> dict[str, str]:
 
 
 def _first_member(archive: File) -> tuple[str, int] | None:
-    for name, size in _members(archive):
-        if not naming.why_not_data(name) and File(name, size, "").format:
-            return posixpath.basename(name), size
-    return None
-
-
-def _members(archive: File) -> Iterator[tuple[str, int]]:
-    import tarfile
-    import zipfile
-
     with open_stored(archive) as stored:
-        if archive.format == "zip":
-            yield from ((member.filename, member.file_size) for member in zipfile.ZipFile(stored).infolist())
-        else:
-            with tarfile.open(fileobj=decompressed(stored, archive.compression), mode="r|") as members:
-                yield from ((member.name, member.size) for member in members if member.isfile())
+        content = Content(archive, stored)
+        content.decompress()
+        for member in members(str(archive.format), content):
+            if not member.why_not and File(member.name, member.size, "").format:
+                return posixpath.basename(member.name), member.size
+    return None
 
 
 @contextmanager

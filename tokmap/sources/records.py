@@ -3,31 +3,15 @@
 import codecs
 import io
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, BinaryIO
+from collections.abc import Callable, Iterator
 
 from tokmap.errors import TokMapError
 from tokmap.sources.batch import BATCH_SIZE, Origin
-from tokmap.sources.files import File, decompressed, open_stored
+from tokmap.sources.files import Content, FilePart, open_stored
 from tokmap.sources.source import ReadOptions
 
 NEWLINE, BLANK_LINE = b"\n", b"\n\n"
 _AS_STORED = {NEWLINE: rb"\n", BLANK_LINE: rb"\n\r?\n"}
-
-
-@dataclass(frozen=True)
-class FilePart:
-    """Part `index` of a file that is cut into `count` about equal ones."""
-
-    file: File
-    format: str
-    index: int = 0
-    count: int = 1
-
-    @property
-    def size(self) -> int:
-        return self.file.size // self.count
 
 
 def separator_of(format: str, options: ReadOptions) -> bytes | None:
@@ -47,13 +31,28 @@ def can_start_anywhere(separator: bytes | None) -> bool:
     return NEWLINE not in separator and not overlaps_itself
 
 
+def text_of(content: Content, options: ReadOptions) -> Callable[[int], str]:
+    """A function that reads so many characters. A bad byte becomes a surrogate, to be reported with its row."""
+    stream = io.TextIOWrapper(content, options.encoding or "utf-8", errors="surrogateescape", newline="")
+
+    def read(size: int) -> str:
+        try:
+            return stream.read(size)
+        except UnicodeError as error:
+            raise TokMapError(
+                f"{content.file.name}: cannot be read{content.place} ({error}). Check the encoding."
+            ) from error
+
+    return read
+
+
 class Records:
     """The records of a part, in UTF-8 with Unix line ends. Lines keep their newline; other separators go."""
 
-    def __init__(self, part: FilePart, options: ReadOptions) -> None:
-        self._part, self._options = part, options
+    def __init__(self, part: FilePart, content: Content, options: ReadOptions) -> None:
+        self._part, self._content, self._options = part, content, options
         self._separator = separator_of(part.format, options)
-        self._start = self._reported = self._position = 0
+        self._start = 0
         self.line = 0  # of the first record in the list that was yielded last, counted within the part
         self.origin = Origin(
             part.file.name, "line" if self._separator else None, self._lines_before if part.index else None
@@ -63,11 +62,6 @@ class Records:
         with open_stored(self._part.file) as stored:
             sizes = (min(BATCH_SIZE, self._start - at) for at in range(0, self._start, BATCH_SIZE))
             return sum(stored.read(size).count(NEWLINE) for size in sizes)
-
-    def progress(self) -> int:
-        """Stored bytes read since the last call."""
-        advance, self._reported = self._position - self._reported, self._position
-        return advance
 
     def __iter__(self) -> Iterator[list[bytes] | None]:
         """Lists of records. None stands for one that passed the limit, as soon as it does."""
@@ -119,39 +113,28 @@ class Records:
             yield NEWLINE
 
     def _utf8(self) -> Iterator[bytes]:
-        part, encoding = self._part, self._options.encoding
-        with open_stored(part.file) as stored:
-            left, is_cut = None, True
-            if part.count > 1:
-                self._start, _ = self._edge(stored, part.index)
-                end, is_cut = self._edge(stored, part.index + 1)
-                self._reported, left = stored.seek(self._start), max(end - self._start, 0)
-                if self._options.is_sample and part.index:
-                    self.origin.name, self.origin.lines_before = f"{part.file.name} from byte {self._start:,}", None
-            stream: Any = decompressed(stored, part.file.compression)
-            if encoding:  # a bad byte stays invalid in UTF-8, and is then reported with its line
-                stream = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="")
-            while chunk := self._read(stream, BATCH_SIZE if left is None else min(BATCH_SIZE, left)):
-                left = None if left is None else left - len(chunk)
-                self._position = stored.tell() if stored.seekable() else self._position + len(chunk)
-                yield chunk.encode(errors="surrogatepass") if encoding else chunk
-            if not is_cut:  # usually a record has been refused by now, with its line
-                raise TokMapError(
-                    f"{part.file.name}: no document ends within the limit of {self._options.limit:,} bytes "
-                    f"before byte {end:,}. Check docs and separator, or raise max_doc_bytes."
-                )
-
-    def _read(self, stream: Any, size: int) -> Any:
-        try:
-            return stream.read(size)
-        except Exception as error:  # the decompressors, decoders and remote file systems each have their own
-            remedy = "Check the encoding" if isinstance(error, UnicodeError) else "Fetch or copy it again"
-            fault = "is truncated" if isinstance(error, EOFError) else "cannot be read"
+        part, content = self._part, self._content
+        end, is_cut = None, True
+        if part.count > 1:
+            self._start, _ = self._edge(part.index)
+            end, is_cut = self._edge(part.index + 1)
+            content.start_at(self._start)
+            if self._options.is_sample and part.index:
+                self.origin.name, self.origin.lines_before = f"{part.file.name} from byte {self._start:,}", None
+        read_text = text_of(content, self._options) if self._options.encoding else None
+        while True:
+            content.place = f" at or after line {self.line + 1}"
+            size = BATCH_SIZE if end is None else max(min(BATCH_SIZE, end - content.tell()), 0)
+            if not (chunk := read_text(size).encode(errors="surrogatepass") if read_text else content.read(size)):
+                break
+            yield chunk
+        if not is_cut:  # usually a record has been refused by now, with its line
             raise TokMapError(
-                f"{self._part.file.name}: {fault} at or after line {self.line + 1} ({error}). {remedy}."
-            ) from error
+                f"{part.file.name}: no document ends within the limit of {self._options.limit:,} bytes "
+                f"before byte {end:,}. Check docs and separator, or raise max_doc_bytes."
+            )
 
-    def _edge(self, stored: BinaryIO, index: int) -> tuple[int, bool]:
+    def _edge(self, index: int) -> tuple[int, bool]:
         """Where a part starts, which is after the first separator from its even share on, and whether it does."""
         file, count = self._part.file, self._part.count
         if index in (0, count) or self._separator is None:
@@ -160,8 +143,8 @@ class Records:
         first = position = file.size * index // count
         window = 1 << 16
         while position < file.size:
-            stored.seek(position)
-            if match := pattern.search(self._read(stored, window + len(self._separator) + 1)):
+            self._content.seek(position)
+            if match := pattern.search(self._content.read(window + len(self._separator) + 1)):
                 return position + match.end(), True
             position += window
             # Scanning on would cost every part the whole file, only for the first part to refuse it.

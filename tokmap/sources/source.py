@@ -7,11 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
-from tokmap.arguments import Size, choice, flag, gives_items, label, redact, size, weight
+from tokmap.arguments import Size, choice, column_names, flag, gives_items, label, redact, size, weight
+from tokmap.conversation import TRAIN_ON
 from tokmap.errors import UsageError
+from tokmap.sources.chat import MESSAGE_FIELDS, OTHER_FIELDS
 from tokmap.sources.where import Where, parse_where
 
-FORMATS = ("text", "jsonl", "csv", "parquet", "arrow")
+FORMATS = ("text", "jsonl", "csv", "parquet", "arrow", "wet")
 _HUB_OPTIONS = ("config", "data_dir", "data_files", "revision")
 
 
@@ -30,8 +32,16 @@ class ReadOptions:
     limit: int
     format: str | None  # only if the user gave it
     quoting: str | None
+    split: str
+    keep: tuple[str, ...]
+    train_on: str | None  # None unless the rows are chats
     eos: str | None = None  # as the tokenizer spells it, to notice a text that is really many documents
     is_sample: bool = False  # then a message gives a byte, since counting the lines before it could take an hour
+
+    @property
+    def text_fields(self) -> tuple[str, ...]:
+        """Those that a document is made from."""
+        return (*self.fields, *OTHER_FIELDS) if self.train_on else self.fields
 
 
 @dataclass(frozen=True)
@@ -45,7 +55,8 @@ class Source:
         path: A file, glob, folder or URL, or a list of them. Or a live `datasets` dataset, or any other
             iterable of texts or rows. A list of str is taken for paths, so wrap texts in `iter()`.
         hub: A dataset to stream by name, with `config`, `hub_split`, `data_dir`, `data_files` and `revision`.
-        format: "text", "jsonl", "csv", "parquet" or "arrow". By default, each file's extension decides.
+        format: "text", "jsonl", "csv", "parquet", "arrow" or "wet". By default, each file's extension decides.
+            In a tar or zip archive, it is that of the members.
         docs: What a document is in a text file: "files", "lines" (stripped, blanks skipped), "raw-lines"
             (newlines and blank lines kept) or "paragraphs" (stripped).
         separator: Instead of `docs`: the text between documents, which are stripped.
@@ -57,12 +68,16 @@ class Source:
         fallback: Used instead if this source fails before its first document.
         version: Vouches for an iterable or a `where` function: while it is the same, so are the documents.
             Without it such a source is never reused or resumed, and is read by the calling process alone.
-        encoding: Of text, JSONL and CSV files.
+        encoding: Of text, JSONL, CSV and WET files, and of a binary column.
         delimiter: Of a CSV file. By default, the one that its header shows.
         on_error: "skip" leaves out and counts rows that are broken or too long.
         max_doc_bytes: The longest document, or line of a file, that is taken.
         quoting: Of a CSV or TSV file: "none" if a quote is a character like any other, or "standard" if quotes
             enclose cells. By default they do, but a TSV that seems to have no quoting is refused.
+        keep: Fields to store beside each document, for `TokMap.select` and `TokMap.columns`.
+        chat: The rows are conversations, or prompts with completions. They are stored with a loss mask.
+        train_on: With `chat`: "assistant" (every reply), "last" (the last reply), "all" (every token), or "each"
+            (a document for each reply, trained on that reply).
     """
 
     path: Any = None
@@ -73,7 +88,7 @@ class Source:
     data_dir: str | None = None
     data_files: str | Sequence[str] | None = None
     revision: str | None = None
-    format: Literal["text", "jsonl", "csv", "parquet", "arrow"] | None = None
+    format: Literal["text", "jsonl", "csv", "parquet", "arrow", "wet"] | None = None
     docs: Literal["files", "lines", "raw-lines", "paragraphs"] = "files"
     separator: str | None = None
     field: str | Sequence[str] = "text"
@@ -89,6 +104,9 @@ class Source:
     on_error: Literal["raise", "skip"] = "raise"
     max_doc_bytes: Size = 64_000_000
     quoting: Literal["standard", "none"] | None = None
+    keep: str | Sequence[str] = ()
+    chat: bool = False
+    train_on: Literal["assistant", "last", "all", "each"] = "assistant"
 
     def __post_init__(self) -> None:
         self._check_origin()
@@ -148,6 +166,11 @@ def read_options(source: Source) -> ReadOptions:
         "".encode(source.encoding)
     except (LookupError, TypeError, ValueError):
         raise UsageError(f"encoding {source.encoding!r} is unknown. Try utf-8, utf-16 or cp1252.") from None
+    choice("train_on", source.train_on, TRAIN_ON)
+    if not flag("chat", source.chat) and source.train_on != "assistant":
+        raise UsageError("train_on applies to chat rows. Give chat=True (--chat), or leave it out.")
+    if source.chat and source.field == "text":
+        fields = MESSAGE_FIELDS
     return ReadOptions(
         fields=tuple(fields),
         where=parse_where(source.where) if isinstance(source.where, str) else source.where,
@@ -160,6 +183,9 @@ def read_options(source: Source) -> ReadOptions:
         limit=size("max_doc_bytes", source.max_doc_bytes),
         format=source.format,
         quoting=choice("quoting", source.quoting, (None, "standard", "none")),
+        split=source.split,
+        keep=column_names(source.keep),
+        train_on=source.train_on if source.chat else None,
     )
 
 
@@ -174,7 +200,7 @@ def settings_of(source: Source) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for field in dataclasses.fields(source)[1:]:
         value = getattr(source, field.name)
-        if value != field.default:
+        if value != field.default and (field.name != "keep" or value):
             settings[field.name] = _plain(field.name, value)
     if source.hub is None:
         paths = paths_of(source)

@@ -8,9 +8,8 @@ from dataclasses import replace
 
 from tokmap.errors import TokMapError
 from tokmap.sources.batch import Batch, joined
-from tokmap.sources.files import COLUMNAR, File
-from tokmap.sources.formats import can_cut, read_file
-from tokmap.sources.records import FilePart
+from tokmap.sources.files import COLUMNAR, File, FilePart
+from tokmap.sources.formats import can_cut, read_file, whole_of
 from tokmap.sources.source import ReadOptions, Source, read_options
 from tokmap.sources.streams import StreamPart, read_stream
 
@@ -42,10 +41,10 @@ def _read_part(part: FilePart | StreamPart, options: ReadOptions) -> Iterator[Ba
 def group(files: list[File], source: Source, shard_tokens: int) -> list[Unit]:
     """Cut large files and join small ones. Units grow with the corpus, or its shards would be countless."""
     for file in files if source.format is None else ():
-        if file.format is None and (file.hints_at_rows or source.field != "text"):
+        if file.format is None and (file.hints_at_rows or source.field != "text" or source.chat):
             raise TokMapError(f"{file.name}: its name does not give its format. Pass format= (--format).")
     options = read_options(source)
-    wholes = [FilePart(file, source.format or file.format or "text") for file in files]
+    wholes = [whole_of(file, options) for file in files]
     target = min(max(1 << (sum(map(_text_size, wholes)) >> 8).bit_length(), _SMALLEST), _LARGEST)
     target = min(target, max(shard_tokens * _BYTES_PER_TOKEN, 4096))
     units: list[list[FilePart]] = []

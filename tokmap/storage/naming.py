@@ -207,3 +207,13 @@ def folders(path: str) -> list[str]:
 def _parts(path: str) -> list[str]:
     parts = named_part(path).rpartition("://")[2].split("/")
     return [*map(unquote, parts[1:] or parts)] if is_web(path) else parts
+
+
+def partition_values(path: str) -> dict[str, str | None]:
+    """The fields that Hive keeps in the names of folders.
+
+    >>> partition_values("crawl/lang=pt%2FBR/year=__HIVE_DEFAULT_PARTITION__/0.parquet")
+    {'lang': 'pt/BR', 'year': None}
+    """
+    pairs = (folder.split("=", 1) for folder in folders(path) if "=" in folder)
+    return {unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, value in pairs}

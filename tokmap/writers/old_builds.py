@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from tokmap.arguments import is_url
 from tokmap.errors import TokMapError
+from tokmap.sources.files import FilePart
 from tokmap.sources.listing import file_of, hashed
 from tokmap.sources.planning import PlannedSource
-from tokmap.sources.records import FilePart
 from tokmap.sources.revision import difference, was_known, where_differs
 from tokmap.sources.units import read_unit
 from tokmap.storage.listing import shown

@@ -9,7 +9,7 @@ from tokmap.encoders.encoder import ENGINES, Encoder, load_encoder
 from tokmap.encoders.identity import Separator
 from tokmap.errors import TokMapError, UsageError
 from tokmap.format.manifest import checked_metadata
-from tokmap.storage.base import MANIFEST, Store
+from tokmap.storage.base import Store
 from tokmap.storage.opening import open_store
 from tokmap.writers.jobs.source_job import SourceJob
 from tokmap.writers.recipe import Recipe, plan_sources

@@ -12,9 +12,8 @@ from tokmap.arrays import Documents
 from tokmap.encoders.encoder import Encoder
 from tokmap.errors import TokMapError
 from tokmap.sources.batch import Batch
-from tokmap.sources.files import open_stored
+from tokmap.sources.files import FilePart, open_stored
 from tokmap.sources.formats import can_cut
-from tokmap.sources.records import FilePart
 from tokmap.sources.source import ReadOptions
 from tokmap.sources.streams import StreamPart
 from tokmap.sources.units import Unit, read_unit

@@ -11,8 +11,8 @@ from dataclasses import replace
 
 from tokmap._version import __version__
 from tokmap.encoders.encoder import Encoder
+from tokmap.sources.files import FilePart
 from tokmap.sources.planning import PlannedSource
-from tokmap.sources.records import FilePart
 from tokmap.sources.revision import REVISION, difference, partition_keys, where_differs
 from tokmap.sources.source import ReadOptions
 from tokmap.sources.units import Unit, expected_tokens

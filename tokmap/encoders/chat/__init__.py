@@ -1,0 +1,1 @@
+"""Conversations to ids and a loss mask: the chat template, its sandbox, and finding the replies."""
