@@ -118,7 +118,7 @@ def _trained_bytes():
     tokens, merges = _train(ALPHABET, 1400, splitters=[spelling()])
     # And every byte joins the letter, digit and mark that the sweep of code points puts before it.
     pairs = [(lead, byte) for lead in ("x", "7", "-", "Ġ") for byte in ALPHABET if lead + byte not in tokens]
-    return tokens + [*map("".join, pairs)], merges + pairs
+    return [*tokens, *map("".join, pairs)], merges + pairs
 
 
 def byte_level(*splitters, normalizers=(), tokens=(), **options):

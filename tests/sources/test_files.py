@@ -18,9 +18,9 @@ from hypothesis import strategies as st
 from tests.support import fuzz, texts, write_jsonl
 from tokmap import Source, TokMapError
 from tokmap.sources import records
-from tokmap.sources.files import File
-from tokmap.sources.lines import read_text
-from tokmap.sources.records import FilePart, can_start_anywhere, separator_of
+from tokmap.sources.files import File, FilePart
+from tokmap.sources.formats import read_file
+from tokmap.sources.records import can_start_anywhere, separator_of
 from tokmap.sources.source import read_options
 
 TEXTS = ['She said, "yes"; twice.', "two\nlines\u2028and\ttabs", "老木匠 naïve", " padded "]
@@ -88,7 +88,7 @@ def test_a_file_as_people_save_it_gives_the_same_documents(tmp_path, read, name)
 def test_another_encoding_needs_its_name(tmp_path, read, name, data, encoding):
     path = saved(tmp_path, name, data.decode().encode(encoding))
     assert read(path, encoding=encoding) == TEXTS
-    with pytest.raises(TokMapError, match="line \\d.*--encoding"):
+    with pytest.raises(TokMapError, match=f"{name}.*--encoding"):
         read(path)
 
 
@@ -128,7 +128,7 @@ def test_documents_do_not_depend_on_where_parts_and_reads_end(tmp_path_factory, 
     file = File(str(path), len(text.encode()), "")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(records, "BATCH_SIZE", read_size)
-        batches = [batch for at in range(parts) for batch in read_text(FilePart(file, "text", at, parts), reading)]
+        batches = [batch for at in range(parts) for batch in read_file(FilePart(file, "text", at, parts), reading)]
     assert [text for batch in batches for text in batch.texts] == expected
 
 
@@ -197,13 +197,13 @@ def test_a_line_is_numbered_within_the_file_not_its_unit(tmp_path, read):
 
 
 BAD_FILES = {
-    "cut.jsonl.gz": (gzip.compress(JSONL)[:-9], "is truncated at or after line"),
-    "cut.jsonl.zst": (zstd(JSONL)[:-3], "is truncated at or after line"),
+    "cut.jsonl.gz": (gzip.compress(JSONL)[:-9], "is truncated"),
+    "cut.jsonl.zst": (zstd(JSONL)[:-3], "is truncated"),
     "plain.jsonl.gz": (JSONL, "cannot be read"),
     "cut.parquet": (as_table(pyarrow.parquet.write_table)[:-9], "cannot be read as parquet"),
     "cut.arrow": (as_table(write_stream)[:-30], "cannot be read as arrow"),
-    "array.json": (json.dumps(ROWS).encode(), "holds a JSON array"),
-    "pretty.json": (json.dumps(ROWS, indent=1).encode(), "holds a JSON array"),
+    "cut.json": (json.dumps(ROWS, indent=1).encode()[:-2], "line \\d+: is not valid JSON after 4 rows"),
+    "wrapped.json": (json.dumps({"data": ROWS}, indent=1).encode(), 'no field "text" \\(found: data\\)'),
     "field.jsonl": (
         b'{"content": "a", "id": 1}\n',
         'line 1: no field "text" \\(found: content, id\\).*--field content',
@@ -234,6 +234,7 @@ def test_a_filter_on_a_field_that_no_row_has_is_an_error(tmp_path, read):
 @pytest.mark.parametrize("docs", ["files", "lines"])
 def test_an_endless_document_is_refused_without_reading_it_all(tmp_path, read, docs):
     with open(tmp_path / "huge.txt", "wb") as file:
+        file.write(b"word " * 10_000)
         file.truncate(2**40)
     with pytest.raises(TokMapError, match="longer than the limit of 64,000,000 bytes"):
         read(tmp_path / "huge.txt", docs=docs, shard_tokens=2**28)

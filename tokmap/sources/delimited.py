@@ -132,22 +132,37 @@ class _Doubt:
         self._collector, self._lines = collector, lines
         self._quotes_all = '"' in lines.row[0]
         self._has_enclosed = self._has_bare = False
+        self._noted: set[str] = set()
 
     def check(self, spelled: str, width: int) -> None:
         lines = self._lines.row
         if len(lines) > 1 and width > 1 and all(line.count("\t") == width - 1 for line in lines if line.strip()):
-            raise self.refusal(f"has a quote that would join {len(lines):,} lines, each of which looks like a row")
+            # Rows have their ids and numbers in the same columns.
+            shapes = {tuple(map(_is_key, line.split("\t"))) for line in lines if line.strip()}
+            if len(shapes) == 1 and (any(*shapes) or len(lines) > 2):
+                raise self.refusal(f"has a quote that would join {len(lines):,} lines, each of which looks like a row")
+            self._note("a quote joined lines that could each be a row")
         enclosed = _QUOTED_CELL.findall(spelled)
         self._has_enclosed |= bool(enclosed)
         self._has_bare |= '"' in _QUOTED_CELL.sub("", spelled)
         if self._has_enclosed and self._has_bare:
             raise self.refusal("by here, quotes have both enclosed a cell and stood bare inside one")
         if not self._quotes_all and any(cell and not re.search('["\t\n]', cell) for cell in enclosed):
-            place, self._quotes_all = self._collector.place(self._lines.number), True
-            self._collector.note(f"{place}: the quotes around a cell were dropped, here and after. {_CHOOSE}")
+            self._note("the quotes around a cell were dropped")
+
+    def _note(self, what: str) -> None:
+        if what not in self._noted:
+            self._noted.add(what)
+            self._collector.note(
+                f"{self._collector.place(self._lines.number)}: {what}, and perhaps later too. {_CHOOSE}"
+            )
 
     def refusal(self, cause: str) -> TokMapError:
         return TokMapError(f"{self._collector.place(self._lines.number)}: {cause}. {_CHOOSE}.")
+
+
+def _is_key(cell: str) -> bool:
+    return re.fullmatch(r"\S*\d\S*\n?", cell[:100]) is not None
 
 
 def _reader(lines: Any, delimiter: str, options: ReadOptions, **dialect: Any) -> Iterator[list[str]]:

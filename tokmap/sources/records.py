@@ -4,6 +4,7 @@ import codecs
 import io
 import re
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from tokmap.errors import TokMapError
 from tokmap.sources.batch import BATCH_SIZE, Origin
@@ -33,7 +34,8 @@ def can_start_anywhere(separator: bytes | None) -> bool:
 
 def text_of(content: Content, options: ReadOptions) -> Callable[[int], str]:
     """A function that reads so many characters. A bad byte becomes a surrogate, to be reported with its row."""
-    stream = io.TextIOWrapper(content, options.encoding or "utf-8", errors="surrogateescape", newline="")
+    binary: Any = content
+    stream = io.TextIOWrapper(binary, options.encoding or "utf-8", errors="surrogateescape", newline="")
 
     def read(size: int) -> str:
         try:

@@ -1,4 +1,4 @@
-"""What the first bytes of a file say that it is. They name a fault or find a container, and never choose an encoding."""
+"""What a file's first bytes say that it is. They name a fault or find a container, and never choose an encoding."""
 
 import codecs
 import json

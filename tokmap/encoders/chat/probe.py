@@ -129,7 +129,7 @@ class Habits:
         for arguments in ({"at": _ARGUMENT}, json.dumps({"at": _ARGUMENT})):
             call = {"id": _CALL_ID, "type": "function", "function": {"name": "look", "arguments": arguments}}
             for content in ({"content": ""}, {}):
-                messages = [_USER, {"role": "assistant", "tool_calls": [call]} | content, _RESULT]
+                messages: list[Any] = [_USER, {"role": "assistant", "tool_calls": [call]} | content, _RESULT]
                 with suppress(BrokenRow):
                     last, earlier = (self._render(some, variables).text for some in (messages[:2], [*messages, _REPLY]))
                     if _ARGUMENT in earlier:
@@ -167,7 +167,7 @@ class Habits:
 
     def _common(self, one: str, other: str) -> list[str]:
         """The pieces that both start with. A token, a tag or a word is never cut."""
-        return list(commonprefix([self._pieces(one), self._pieces(other)]))
+        return list(commonprefix([self._pieces(one), self._pieces(other)]))  # noqa: RUF071 (lists, not paths)
 
     def _tokens(self, text: str) -> list[str]:
         return [piece for piece in self._pieces(text) if piece in self._added]
