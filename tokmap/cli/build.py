@@ -21,7 +21,7 @@ from tokmap.errors import TokMapError, UsageError, require
 _ORIGIN = ("hub", "config", "hub_split", "data_dir", "data_files", "revision", "split")
 _READING = (
     "format", "docs", "separator", "field", "where", "skip_blank", "encoding", "delimiter", "quoting", "on_error",
-    "max_doc_bytes",
+    "max_doc_bytes", "keep", "chat", "train_on",
 )  # fmt: skip
 
 
@@ -47,6 +47,11 @@ _READING = (
 @option("--quoting", help="Of CSV files: none, if quotes are part of the text.")
 @option("--on-error", help="For a bad row: raise (the default) or skip.")
 @option("--max-doc-bytes", metavar="SIZE", help="The longest document (64M).")
+@option("--keep", multiple=True, help="A field to store beside each document. Repeat for more.")
+@option("--chat", is_flag=True, help="The rows are conversations, to store with a loss mask.")
+@option("--train-on", help="With --chat: assistant (the default), last, all or each.")
+@option("--chat-template", metavar="FILE", help="A Jinja template, in place of the tokenizer's.")
+@option("--chat-options", metavar="JSON", help="Variables for the template.")
 @option("--source", default="default", help="The name of the source (default).")
 @option("--split", help="The split that the inputs go into (train).")
 @option("--bos", help="Starts each document: a token, an id, none, or auto (the default).")
@@ -87,9 +92,10 @@ def build(
     from tokmap.writers.recipe_file import read_recipe
 
     flags |= {name: _unescaped(flags[name]) for name in ("separator", "delimiter")}
+    flags |= {name: _parsed(name, flags[name]) for name in ("metadata", "chat_options")}
     origin = given({"path": inputs} | {name: flags.pop(name) for name in _ORIGIN})
     reading = given({name: flags.pop(name) for name in _READING})
-    arguments = (read_recipe(recipe) if recipe else {}) | given(flags | {"metadata": _parsed(flags["metadata"])})
+    arguments = (read_recipe(recipe) if recipe else {}) | given(flags)
     if inputs or origin.get("hub"):
         held_out = [Source(list(val_input), split="val", **reading)] if val_input else []
         arguments["sources"] = {source: [Source(**origin, **reading), *held_out]}
@@ -128,11 +134,11 @@ def _unescaped(text: str | None) -> str | None:
     return text and text.replace("\\n", "\n").replace("\\t", "\t")
 
 
-def _parsed(metadata: str | None) -> Any:
+def _parsed(name: str, text: str | None) -> Any:
     try:
-        return metadata and json.loads(metadata)
+        return text and json.loads(text)
     except ValueError as error:
-        raise UsageError(f"""--metadata must be JSON, such as '{{"run": 1}}': {error}.""") from error
+        raise UsageError(f"""--{name.replace("_", "-")} must be JSON, such as '{{"a": 1}}': {error}.""") from error
 
 
 @contextmanager

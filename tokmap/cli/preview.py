@@ -38,7 +38,8 @@ def _source_lines(source: "SourcePreview") -> Iterator[str]:
     yield "  first documents, as they would be stored" if source.first else "  no document was found at its start"
     for document in source.first:
         yield f"    {document.place}" + ("" if document.tokens is None else f" ({document.tokens:,} tokens)")
-        yield "      " + document.text.replace("\n", "\\n").replace("\t", "\\t")
+        for line in (document.text, *(f"trained: {text}" for text in (document.trained or [])[:3])):
+            yield "      " + line.replace("\n", "\\n").replace("\t", "\\t")
     if source.skipped:
         counts = ", ".join(f"{count:,} {reason}" for reason, count in source.skipped.items())
         yield f"  skipped, of {source.sampled_rows:,} rows sampled: {counts}"

@@ -48,6 +48,10 @@ class Backend:
                 raise LibraryError(error) from error
         return Documents.of([one.ids for one in encodings])
 
+    def offsets(self, text: str) -> list[tuple[int, int]] | None:
+        """1.x keeps none."""
+        return None if IS_V1 else list(self._tokenizer.encode(text, add_special_tokens=False).offsets)
+
     def decode(self, ids: list[int]) -> str:
         return str(self._tokenizer.decode(ids, skip_special_tokens=False))
 

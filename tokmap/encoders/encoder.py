@@ -97,7 +97,7 @@ class Encoder:
 
         `uncut_limit` is the most bytes to tokenize in one piece. The machine's memory is a limit too.
         """
-        return _with_separators(self._bare(texts, uncut_limit), self.info.bos, self.info.eos)
+        return with_separators(self._bare(texts, uncut_limit), self.info.bos, self.info.eos)
 
     def encode_bare(self, texts: list[str], parse_special: bool, uncut_limit: int | None = None) -> Documents:
         """With no BOS or EOS, and with this setting in place of the tokenizer's."""
@@ -186,7 +186,7 @@ def _library_errors() -> Iterator[None]:
         raise LibraryError(error) from error
 
 
-def _with_separators(documents: Documents, bos: int | None, eos: int | None) -> Documents:
+def with_separators(documents: Documents, bos: int | None, eos: int | None) -> Documents:
     if bos is None and eos is None:
         return documents
     ids, bare = documents.ids, documents.edges

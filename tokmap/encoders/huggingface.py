@@ -110,6 +110,9 @@ class JsonTokenizer(Tokenizer):
     def encode(self, texts: list[str]) -> Documents:
         return self._backend(self.parse_special).encode(texts)
 
+    def offsets(self, text: str, parse_special: bool) -> list[tuple[int, int]] | None:
+        return self._backend(parse_special).offsets(text)
+
     def decode(self, ids: list[int]) -> str:
         return self._backend(self.parse_special or self._spec["model"]["type"] != "BPE").decode(ids)
 

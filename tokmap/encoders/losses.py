@@ -1,6 +1,7 @@
 """Counting the text that a tokenizer has no token for: characters that it drops, and unknown tokens."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from typing import Self
 
@@ -8,6 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from tokmap.arrays import Documents
+from tokmap.encoders.chat.records import CHAT_NOTES
 from tokmap.encoders.tokenizer import ANY_BYTE, Tokenizer, well_formed
 
 _WORTH_A_NOTE = 0.01  # as a share of the tokens
@@ -22,16 +24,20 @@ class Losses(Struct, frozen=True):
     examples: str = ""  # the first of them by code point, so that the order of counting does not matter
     unknown: int = 0
     tokens: int = 0  # among which `unknown` was counted
+    chats: dict[str, int] = {}  # how many conversations each of `CHAT_NOTES` applies to
 
     @classmethod
     def sum(cls, parts: Iterable["Losses"]) -> Self:
         parts = list(parts)
         examples = "".join(sorted({character for part in parts for character in part.examples})[:_EXAMPLES])
         dropped, unknown, tokens = (sum(getattr(p, name) for p in parts) for name in ("dropped", "unknown", "tokens"))
-        return cls(dropped, examples, unknown, tokens)
+        return cls(dropped, examples, unknown, tokens, dict(sum((Counter(p.chats) for p in parts), Counter())))
 
     def notes(self, source: str) -> list[str]:
-        notes = []
+        notes = [
+            f"{source}: {count:,} conversation{'s' * (count > 1)} {CHAT_NOTES[kind]}"
+            for kind, count in sorted(self.chats.items())
+        ]
         if self.dropped:
             examples = f", such as {', '.join(map(repr, self.examples))}" if self.examples else ""
             counted = "1 character was" if self.dropped == 1 else f"{self.dropped:,} characters were"

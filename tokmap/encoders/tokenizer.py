@@ -64,6 +64,10 @@ class Tokenizer(ABC):
     @abstractmethod
     def encode(self, texts: list[str]) -> Documents: ...
 
+    def offsets(self, text: str, parse_special: bool) -> list[tuple[int, int]] | None:
+        """The characters that each token of a text came from, if the library can tell."""
+        return None
+
     @abstractmethod
     def decode(self, ids: list[int]) -> str: ...
 

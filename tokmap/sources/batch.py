@@ -2,8 +2,9 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from operator import itemgetter
 from typing import Any, Literal
 
@@ -41,6 +42,7 @@ class Batch:
     origins: list[tuple[int, Origin]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # for the summary
     kept: list[tuple[Any, ...]] = field(default_factory=list)  # with `keep`, each text's values of those fields
+    rendered: list[Any] = field(default_factory=list)  # of chat rows, what the template made of each
 
     def skip(self, reason: str) -> None:
         self.skips.append((len(self.texts), reason))
@@ -62,20 +64,31 @@ class Batch:
             texts=self.texts[count:],
             numbers=self.numbers[count:],
             kept=self.kept[count:],
+            rendered=self.rendered[count:],
             skips=[(at - count, reason) for at, reason in self.skips],
             origins=[(max(at - count, 0), origin) for at, origin in self.origins],
         )
 
-    def without(self, index: int, reason: str) -> "Batch":
-        """With one text counted as skipped."""
+    def repeated(self, times: list[int], reasons: Mapping[int, str]) -> "Batch":
+        """With each text so many times. Those with `reasons` are counted as skipped."""
+        order = [at for at, count in enumerate(times) for _ in range(count)]
+        moved = [*accumulate(times, initial=0)]
+
+        def chosen(values: list[Any]) -> list[Any]:
+            return values and [values[at] for at in order]
+
         return replace(
             self,
-            texts=self.texts[:index] + self.texts[index + 1 :],
-            numbers=self.numbers[:index] + self.numbers[index + 1 :],
-            kept=self.kept[:index] + self.kept[index + 1 :],
-            skips=[(at - (at > index), why) for at, why in self.skips] + [(index, reason)],
-            origins=[(at - (at > index), origin) for at, origin in self.origins],
+            texts=chosen(self.texts),
+            numbers=chosen(self.numbers),
+            kept=chosen(self.kept),
+            rendered=chosen(self.rendered),
+            skips=[(moved[at] if at > 0 else at, why) for at, why in (*self.skips, *reasons.items())],
+            origins=[(moved[at], origin) for at, origin in self.origins],
         )
+
+    def without(self, reasons: Mapping[int, str]) -> "Batch":
+        return self.repeated([at not in reasons for at in range(len(self.texts))], reasons)
 
     def extend(self, other: "Batch") -> None:
         self.skips += [(len(self.texts) + at, reason) for at, reason in other.skips]

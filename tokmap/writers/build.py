@@ -17,7 +17,7 @@ from tokmap.writers.jobs.journal import entry_name, load_result
 from tokmap.writers.jobs.progress import Listener, Reporter
 from tokmap.writers.jobs.scheduler import Scheduler
 from tokmap.writers.jobs.source_job import SourceJob
-from tokmap.writers.preparation import prepare
+from tokmap.writers.preparation import DATE, prepare
 from tokmap.writers.reuse import RULES, examine, pack_stamps
 from tokmap.writers.summary import Summary, summarise
 from tokmap.writers.validation import fill_streams
@@ -46,6 +46,8 @@ def build(
     workers: int | None = None,
     executor: Executor | None = None,
     progress: Listener | None = None,
+    chat_template: PathLike | None = None,
+    chat_options: Mapping[str, Any] | None = None,
 ) -> Summary:
     """Tokenize sources into a cache. Run again, it continues an unfinished build and leaves a finished one.
 
@@ -55,7 +57,8 @@ def build(
 
     Args:
         sources: A `Source`, a path, a list of them, or a dict of any of these by name.
-        tokenizer, bos, eos, parse_special, shard_tokens, metadata, engine: As for `TokMapWriter`.
+        tokenizer, bos, eos, parse_special, shard_tokens, metadata, engine, chat_template, chat_options: As for
+            `TokMapWriter`.
         max_tokens: The budget, such as "400M", divided by each source's `share`. Validation comes out of it.
         scale: Multiplies every budget.
         stop: At a budget, keep the document that crosses it ("after"), drop it ("before") or cut it ("exact").
@@ -74,7 +77,8 @@ def build(
     prepared = prepare(
         path, sources, tokenizer=tokenizer, bos=bos, eos=eos, parse_special=parse_special, max_tokens=max_tokens,
         scale=scale, stop=stop, strict=strict, val=val, val_tokens=val_tokens, val_tail=val_tail, seed=seed,
-        overwrite=overwrite, shard_tokens=shard_tokens, metadata=metadata, engine=engine,
+        overwrite=overwrite, shard_tokens=shard_tokens, metadata=metadata, engine=engine, chat_template=chat_template,
+        chat_options=chat_options,
     )  # fmt: skip
     store, recipe, encoder = prepared.store, prepared.recipe, prepared.encoder
     jobs, settings = prepared.jobs, prepared.settings
@@ -90,6 +94,8 @@ def build(
         manifest = Manifest(tokenizer=encoder.info, metadata=settings["metadata"])
         try:
             held.store.write(UNFINISHED, mark)
+            if "chat" in settings:
+                held.store.write(DATE, settings["chat"]["date"].encode())
             manifest.tokenizer_file = keep_tokenizer(held.store, encoder.tokenizer)
             Scheduler(jobs, held.store, encoder, Reporter(jobs, progress)).run(
                 manifest.tokenizer_file, workers, executor
@@ -97,6 +103,8 @@ def build(
             short = _shortfalls(jobs, recipe.strict)
             losses = [(job.source.name, work.losses) for job in jobs for work in job.accepted]
             notes = [note for job in jobs for note in job.notes()] + encoder.notes(losses) + short
+            for job in jobs:
+                job.number_rows(held.store)
             fill_streams(manifest, jobs, recipe, held.store)
             inputs = held.store.attach(stamps, ".inputs.json")
             manifest.build = BuildRecord(recipe=settings | {RULES: REVISION}, inputs=inputs, notes=notes)

@@ -1,18 +1,26 @@
 """All that a build decides before it writes anything. A dry run stops there."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
 
+import msgspec
+
 from tokmap.arguments import PathLike, Size, choice, flag
+from tokmap.encoders.chat.settings import chat_settings, setup_of
 from tokmap.encoders.encoder import ENGINES, Encoder, load_encoder
 from tokmap.encoders.identity import Separator
 from tokmap.errors import TokMapError, UsageError
-from tokmap.format.manifest import checked_metadata
+from tokmap.format.manifest import Manifest, checked_metadata
 from tokmap.storage.base import Store
 from tokmap.storage.opening import open_store
+from tokmap.writers.jobs.journal import entry_name
 from tokmap.writers.jobs.source_job import SourceJob
 from tokmap.writers.recipe import Recipe, plan_sources
+
+DATE = entry_name("date")  # the journal entry in which an unfinished build of chat rows keeps its date
 
 
 @dataclass(frozen=True)
@@ -50,6 +58,8 @@ def prepare(
     shard_tokens: Size,
     metadata: Mapping[str, Any] | None,
     engine: str,
+    chat_template: PathLike | None,
+    chat_options: Mapping[str, Any] | None,
 ) -> Prepared:
     """Takes the arguments of `build`, under the same names."""
     store = open_store(path)
@@ -71,5 +81,24 @@ def prepare(
         "engine": engine,
         "metadata": metadata,
     }
-    jobs = [SourceJob(source, recipe, encoder) for source in planned]
+    chat = None
+    if any(source.options.train_on for source in planned):
+        if recipe.val_tail or recipe.stop == "exact":
+            raise UsageError(
+                'val_tail and stop="exact" cut documents, which a conversation must not be. '
+                'Use val or val_tokens, and stop="before".'
+            )
+        given = chat_settings(encoder.tokenizer, chat_template, chat_options, _date(store, stored))
+        settings["chat"], chat = msgspec.to_builtins(given), setup_of(given, encoder.tokenizer)
+    elif chat_template is not None or chat_options is not None:
+        raise UsageError("chat_template and chat_options apply to chat rows. Give Source(chat=True) (--chat).")
+    jobs = [SourceJob(source, recipe, encoder, chat) for source in planned]
     return Prepared(store, recipe, encoder, jobs, settings, overwrite)
+
+
+def _date(store: Store, stored: Manifest | None) -> str:
+    """What a template's clock shows: the day that the build began."""
+    if stored and stored.build and "chat" in stored.build.recipe:
+        return str(stored.build.recipe["chat"]["date"])
+    noted = (store.read(DATE) or b"").decode(errors="replace")
+    return noted if re.fullmatch(r"\d{4}-\d\d-\d\d", noted) else date.today().isoformat()

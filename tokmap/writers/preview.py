@@ -2,6 +2,8 @@
 
 import inspect
 from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from tokmap.arguments import redact
@@ -21,6 +23,7 @@ class FirstDocument:
     place: str
     text: str  # decoded from its ids, separators included
     tokens: int | None  # None for one that is too long to tokenize for this
+    trained: list[str] | None = None  # with a loss mask, the start of each run of trained tokens
 
 
 @dataclass(frozen=True)
@@ -118,7 +121,11 @@ def _source(job: SourceJob, prepared: Prepared) -> SourcePreview:
 def _document(first: First, encoder: Encoder) -> FirstDocument:
     ids, decode = first.encoded.ids.tolist(), encoder.tokenizer.decode
     text = decode(ids) if len(ids) <= 2 * _START else f"{decode(ids[:_START])} [...] {decode(ids[-_END:])}"
-    return FirstDocument(first.place, text, len(ids) if first.is_whole else None)
+    trained = None
+    if first.encoded.mask is not None:
+        runs = groupby(zip(ids, first.encoded.mask.tolist(), strict=True), itemgetter(1))
+        trained = [decode([index for index, _ in run][: 2 * _START]) for is_trained, run in runs if is_trained]
+    return FirstDocument(first.place, text, len(ids) if first.is_whole else None, trained)
 
 
 def _total(counts: list[int | None]) -> int | None:

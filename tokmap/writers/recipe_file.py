@@ -24,6 +24,8 @@ def read_recipe(file: PathLike) -> dict[str, Any]:
             arguments["path"] = beside(file, arguments["path"])
         if "tokenizer" in arguments:
             arguments["tokenizer"] = _path_or_name(file, arguments["tokenizer"])
+        if "chat_template" in arguments:
+            arguments["chat_template"] = _path_or_name(file, arguments["chat_template"])
         for key in ("bos", "eos"):
             if arguments.get(key) == "none":  # TOML has no null
                 arguments[key] = None

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tokmap.arrays import Documents
+from tokmap.encoders.chat.encoder import chat_encoder
+from tokmap.encoders.chat.records import Rendered
 from tokmap.encoders.encoder import Encoder
 from tokmap.errors import TokMapError
 from tokmap.sources.batch import Batch
@@ -16,7 +18,8 @@ from tokmap.sources.files import FilePart, open_stored
 from tokmap.sources.formats import can_cut
 from tokmap.sources.source import ReadOptions
 from tokmap.sources.streams import StreamPart
-from tokmap.sources.units import Unit, read_unit
+from tokmap.sources.units import Unit
+from tokmap.writers.jobs.encoding import documents_of
 from tokmap.writers.jobs.source_job import SourceJob
 from tokmap.writers.jobs.unit import text_hashes
 
@@ -76,17 +79,20 @@ def sample_of(job: SourceJob, encoder: Encoder) -> Sample:
 class _Sampler:
     def __init__(self, job: SourceJob, encoder: Encoder) -> None:
         self.sample = Sample()
-        self._job, self._encoder = job, encoder
+        self._job, self._encoder, self._chat = job, encoder, chat_encoder(encoder)
         self._options = replace(job.options.read, is_sample=True)
 
     def take_first(self) -> None:
         options, first = self._job.options, self.sample.first
         try:
-            for batch in _for_a_while(self._job.source.units, self._options):
+            for batch in _for_a_while(self._job.source.units, self._options, options.chat):
                 wanted = np.ones(len(batch.texts), bool)
                 if options.val:
                     wanted = text_hashes(batch.texts, options.seed) >= np.uint64(int(options.val * 2**64))
                 for at in np.flatnonzero(wanted)[: _FIRST - len(first)].tolist():
+                    if batch.rendered:
+                        first.append(First(batch.place(at), self._chat.encode([batch.rendered[at]]), True))
+                        continue
                     text = batch.texts[at]
                     ends = text if len(text) <= 2 * _ENDS else text[:_ENDS] + text[-_ENDS:]
                     first.append(First(batch.place(at), self._encoder.encode([ends]), ends is text))
@@ -135,8 +141,10 @@ class _Sampler:
     def _read(self, part: FilePart, is_small: bool) -> _Reading:
         reading, characters = _Reading(), 0
         texts: list[str] = []
+        rendered: list[Rendered] = []
         try:
-            for batch in read_unit([part], self._options):
+            for batch in documents_of([part], self._options, self._job.options.chat):
+                rendered += batch.rendered
                 texts += batch.texts
                 characters += sum(map(len, batch.texts))
                 reading.size += batch.progress
@@ -150,9 +158,15 @@ class _Sampler:
                 reading.size = part.file.size if part.count == 1 else reading.size
         except TokMapError as error:
             self._note(error)
+        reading.documents = len(texts)
+        if rendered:
+            some = rendered if is_small and characters <= _WHOLE else rendered[:: characters // _TOKENIZED + 1]
+            reading.is_whole &= len(some) == len(rendered)
+            length, sampled = (sum(len(one.text) for one in documents) for documents in (rendered, some))
+            reading.tokens = len(self._chat.encode(some).ids) * length / sampled
+            return reading
         chosen = texts if is_small and characters <= _WHOLE else _thinned(texts, characters)
         reading.is_whole &= chosen is texts
-        reading.documents = len(texts)
         if chosen:
             info = self._encoder.info
             separators = (info.bos is not None) + (info.eos is not None)
@@ -165,11 +179,11 @@ class _Sampler:
             self.sample.notes.append(f"the build would stop if it got to this: {error}")
 
 
-def _for_a_while(units: list[Unit], options: ReadOptions) -> Iterator[Batch]:
+def _for_a_while(units: list[Unit], options: ReadOptions, chat: bytes | None) -> Iterator[Batch]:
     """Part by part, so that a few small files are not joined with a thousand more."""
     deadline = time.monotonic() + _SECONDS
     for part in (part for unit in units for part in unit):
-        for batch in read_unit([part], options):  # type: ignore[arg-type]
+        for batch in documents_of([part], options, chat):  # type: ignore[arg-type]
             yield batch
             if time.monotonic() > deadline:
                 return

@@ -1,31 +1,37 @@
 """`TokMapWriter`: documents from Python into a cache."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from functools import partial
+from datetime import date
+from functools import cached_property, partial
 from itertools import groupby
 from types import TracebackType
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
-import numpy as np
+from msgspec.structs import replace
 
-from tokmap.arguments import PathLike, Size, choice, flag, gives_items, label, size
-from tokmap.arrays import Documents, Tokens, edges
+from tokmap.arguments import PathLike, Size, choice, column_names, flag, label, size
+from tokmap.arrays import Documents
+from tokmap.encoders.chat.encoder import chat_encoder, render
+from tokmap.encoders.chat.records import UNTRAINED, Rendered
+from tokmap.encoders.chat.settings import chat_settings, setup_of
 from tokmap.encoders.encoder import ENGINES, Encoder, Unencodable, as_stored
 from tokmap.encoders.identity import Separator, identify, keep_tokenizer
 from tokmap.encoders.loading import load_tokenizer
 from tokmap.encoders.losses import Losses
 from tokmap.errors import TokMapError, UsageError, warn
 from tokmap.format.manifest import Manifest, check_same_vocabulary, checked_metadata
-from tokmap.sources.batch import BATCH_SIZE, DOCUMENT_COST
 from tokmap.storage.opening import open_store
 from tokmap.storage.sink import SHARD_TOKENS, Sink
 from tokmap.storage.transaction import transaction
 from tokmap.threads import in_order
+from tokmap.writers.given import Given, batches
 from tokmap.writers.summary import Summary, summarise
 
 _TINY_COMMIT, _MANY_COMMITS = 100_000, 20
+
+_Encoded = tuple[Given, Sequence[int], Documents]  # a batch, those of its items that gave a document, and the documents
 
 
 class TokMapWriter:
@@ -51,6 +57,8 @@ class TokMapWriter:
         shard_tokens: The most tokens in one shard file. It has no effect on what is read.
         metadata: JSON values to keep with the cache. Appending updates those already there.
         engine: "reference" keeps to the tokenizer's own library, even where the fast engine is verified.
+        chat_template: For conversations: a Jinja template, as text or as a file, in place of the tokenizer's.
+        chat_options: Variables for the template, such as `{"enable_thinking": False}`.
 
     Attributes:
         summary: What the cache holds and which engine ran. None until the first commit.
@@ -69,6 +77,8 @@ class TokMapWriter:
         shard_tokens: Size = SHARD_TOKENS,
         metadata: Mapping[str, Any] | None = None,
         engine: Literal["auto", "reference"] = "auto",
+        chat_template: PathLike | None = None,
+        chat_options: Mapping[str, Any] | None = None,
     ) -> None:
         self._place = open_store(path).place
         self._path = os.fspath(path)
@@ -81,24 +91,34 @@ class TokMapWriter:
         self._asked = bos, eos, vocab_size
         self._info = identify(loaded, *self._asked)
         self._encoder = None if loaded is None else Encoder(loaded, self._info, engine)
+        self._chat_given = chat_template, chat_options
+        if chat_template is not None or chat_options is not None:
+            if loaded is None:
+                raise UsageError("chat_template and chat_options need a tokenizer. Pass tokenizer=.")
+            chat_settings(loaded, chat_template, chat_options, "")
         self._open: ExitStack | None = None
         self._whole = True  # false after a call that added only some of its documents
         self._losses: dict[str, Losses] = {}  # of the texts that it has committed, by source
         self._tiny_commits = 0
         self.summary: Summary | None = None
 
-    def add_docs(self, docs: Iterable[Any], *, split: str = "train", source: str = "default") -> None:
-        """Add documents, each a str or a sequence of ids, to the end of a source.
+    def add_docs(
+        self, docs: Iterable[Any], *, split: str = "train", source: str = "default", keep: str | Sequence[str] = ()
+    ) -> None:
+        """Add documents to the end of a source. Each is a str, a sequence of ids, or a row.
+
+        A row has `input_ids` (perhaps with a `mask` or `labels`), `messages`, `text`, or `prompt` and `completion`;
+        the first of these is used. `keep` names fields of the rows to store as columns.
 
         >>> tokmap.TokMapWriter("data/ids", vocab_size=256).add_docs([[1, 2, 3], [4, 5]], source="toy")
         """
         if self._open is None:
             with self:
-                self.add_docs(docs, split=split, source=source)
+                self.add_docs(docs, split=split, source=source, keep=keep)
             return
-        key = (label("split", split), label("source", source))
+        key, kept = (label("split", split), label("source", source)), column_names(keep)
         was_whole = self._whole
-        for documents in self._encoded(_batches(docs, self._info.vocab_size, self._place), source):
+        for documents in self._with_columns(self._encoded(batches(docs, kept, self._place), source), kept):
             if key not in self._sinks:
                 sink = Sink(self._transaction.store, self._manifest.tokenizer, self._shard_tokens)
                 self._sinks[key] = self._open.enter_context(sink)
@@ -155,24 +175,60 @@ class TokMapWriter:
         self._latest = sink
         return sink
 
-    def _encoded(self, batches: Iterable["_Texts | Documents"], source: str) -> Iterator[Documents]:
-        for is_text, run in groupby(batches, lambda batch: isinstance(batch, _Texts)):
-            if not is_text:
-                yield from run  # type: ignore[misc]
+    def _encoded(self, given: Iterable[Given], source: str) -> Iterator[_Encoded]:
+        for is_ids, run in groupby(given, lambda batch: batch.kind == "ids"):
+            if is_ids:
+                yield from ((one, range(len(one.items)), one.joined(self._info.vocab_size, self._place)) for one in run)
                 continue
             encoder, losses = self._text_encoder(), self._pending_losses
-            for documents, lost in in_order(partial(self._encode, encoder), run, encoder.threads):
+            for encoded, lost in in_order(partial(self._encode, encoder), run, encoder.threads):
                 losses[source] = Losses.sum([losses.get(source, Losses()), lost])
-                yield documents
+                if encoded[1]:
+                    yield encoded
 
-    def _encode(self, encoder: Encoder, batch: "_Texts") -> tuple[Documents, Losses]:
+    def _encode(self, encoder: Encoder, batch: Given) -> tuple[_Encoded, Losses]:
+        used: Sequence[int] = range(len(batch.items))
         try:
-            documents = encoder.encode(batch.texts)
+            if batch.kind == "text":
+                documents = encoder.encode(batch.items)
+                return (batch, used, documents), encoder.losses(batch.items, documents)
+            rendered = self._rendered(batch)
+            chat, used = chat_encoder(encoder), list(rendered)
+            documents = chat.encode([*rendered.values()])
         except Unencodable as failure:
             at, refusal = next(iter(failure.refusals.items()))
-            place = f"{self._place}, document {batch.first + at:,}"
-            raise TokMapError(f"{place}: {refusal.cause}. {refusal.remedy}.") from None
-        return documents, encoder.losses(batch.texts, documents)
+            raise TokMapError(f"{self._named(batch, used, at)}: {refusal.cause}. {refusal.remedy}.") from None
+        untrained = Losses(chats={UNTRAINED: len(batch.items) - len(used)})
+        return (batch, used, documents), Losses.sum([chat.losses([*rendered.values()], documents), untrained])
+
+    def _rendered(self, batch: Given) -> dict[int, Rendered]:
+        """By their numbers in the batch, the chat rows that have something to train."""
+        used = [at for at, row in enumerate(batch.items) if row]
+        rows = render(self._chat, "assistant", [batch.items[at] for at in used])
+        for at, row in enumerate(rows):
+            if isinstance(row, str):
+                raise TokMapError(f"{self._named(batch, used, at)}: {row}. Fix the row or the template.")
+        return {at: row[0] for at, row in zip(used, rows, strict=True) if row and not isinstance(row, str)}
+
+    @cached_property
+    def _chat(self) -> bytes:
+        tokenizer = self._text_encoder().tokenizer
+        return setup_of(chat_settings(tokenizer, *self._chat_given, date.today().isoformat()), tokenizer)
+
+    def _with_columns(self, encoded: Iterator[_Encoded], keep: tuple[str, ...]) -> Iterator[Documents]:
+        if not keep:
+            yield from (documents for _, _, documents in encoded)
+            return
+        from tokmap.writers.columns import ColumnMaker
+
+        maker = ColumnMaker(keep)
+        for batch, used, documents in encoded:
+            yield replace(
+                documents, columns=maker.of_rows([batch.kept[at] for at in used], partial(self._named, batch, used))
+            )
+
+    def _named(self, batch: Given, used: Sequence[int], at: int) -> str:
+        return f"{self._place}, document {batch.first + used[at]:,}"
 
     def _text_encoder(self) -> Encoder:
         if self._encoder is None:
@@ -217,70 +273,3 @@ class TokMapWriter:
                 f"{self._place}: {_MANY_COMMITS} small commits so far, each with a shard of its own. "
                 "Put the calls inside `with TokMapWriter(...) as writer:` to make them one."
             )
-
-
-class _Texts(NamedTuple):
-    texts: list[str]
-    first: int  # the number of the first among the documents of the call
-
-
-def _batches(docs: Iterable[Any], vocab_size: int, place: str) -> Iterator[_Texts | Documents]:
-    """Runs of texts, and runs of id sequences already joined."""
-    if not gives_items(docs):
-        raise UsageError(
-            f"docs must be an iterable of documents, not one {type(docs).__name__}. "
-            "For a single text pass [text]; of a table, pass one column; to read files use tokmap.build."
-        )
-    batch: list[Any] = []
-    size = first = 0
-    holds_text = False
-
-    def finished() -> _Texts | Documents:
-        return _Texts(batch, first) if holds_text else _join(batch, vocab_size, place, first)
-
-    for number, document in enumerate(docs):
-        is_text = isinstance(document, str)
-        if batch and (size >= BATCH_SIZE or is_text != holds_text):
-            yield finished()
-            batch, size, first = [], 0, number
-        holds_text = is_text
-        batch.append(document if is_text else _as_ids(document, f"{place}, document {number:,}"))
-        size += len(batch[-1]) + DOCUMENT_COST
-    if batch:
-        yield finished()
-
-
-def _as_ids(document: Any, place: str) -> Tokens:
-    if isinstance(document, Mapping):
-        keys = ", ".join(map(str, document))
-        raise TokMapError(f"{place}: is a mapping (keys: {keys}). Pass one field: (row['text'] for row in rows).")
-    if isinstance(document, bytes | bytearray):
-        raise TokMapError(f"{place}: is bytes. Decode it to str, or pass list(data) to use the bytes as ids.")
-    try:
-        ids = np.asarray(document)
-    except (ValueError, TypeError, RuntimeError):
-        ids = np.asarray(None)
-    if ids.ndim != 1:
-        raise TokMapError(
-            f"{place}: must be a str or a flat sequence of ids, not {document!r:.60}. "
-            "For a single document of ids pass [ids]."
-        )
-    if len(ids) and ids.dtype.kind not in "iu":
-        wrong = next((item for item in document if type(item) is not int or abs(item) >= 2**63), document[0])
-        raise TokMapError(f"{place}: holds {wrong!r:.40}, which is not an integer id. Pass token ids or a str.")
-    if ids.dtype == np.uint64 and len(ids) and ids.max() >= 2**63:
-        raise TokMapError(f"{place}: the id {ids.max()} is beyond any vocabulary. Check the ids.")
-    return ids.astype(np.int64)  # a copy, in case the caller fills one buffer again and again
-
-
-def _join(documents: list[Tokens], vocab_size: int, place: str, first: int) -> Documents:
-    ids, bounds = np.concatenate(documents), edges([len(document) for document in documents])
-    if len(ids) and (ids.min() < 0 or ids.max() >= vocab_size):
-        at = int(np.argmax((ids < 0) | (ids >= vocab_size)))
-        number = int(bounds.searchsorted(at, "right")) - 1
-        fault = "negative" if ids[at] < 0 else f"beyond the vocabulary of {vocab_size:,}"
-        raise TokMapError(
-            f"{place}, document {first + number:,}, position {at - bounds[number]:,}: the id {ids[at]} is "
-            f"{fault}. Check the ids, and the tokenizer or vocab_size."
-        )
-    return Documents(ids, bounds)

@@ -13,10 +13,10 @@ from tokmap._version import __version__
 from tokmap.encoders.encoder import Encoder
 from tokmap.sources.files import FilePart
 from tokmap.sources.planning import PlannedSource
-from tokmap.sources.revision import REVISION, difference, partition_keys, where_differs
-from tokmap.sources.source import ReadOptions
+from tokmap.sources.revision import REVISION
 from tokmap.sources.units import Unit, expected_tokens
 from tokmap.storage.base import Store
+from tokmap.threads import in_order, thread_count
 from tokmap.writers.jobs.journal import Segment, UnitResult, entry_name, load_result
 from tokmap.writers.jobs.unit import Task, UnitOptions
 from tokmap.writers.recipe import Recipe
@@ -25,13 +25,14 @@ _NOTES = 10  # that reading one source may add to the summary
 
 
 class SourceJob:
-    def __init__(self, source: PlannedSource, recipe: Recipe, encoder: Encoder) -> None:
+    def __init__(self, source: PlannedSource, recipe: Recipe, encoder: Encoder, chat: bytes | None) -> None:
         self.source = source
         splits = source.split == "train"
         val, keep_hashes = recipe.val if splits else None, splits and bool(recipe.val_tokens)
         eos = None if encoder.info.eos is None else encoder.tokenizer.decode([encoder.info.eos])
         reading = replace(source.options, eos=eos or None)
-        self.options = UnitOptions(reading, recipe.stop, recipe.shard_tokens, recipe.seed, val, keep_hashes)
+        chat = chat if reading.train_on else None
+        self.options = UnitOptions(reading, recipe.stop, recipe.shard_tokens, recipe.seed, val, keep_hashes, chat)
         has_code = encoder.tokenizer.has_code
         self.is_repeatable = source.is_versioned or not (source.is_opaque or has_code)
         self.is_local = source.is_live or source.is_opaque or has_code
@@ -40,7 +41,7 @@ class SourceJob:
         unskipping = [pair for pair in source.identity if pair[0] != "on_error"]
         self._identities = [
             entry_name(
-                (__version__, source.number, encoder.info, encoder.wanted, settings),
+                (__version__, REVISION, chat, source.number, encoder.info, encoder.wanted, settings),
                 (recipe.stop, recipe.shard_tokens, recipe.seed, val, keep_hashes),
                 source.stamps if source.is_hub else None,
                 None if self.is_resumable else os.urandom(16),
@@ -132,7 +133,7 @@ class SourceJob:
         return self._names(index)[0]
 
     def _names(self, index: int) -> list[str]:
-        unit = _identity(self.source.units[index], self.source.options)
+        unit = _identity(self.source.units[index])
         return [entry_name(identity, index, unit) for identity in self._identities]
 
     def journal_names(self) -> list[str]:
@@ -149,6 +150,22 @@ class SourceJob:
             self._progress + sum(work.progress for work in works),
         )
 
+    def number_rows(self, store: Store) -> None:
+        """A unit that starts in the middle of a file could not know how many lines came before. Now that is known."""
+        from tokmap.writers.columns import renumbered
+
+        lines, late = 0, []
+        for unit, work in zip(self.source.units, self.accepted, strict=False):
+            continues = isinstance(unit[0], FilePart) and unit[0].index and unit[0].format != "parquet"
+            late += [(segment, lines) for segment in work.segments if continues]
+            lines = work.lines + (lines if continues and len(unit) == 1 else 0)
+
+        def renumber(pair: tuple[Segment, int]) -> None:
+            for shards in (pair[0].shards, pair[0].held_out):
+                shards[:] = [renumbered(store, shard, pair[1]) for shard in shards]
+
+        list(in_order(renumber, late, min(thread_count(), 8)))
+
     def segments(self) -> list[Segment]:
         return [segment for work in self.accepted for segment in work.segments]
 
@@ -157,17 +174,11 @@ class SourceJob:
 
     def notes(self) -> list[str]:
         """Those of planning, and the first of those that reading gave."""
-        read = list(dict.fromkeys(note for work in self.accepted for note in getattr(work, "notes", ())))
+        read = list(dict.fromkeys(note for work in self.accepted for note in work.notes))
         more = [f"{self.source.name}: {len(read) - _NOTES:,} more notes like these"] if len(read) > _NOTES else []
         return [*self.source.notes, *read[:_NOTES], *more]
 
 
-def _identity(unit: Unit, options: ReadOptions) -> list[object]:
-    """The revision counts only where it may matter, so that other work outlasts a change of the reading rules."""
-    parts = [part for part in unit if isinstance(part, FilePart)]
-    facts: list[object] = [(p.file.stamp, p.file.compression, p.format, p.index, p.count) for p in parts]
-    if any(keys := [partition_keys(part.file.path) for part in parts]):
-        facts.append(keys)
-    if where_differs(options) or any(difference(part.file, options) for part in parts):
-        facts.append(REVISION)
-    return facts
+def _identity(unit: Unit) -> list[object]:
+    """Names count, since they are stored with the documents."""
+    return [(p.file.name, p.file.stamp, p.format, p.index, p.count) for p in unit if isinstance(p, FilePart)]

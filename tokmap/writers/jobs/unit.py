@@ -12,10 +12,13 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from tokmap.arrays import Documents
+from tokmap.encoders.chat.encoder import chat_encoder
+from tokmap.encoders.chat.records import Rendered
 from tokmap.encoders.encoder import Encoder
 from tokmap.encoders.losses import Losses
 from tokmap.encoders.tokenizer import well_formed
 from tokmap.order.hashing import Keys
+from tokmap.sources.batch import Batch
 from tokmap.sources.source import ReadOptions
 from tokmap.sources.units import Unit
 from tokmap.storage.base import Store
@@ -36,6 +39,7 @@ class UnitOptions:
     seed: int
     val: Fraction | None
     keep_hashes: bool
+    chat: bytes | None  # the setup for rendering, if the rows are chats
 
 
 @dataclass(frozen=True)
@@ -66,9 +70,12 @@ def run_unit(
 
 
 def _tokenize(task: Task, encoder: Encoder, writer: "_SegmentWriter", report: Report, threads: int) -> None:
+    from tokmap.writers.columns import ColumnMaker
+
     work = writer.work
     skipped: Counter[str] = Counter()
-    with closing(encode_unit(task.unit, task.options.read, task.done, encoder, threads)) as results:
+    columns, origin = ColumnMaker(task.options.read.keep), None
+    with closing(encode_unit(task.unit, task.options.read, task.options.chat, task.done, encoder, threads)) as results:
         for batch, encoded, refused, _ in results:
             work.refused = work.refused | refused
             work.notes = list(dict.fromkeys(work.notes + batch.notes))
@@ -80,11 +87,14 @@ def _tokenize(task: Task, encoder: Encoder, writer: "_SegmentWriter", report: Re
                 skipped += batch.skipped(before=crossing + 1)
                 encoded = _cut(encoded, crossing, room, task.options.stop)
                 work.ended_by = "budget"
-            writer.write(encoded, batch.texts)
+            if len(encoded):
+                writer.write(replace(encoded, columns=columns.of_batch(batch, len(encoded))), batch)
+            origin = batch.origins[-1][1] if batch.origins else origin
             work.progress += batch.progress
             report(work)
             if work.ended_by:
                 break
+    work.lines = origin.length if origin else 0
     work.ended_by, work.budget, work.skipped = work.ended_by or "input", task.budget, dict(skipped)
 
 
@@ -112,25 +122,27 @@ class _SegmentWriter:
         self._tokens = self._documents = 0
         self._hashes = bytearray()
 
-    def write(self, encoded: Documents, texts: list[str]) -> None:
+    def write(self, encoded: Documents, batch: Batch) -> None:
         options, bounds = self._task.options, encoded.edges
         first, count = 0, len(encoded)
         while first < count:
             fitting = int(bounds.searchsorted(bounds[first] + options.shard_tokens - self._tokens, "right")) - 1
             stop = min(max(fitting, first + (not self._documents)), first + SHARD_DOCUMENTS - self._documents)
             if stop > first:
-                self._add(encoded.slice(first, stop), texts[first:stop])
+                self._add(encoded.slice(first, stop), batch.texts[first:stop], batch.rendered[first:stop])
             if stop < count:
                 self.finish_segment(replace(self.work, ended_by=None))
             first = stop
 
-    def _add(self, documents: Documents, texts: list[str]) -> None:
+    def _add(self, documents: Documents, texts: list[str], rendered: list[Rendered]) -> None:
         options = self._task.options
         self._tokens += len(documents.ids)
         self._documents += len(texts)
         self.work.tokens += len(documents.ids)
         self.work.documents += len(texts)
-        self.work.losses = Losses.sum([self.work.losses, self._encoder.losses(texts, documents)])
+        encoder = self._encoder
+        lost = chat_encoder(encoder).losses(rendered, documents) if rendered else encoder.losses(texts, documents)
+        self.work.losses = Losses.sum([self.work.losses, lost])
         if options.keep_hashes:
             self._hashes += text_hashes(texts, options.seed).astype("<u8").data
         if options.val:
