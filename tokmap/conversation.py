@@ -11,6 +11,16 @@ import msgspec
 
 TRAIN_ON = ("assistant", "last", "all", "each")
 
+# What the summary counts conversations for.
+TYPED_SPECIAL, DROPPED_REASONING, DROPPED_CALLS = "typed special", "dropped reasoning", "dropped calls"
+UNTRAINED = "untrained"
+CHAT_NOTES = {
+    TYPED_SPECIAL: "had a special token typed in a message, which stayed text. parse_special=True makes it the token",
+    DROPPED_REASONING: 'had reasoning that the template drops. For that of earlier turns, use train_on="each"',
+    DROPPED_CALLS: "had tool calls that the template drops",
+    UNTRAINED: "had nothing to train, and were left out",
+}
+
 Message = dict[str, Any]
 
 

@@ -66,7 +66,7 @@ def build(folder, **options):
 
 def leave_unfinished(folder):
     with suppress(TokMapError), pytest.MonkeyPatch.context() as patch:
-        Saboteur(patch, folder, 20, for_good=True)
+        Saboteur(patch, folder, 24, for_good=True)
         build(folder)
     assert len(list((folder / "out").glob("*.journal"))) == 2
 

@@ -16,7 +16,7 @@ import tokmap
 from tests.support import GOLDEN, TOKENIZER, fuzz, rewrite_manifest, write_ids, write_jsonl
 from tokmap import TokMapError
 from tokmap.format.header import parse_header
-from tokmap.sources.planning import plan_source
+from tokmap.sources.planning import plan_all
 from tokmap.sources.units import read_unit
 from tokmap.sources.where import parse_where
 from tokmap.writers import recipe_file
@@ -177,6 +177,6 @@ def test_input_files(folder, extension, parts, on_error):
     (folder / f"input.{extension}").write_bytes(b"".join(parts))
     source = tokmap.Source(folder / f"input.{extension}", on_error=on_error, docs="paragraphs")
     with capped():
-        planned = plan_source(0, "fuzz", source, None, 1000)
+        (planned,) = plan_all([("fuzz", source)], [None], 1000)
         for batch in read_unit(planned.units[0], planned.options):
             assert all(isinstance(text, str) and text for text in batch.texts)

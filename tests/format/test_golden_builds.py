@@ -38,10 +38,13 @@ def build(path, name):
 def test_a_build_still_gives_the_same_bytes(tmp_path, name):
     build(tmp_path, name)
     golden = GOLDEN / f"v1-built-{name}"
-    assert snapshot(tmp_path) | {"tokmap.json": None} == snapshot(golden) | {"tokmap.json": None}
+    files = {name: data for name, data in snapshot(tmp_path).items() if not name.endswith(".columns.parquet")}
+    assert files | {"tokmap.json": None} == snapshot(golden) | {"tokmap.json": None}
+    made = manifest(tmp_path)
+    assert all(shard.pop("columns") for stream in made["streams"] for shard in stream["shards"])
     expected = manifest(golden)
     expected["build"]["recipe"]["reading_rules"] = 1
-    assert manifest(tmp_path) | {"checksum": None} == expected | {"checksum": None}
+    assert made | {"checksum": None} == expected | {"checksum": None}
 
 
 @pytest.mark.parametrize("name", VALIDATIONS)

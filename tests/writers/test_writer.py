@@ -77,7 +77,7 @@ def test_a_buffer_that_the_caller_reuses_is_copied(tmp_path):
         ([1, 2], "pass \\[ids\\]"),
         ([None], "not None"),
         ([b"bytes"], "Decode it"),
-        ([{"text": "a"}], "mapping \\(keys: text\\)"),
+        ([{"body": "a"}], "mapping with no text.*\\(keys: body\\)"),
         ("a bare string", "pass \\[text\\]"),
         ([], "no documents"),
     ],

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from tokmap.arrays import Documents
-from tokmap.encoders.chat.records import CHAT_NOTES
+from tokmap.conversation import CHAT_NOTES
 from tokmap.encoders.tokenizer import ANY_BYTE, Tokenizer, well_formed
 
 _WORTH_A_NOTE = 0.01  # as a share of the tokens

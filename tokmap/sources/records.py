@@ -4,6 +4,7 @@ import codecs
 import io
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from tokmap.errors import TokMapError
@@ -54,16 +55,12 @@ class Records:
     def __init__(self, part: FilePart, content: Content, options: ReadOptions) -> None:
         self._part, self._content, self._options = part, content, options
         self._separator = separator_of(part.format, options)
-        self._start = 0
         self.line = 0  # of the first record in the list that was yielded last, counted within the part
         self.origin = Origin(
-            part.file.name, "line" if self._separator else None, self._lines_before if part.index else None
+            part.file.name,
+            "line" if self._separator else None,
+            partial(lines_before, part, options) if part.index else None,
         )
-
-    def _lines_before(self) -> int:
-        with open_stored(self._part.file) as stored:
-            sizes = (min(BATCH_SIZE, self._start - at) for at in range(0, self._start, BATCH_SIZE))
-            return sum(stored.read(size).count(NEWLINE) for size in sizes)
 
     def __iter__(self) -> Iterator[list[bytes] | None]:
         """Lists of records. None stands for one that passed the limit, as soon as it does."""
@@ -118,11 +115,11 @@ class Records:
         part, content = self._part, self._content
         end, is_cut = None, True
         if part.count > 1:
-            self._start, _ = self._edge(part.index)
-            end, is_cut = self._edge(part.index + 1)
-            content.start_at(self._start)
+            start, _ = self.edge(part.index)
+            end, is_cut = self.edge(part.index + 1)
+            content.start_at(start)
             if self._options.is_sample and part.index:
-                self.origin.name, self.origin.lines_before = f"{part.file.name} from byte {self._start:,}", None
+                self.origin.name, self.origin.lines_before = f"{part.file.name} from byte {start:,}", None
         read_text = text_of(content, self._options) if self._options.encoding else None
         while True:
             content.place = f" at or after line {self.line + 1}"
@@ -136,7 +133,7 @@ class Records:
                 f"before byte {end:,}. Check docs and separator, or raise max_doc_bytes."
             )
 
-    def _edge(self, index: int) -> tuple[int, bool]:
+    def edge(self, index: int) -> tuple[int, bool]:
         """Where a part starts, which is after the first separator from its even share on, and whether it does."""
         file, count = self._part.file, self._part.count
         if index in (0, count) or self._separator is None:
@@ -157,3 +154,11 @@ class Records:
 
 def _unix(data: bytes) -> bytes:
     return data.replace(b"\r\n", NEWLINE).replace(b"\r", NEWLINE) if b"\r" in data else data
+
+
+def lines_before(part: FilePart, options: ReadOptions) -> int:
+    """It reads the file up to the part."""
+    with open_stored(part.file) as stored:
+        start, _ = Records(part, Content(part.file, stored), options).edge(part.index)
+        stored.seek(0)
+        return sum(stored.read(min(BATCH_SIZE, start - at)).count(NEWLINE) for at in range(0, start, BATCH_SIZE))

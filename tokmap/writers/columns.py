@@ -69,7 +69,8 @@ def _array(values: list[Any], earlier: Any) -> Any:
     """In a type that holds the earlier values too. A table's values are scalars, which know their own."""
     arrays: list[Any] = []
     for kind, run in groupby(values, lambda value: value.type if isinstance(value, pa.Scalar) else None):
-        arrays.append(_inferred(list(run)) if kind is None else pa.array(list(run), kind))
+        some = list(run)
+        arrays.append(_inferred(some) if kind is None else pa.array(some, kind))
     schemas = [pa.schema([("value", kind)]) for kind in (earlier, *(array.type for array in arrays))]
     common = pa.unify_schemas([*map(plain_schema, schemas)], promote_options="permissive").field(0).type
     return pa.chunked_array([array.cast(common) for array in arrays], common)

@@ -13,8 +13,9 @@ from msgspec.structs import replace
 
 from tokmap.arguments import PathLike, Size, choice, column_names, flag, label, size
 from tokmap.arrays import Documents
+from tokmap.conversation import UNTRAINED
 from tokmap.encoders.chat.encoder import chat_encoder, render
-from tokmap.encoders.chat.records import UNTRAINED, Rendered
+from tokmap.encoders.chat.records import Rendered
 from tokmap.encoders.chat.settings import chat_settings, setup_of
 from tokmap.encoders.encoder import ENGINES, Encoder, Unencodable, as_stored
 from tokmap.encoders.identity import Separator, identify, keep_tokenizer

@@ -50,7 +50,8 @@ def test_an_evaluation_scores_each_trained_token_once(path):
 
 def test_the_mask_can_be_looked_at(path):
     assert tokmap.open(path).mask(0).tolist() == [False, False, True, True]
-    assert tokmap.open(path).select([5, 3]).mask(-1).tolist() == [True, True]
+    with pytest.warns(UserWarning, match="interleave"):
+        assert tokmap.open(path).select([5, 3]).mask(-1).tolist() == [True, True]
     assert run("show", path, 1).stdout == "20 21 ⟦22 23⟧ 24 25 ⟦26 27⟧\n"
     assert json.loads(run("show", path, 3, "--json").stdout)["mask"] == [False, True]
     assert [stream.trained for stream in tokmap.info(path).streams] == [8, 11]

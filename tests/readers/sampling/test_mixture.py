@@ -35,6 +35,7 @@ def test_it_raises_up_front_if_asked_not_to_repeat(parts):
         next(iter(loader))
 
 
+@pytest.mark.filterwarnings("ignore:This dataset is serving")
 def test_more_samples_or_more_epochs_continue_the_same_stream(parts):
     short, long = (Mixture(parts, {"big": 3, "small": 1}, num_samples=count) for count in (40, 100))
     first = starts(short)
@@ -46,6 +47,7 @@ def test_more_samples_or_more_epochs_continue_the_same_stream(parts):
     assert next(iter(after))[0][:, 0].tolist() == starts(long)[50:60]
 
 
+@pytest.mark.filterwarnings("ignore:This dataset is serving")
 def test_the_sources_of_one_cache_can_be_mixed(tmp_path):
     write_ids(tmp_path, {"a": [range(101)], "b": [range(200, 301)], "c": [[999]]})
     mixture = Mixture(TokMapDataset(tmp_path, 2), {"a": 1, "b": 3, "c": 0}, num_samples=40)

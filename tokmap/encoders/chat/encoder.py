@@ -118,7 +118,7 @@ class ChatEncoder:
     def _spaces_only_the_start(self, special: str) -> bool:
         """Whether a text gets a space before it which the same text after a special token does not."""
         both = self._encoder.encode_bare([f"{special}a", "a"], True)
-        return both.document(0)[1:].tolist() != both.document(1).tolist()
+        return not np.array_equal(both.document(0)[1:], both.document(1))
 
     @cached_property
     def _special(self) -> re.Pattern[str]:

@@ -9,10 +9,19 @@ from typing import Any
 
 from jinja2 import TemplateSyntaxError
 
-from tokmap.conversation import BrokenRow, Completion, Conversation, Message, from_text
+from tokmap.conversation import (
+    DROPPED_CALLS,
+    DROPPED_REASONING,
+    TYPED_SPECIAL,
+    BrokenRow,
+    Completion,
+    Conversation,
+    Message,
+    from_text,
+)
 from tokmap.encoders.chat.marks import any_of, is_text_parts, unused_character
 from tokmap.encoders.chat.probe import Habits
-from tokmap.encoders.chat.records import DROPPED_CALLS, DROPPED_REASONING, TYPED_SPECIAL, Rendered, Setup
+from tokmap.encoders.chat.records import Rendered, Setup
 from tokmap.encoders.chat.sandbox import Template
 from tokmap.encoders.chat.turns import Span, Turns
 from tokmap.errors import TokMapError

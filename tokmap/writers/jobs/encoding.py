@@ -6,8 +6,8 @@ from functools import partial
 from typing import NamedTuple
 
 from tokmap.arrays import Documents
+from tokmap.conversation import UNTRAINED
 from tokmap.encoders.chat.encoder import chat_encoder, render
-from tokmap.encoders.chat.records import UNTRAINED
 from tokmap.encoders.encoder import Encoder, Unencodable
 from tokmap.errors import TokMapError
 from tokmap.sources.batch import Batch

@@ -30,7 +30,7 @@ class UnitResult(Struct):
     tokens: int = 0
     skipped: dict[str, int] = {}
     progress: int = 0  # bytes of input
-    lines: int = 0  # of its last part, which the next unit may continue
+    lines: int | None = None  # of its last part, which the next unit may continue; revision 0 did not count them
     ended_by: Literal["input", "budget"] | None = None
     budget: int | None = None  # the one that ended it
     notes: list[str] = []  # by its readers

@@ -13,8 +13,9 @@ from tokmap._version import __version__
 from tokmap.encoders.encoder import Encoder
 from tokmap.sources.files import FilePart
 from tokmap.sources.planning import PlannedSource
-from tokmap.sources.revision import REVISION
-from tokmap.sources.units import Unit, expected_tokens
+from tokmap.sources.records import lines_before
+from tokmap.sources.revision import REVISION, difference, where_differs
+from tokmap.sources.units import expected_tokens
 from tokmap.storage.base import Store
 from tokmap.threads import in_order, thread_count
 from tokmap.writers.jobs.journal import Segment, UnitResult, entry_name, load_result
@@ -41,7 +42,7 @@ class SourceJob:
         unskipping = [pair for pair in source.identity if pair[0] != "on_error"]
         self._identities = [
             entry_name(
-                (__version__, REVISION, chat, source.number, encoder.info, encoder.wanted, settings),
+                (__version__, source.number, encoder.info, encoder.wanted, settings),
                 (recipe.stop, recipe.shard_tokens, recipe.seed, val, keep_hashes),
                 source.stamps if source.is_hub else None,
                 None if self.is_resumable else os.urandom(16),
@@ -133,8 +134,14 @@ class SourceJob:
         return self._names(index)[0]
 
     def _names(self, index: int) -> list[str]:
-        unit = _identity(self.source.units[index])
-        return [entry_name(identity, index, unit) for identity in self._identities]
+        parts = [part for part in self.source.units[index] if isinstance(part, FilePart)]
+        files = [(part.file.stamp, part.file.compression, part.format, part.index, part.count) for part in parts]
+        # Names count, since they are stored with the documents.
+        facts: list[object] = [(files, [part.file.name for part in parts], REVISION, self.options.chat)]
+        options = self.source.options
+        if not where_differs(options) and not any(difference(part.file, options) for part in parts):
+            facts.append(files)  # what revision 0 left unfinished is as good, though it has no origins
+        return [entry_name(identity, index, each) for each in facts for identity in self._identities]
 
     def journal_names(self) -> list[str]:
         """Of the units that have been started."""
@@ -154,11 +161,16 @@ class SourceJob:
         """A unit that starts in the middle of a file could not know how many lines came before. Now that is known."""
         from tokmap.writers.columns import renumbered
 
-        lines, late = 0, []
+        lines: int | None = 0
+        late = []
         for unit, work in zip(self.source.units, self.accepted, strict=False):
-            continues = isinstance(unit[0], FilePart) and unit[0].index and unit[0].format != "parquet"
-            late += [(segment, lines) for segment in work.segments if continues]
-            lines = work.lines + (lines if continues and len(unit) == 1 else 0)
+            part = unit[0]
+            if isinstance(part, FilePart) and part.index and part.format != "parquet" and work.lines is not None:
+                before = lines_before(part, self.source.options) if lines is None else lines
+                late += [(segment, before) for segment in work.segments]
+                lines = work.lines + before * (len(unit) == 1)
+            else:
+                lines = work.lines
 
         def renumber(pair: tuple[Segment, int]) -> None:
             for shards in (pair[0].shards, pair[0].held_out):
@@ -177,8 +189,3 @@ class SourceJob:
         read = list(dict.fromkeys(note for work in self.accepted for note in work.notes))
         more = [f"{self.source.name}: {len(read) - _NOTES:,} more notes like these"] if len(read) > _NOTES else []
         return [*self.source.notes, *read[:_NOTES], *more]
-
-
-def _identity(unit: Unit) -> list[object]:
-    """Names count, since they are stored with the documents."""
-    return [(p.file.name, p.file.stamp, p.format, p.index, p.count) for p in unit if isinstance(p, FilePart)]
