@@ -9,8 +9,9 @@ from transformers import AutoTokenizer
 import tokmap
 from tests.chat import TEMPLATES, conversations, trained, turns, write_chats, write_tokenizer
 from tests.support import TOKENIZER, manifest, run
-from tokmap import Source, TokMapError, UsageError
+from tokmap import Source, TokMapError
 from tokmap.encoders.chat import encoder as chat_encoder
+from tokmap.errors import UsageError
 from tokmap.writers import preparation
 
 CHATS = [*conversations(20), turns(" Zwölf 老木匠 ", "\n 🙂 ja\n", "again", "again", system="Be brief.")]
