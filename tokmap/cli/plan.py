@@ -1,6 +1,8 @@
 """`tokmap plan`."""
 
-from typing import TYPE_CHECKING
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from click import argument, command, option
 
@@ -18,14 +20,23 @@ if TYPE_CHECKING:
 @argument("curriculum", help="A curriculum in TOML.")
 @option("--batch-size", type=integer, default=32, help="Per rank, for stages that set none (32).")
 @option("--world-size", type=integer, default=1, help="The number of ranks (1).")
+@option("--state", metavar="FILE", help="A loader's state as JSON. Shows what this plan does from there on.")
 @option("--plot", metavar="FILE", help="Draw the mixture over time, as plan.png.")
 @options.as_json
-def plan(curriculum: str, batch_size: int, world_size: int, plot: str | None, as_json: bool) -> None:
+def plan(curriculum: str, batch_size: int, world_size: int, state: str | None, plot: str | None, as_json: bool) -> None:
     """Show the steps, tokens, shares and passes of each stage of a curriculum."""
-    result = tokmap.Curriculum.from_toml(curriculum).plan(batch_size, world_size)
+    result = tokmap.Curriculum.from_toml(curriculum).plan(batch_size, world_size, state=_read(state) if state else None)
     if plot:
         _draw(result, plot)
     say_result(result, as_json)
+
+
+def _read(path: str) -> Any:
+    try:
+        with os_errors(path):
+            return json.loads(Path(path).read_bytes())
+    except ValueError as error:
+        raise UsageError(f"{path}: is not JSON ({error}). Save json.dumps(loader.state_dict()) there.") from None
 
 
 def _draw(plan: "Plan", path: str) -> None:

@@ -31,3 +31,12 @@ def root_key(seed: int, *purpose: str | int) -> Keys:
 def child_keys(keys: Keys, numbers: Any) -> Keys:
     """A key for each number, such as an epoch. Unlike `seed + epoch`, it keeps different seeds apart."""
     return scramble(keys + (np.atleast_1d(numbers).astype(np.uint64) + np.uint64(1)) * np.uint64(GOLDEN))
+
+
+def key_from(text: str) -> Keys:
+    return np.array([int(text, 16)], np.uint64)
+
+
+def key_text(keys: Keys) -> str:
+    """Of an array of one key. JSON cannot hold all 64 bits as a number."""
+    return f"{keys[0]:x}"

@@ -37,10 +37,10 @@ class Schedule:
             runs.append((stage, first, count_steps(size - first, batch, self.drop_last)))
         return runs
 
-    def resumed(self, position: Position) -> "Schedule":
-        """The schedule that passes through `position`. It covers earlier steps too if they were the same."""
+    def resumed(self, position: Position, origin: Position) -> "Schedule":
+        """The schedule that passes through `position`. It covers the steps from `origin` on if they were the same."""
         later = Schedule(self.sizes, self.batches, self.drop_last, position)
-        whole = Schedule(self.sizes, self.batches, self.drop_last, Position())
+        whole = Schedule(self.sizes, self.batches, self.drop_last, origin)
         return whole if whole.run(position.step) == later.run(position.step) else later
 
     def run(self, step: int) -> Run:

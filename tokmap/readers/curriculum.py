@@ -1,7 +1,6 @@
 """`Curriculum`: stages in order, each with its own length, mixture and replay."""
 
 import inspect
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -9,16 +8,15 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from tokmap.arguments import PathLike, Size, beside, read_toml, seed_number, size, table, whole
 from tokmap.errors import TokMapError, UsageError
 from tokmap.format.manifest import check_same_vocabulary
-from tokmap.order.blend import Blend
 from tokmap.readers.batches import row_width
 from tokmap.readers.cache import TokMap, open, view_of
-from tokmap.readers.plan import Plan, plan_stage
-from tokmap.readers.sampling.extents import ExtentPool
-from tokmap.readers.sampling.layout import Layout, Transform
-from tokmap.readers.sampling.mixture import WeightedLayout
-from tokmap.readers.sampling.modes import check_fit, check_targets
+from tokmap.readers.plan import Plan, plan_of
+from tokmap.readers.sampling.layout import Transform
+from tokmap.readers.sampling.modes import check_targets
+from tokmap.readers.sampling.packed import check_padding
 from tokmap.readers.sampling.spec import Data, DataSpec, StageSpec
-from tokmap.readers.sampling.transform import Transformed, check_transform
+from tokmap.readers.sampling.staging import StageRecord, Staging
+from tokmap.readers.sampling.transform import check_transform
 from tokmap.readers.stage import Stage, shares_of
 from tokmap.readers.view import check_boundaries, check_room
 
@@ -45,7 +43,8 @@ class Curriculum(Data):
         caches: Paths or open `TokMap`s, by the names that the stages use.
         output, mask_documents: As for `TokMapDataset`.
         extent: The unit, in tokens, in which a cache is dealt out. By default, the least common multiple of
-            the `seq_len`s. A stage whose `seq_len` does not divide it starts a fresh pass.
+            the `seq_len`s. A stage whose `seq_len` does not divide it starts a fresh pass. Where a cache is too
+            small for that default, it is 32 times the longest `seq_len`, and each extent's remainder goes unread.
         transforms: By the name of a cache, what its rows go through. Each is as `TokMapDataset`'s `transform`.
 
     Attributes:
@@ -67,13 +66,19 @@ class Curriculum(Data):
         self.stages = tuple(stages) if isinstance(stages, Iterable) else ()
         if not isinstance(caches, Mapping) or not self.stages or not all(isinstance(s, Stage) for s in self.stages):
             raise UsageError("A Curriculum takes a dict of caches by name, and a list of at least one Stage.")
-        self._overlap = row_width(0, output, mask_documents)
+        overlap = row_width(0, output, mask_documents)
         self.output, self.mask_documents, self.seed = output, mask_documents, seed_number(seed)
-        self.extent = size("extent", math.lcm(*(s.seq_len for s in self.stages)) if extent is None else extent)
-        self._transforms = _checked_transforms(transforms, caches, mask_documents)
+        given = None if extent is None else size("extent", extent)
+        checked = _checked_transforms(transforms, caches, mask_documents)
         self.caches = self._open(caches)
-        self._pools: dict[tuple[str, int], ExtentPool] = {}
-        self._layouts = [self._lay_out(stage) for stage in self.stages]
+        views = {name: view_of(cache) for name, cache in self.caches.items()}
+        for stage in self.stages:
+            if stage.mode == "packed":
+                check_padding(output)
+            for name in shares_of(stage):
+                check_targets(views[name], stage.mode, output)
+        self._staging = Staging(views, [*map(_record, self.stages)], overlap, self.seed, given, checked)
+        self.extent = self._staging.extent
 
     @classmethod
     def from_toml(cls, path: PathLike, *, transforms: Mapping[str, Transform] | None = None) -> Self:
@@ -102,17 +107,17 @@ class Curriculum(Data):
         except TokMapError as error:
             raise type(error)(f"{path}: {error}") from error
 
-    def plan(self, batch_size: int = 32, world_size: int = 1) -> Plan:
+    def plan(self, batch_size: int = 32, world_size: int = 1, *, state: Mapping[str, Any] | None = None) -> Plan:
         """Steps, tokens, real shares and passes over the data, for each stage and source. Print it.
+
+        With a loader's `state`, it is what remains from there on under `on_change="continue"`.
 
         >>> stages = [tokmap.Stage("wiki", seq_len=8, tokens=1600)]
         >>> tokmap.Curriculum({"wiki": "data/wiki"}, stages).plan(batch_size=10).stages[0].steps
         20
         """
         sizes = whole("batch_size", batch_size), whole("world_size", world_size)
-        passes = dict.fromkeys(self.caches, 0.0)
-        pairs = zip(self.stages, self._layouts, strict=True)
-        return Plan(self.extent, tuple(plan_stage(*pair, self.extent, *sizes, passes) for pair in pairs))
+        return plan_of(self.stages, self._unchecked_spec(), *sizes, state)
 
     def _open(self, caches: Mapping[str, PathLike | TokMap]) -> dict[str, TokMap]:
         for stage in self.stages:
@@ -125,40 +130,21 @@ class Curriculum(Data):
             check_boundaries(view_of(cache), "mask_documents")
         return used
 
-    def _lay_out(self, stage: Stage) -> WeightedLayout:
-        extent = stage.seq_len if self.extent % stage.seq_len else self.extent
-        pools = {}
-        for name in shares_of(stage):
-            cache = view_of(self.caches[name])
-            check_targets(cache, "blocks", self.output)
-            check_fit(cache, stage.seq_len + self._overlap, stage.seq_len)
-            key = cache.fingerprint, extent  # one cache under two names is still dealt out once
-            if key not in self._pools:
-                self._pools[key] = ExtentPool(name, cache, extent, self._overlap, self.seed)
-            pools[name] = self._pools[key]
-        blend = Blend(list(shares_of(stage).values()))
-        if stage.tokens is None:
-            samples = _until_first_gives(blend, next(iter(pools.values())).blocks(stage.seq_len))
-        else:
-            samples = stage.tokens // stage.seq_len
-        counts = zip(pools.items(), blend.counts(samples), strict=True)
-        parts = {name: self._with_transform(name, pool.deal(stage.seq_len, n)) for (name, pool), n in counts}
-        return WeightedLayout(parts, shares_of(stage), samples)
-
-    def _with_transform(self, name: str, layout: Layout) -> Layout:
-        return Transformed(layout, self._transforms[name], self.seed) if name in self._transforms else layout
-
     def _spec(self) -> DataSpec:
         check_room(map(view_of, self.caches.values()))
-        pairs = zip(self._layouts, self.stages, strict=True)
+        return self._unchecked_spec()
+
+    def _unchecked_spec(self) -> DataSpec:
+        pairs = zip(self._staging.plain.layouts, self.stages, strict=True)
         stages = tuple(StageSpec(layout, layout.size, stage.seq_len, stage.batch_size) for layout, stage in pairs)
-        return DataSpec(stages, self.output, self.mask_documents, {"curriculum seed": self.seed, "extent": self.extent})
+        return DataSpec(stages, self.output, self.mask_documents, self._staging)
 
     @cached_property
     def _datasets(self) -> list["Samples"]:
-        from tokmap.readers.pytorch.samples import Samples  # planning needs neither torch nor the shards
+        from tokmap.readers.pytorch.samples import StageSamples  # planning needs neither torch nor the shards
 
-        return [Samples(stage.layout, stage.seq_len, self.output, self.mask_documents) for stage in self._spec().stages]
+        spec = self._spec()
+        return [StageSamples(spec, number) for number in range(len(self))]
 
     def __len__(self) -> int:
         return len(self.stages)
@@ -190,13 +176,10 @@ def _checked_transforms(given: object, caches: Mapping[str, object], mask_docume
     return dict(given)
 
 
-def _until_first_gives(blend: Blend, wanted: int) -> int:
-    """The fewest samples among which the first source gives `wanted`."""
-    low, high = 0, 2**62
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if blend.counts(middle)[0] < wanted else (low, middle)
-    return low
+def _record(stage: Stage) -> StageRecord:
+    return StageRecord(
+        stage.seq_len, shares_of(stage), stage.tokens, stage.overlong if stage.mode == "packed" else None
+    )
 
 
 def _cache_from_toml(file: PathLike, name: str, given: object) -> TokMap:

@@ -1,9 +1,15 @@
 """What a curriculum will do, worked out before any of it runs."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from tokmap.order.schedule import count_steps
-from tokmap.readers.sampling.mixture import WeightedLayout
+from tokmap.order.schedule import Position, count_steps
+from tokmap.readers.sampling.change import continued
+from tokmap.readers.sampling.course import Course
+from tokmap.readers.sampling.spec import DataSpec
+from tokmap.readers.sampling.standing import Standing
+from tokmap.readers.sampling.state import read_state
 from tokmap.readers.stage import Stage
 
 
@@ -57,23 +63,39 @@ class Plan:
         return "\n".join([*lines, f"total: {steps:,} steps, {tokens:,} tokens, in extents of {self.extent:,}"])
 
 
-def plan_stage(
-    stage: Stage, layout: WeightedLayout, extent: int, batch_size: int, world_size: int, passes: dict[str, float]
-) -> StagePlan:
-    """Adds this stage's passes over each cache to `passes`."""
-    batch = (stage.batch_size or batch_size) * world_size
-    steps = count_steps(layout.size, batch, drop_last=True)
-    sources, notes = [], []
-    if extent % stage.seq_len:
-        notes.append(f"seq_len does not divide the extent of {extent:,}, so this length starts a fresh pass.")
-    if not steps:
-        notes.append(f"its {layout.size:,} samples do not fill one batch.")
-    for (name, part), samples in zip(layout.parts.items(), layout.counts(steps * batch), strict=True):
-        cache, tokens = part.caches[0], samples * stage.seq_len
-        passes[name] += tokens / cache.tokens.num_tokens
-        share = samples / max(steps * batch, 1)
-        sources.append(SourcePlan(name, tokens, share, tokens / cache.tokens.num_tokens, passes[name]))
-        if steps and not samples:
-            notes.append(f"{name} gets no sample: its share is too small for a stage this short.")
-    tokens = steps * batch * stage.seq_len
-    return StagePlan(stage.name, stage.seq_len, batch, steps, tokens, tuple(sources), tuple(notes))
+def plan_of(
+    stages: Sequence[Stage], spec: DataSpec, batch_size: int, world_size: int, state: Mapping[str, Any] | None
+) -> Plan:
+    course, position = Course(spec), Position()
+    warnings: list[str] = []
+    if state is not None:
+        course, position, warnings = continued(read_state(state), spec, None, may_change=True)
+    standing, consumed, planned = course.standing(position), position.consumed, []
+    passes = {name: tally.tokens / (tally.supply or 1) for name, tally in standing.sources.items()}
+    for number, (stage, leg) in enumerate(zip(stages, course.legs_in(position.epoch), strict=True)):
+        first, batch = min(max(consumed, 0), leg.size), (stage.batch_size or batch_size) * world_size
+        steps = count_steps(leg.size - first, batch, drop_last=True)
+        notes = _notes(stage, standing, leg.size - first, steps) + warnings * (number == standing.stage)
+        before, sources = leg.counts(first), []
+        for name, count in leg.counts(first + steps * batch).items():
+            samples = count - before[name]
+            tokens, supply = samples * stage.seq_len, standing.sources[name].supply or 1
+            passes[name] += tokens / supply
+            sources.append(SourcePlan(name, tokens, samples / max(steps * batch, 1), tokens / supply, passes[name]))
+            if steps and not samples:
+                notes.append(f"{name} gets no sample: its share is too small for a stage this short.")
+        tokens = steps * batch * stage.seq_len
+        planned.append(StagePlan(stage.name, stage.seq_len, batch, steps, tokens, tuple(sources), tuple(notes)))
+        consumed -= leg.size
+    return Plan(standing.extent or 0, tuple(planned))
+
+
+def _notes(stage: Stage, standing: Standing, samples: int, steps: int) -> list[str]:
+    if not samples:
+        return ["it is past."]
+    notes, extent = [], standing.extent or 0
+    if stage.mode == "blocks" and (unread := extent % stage.seq_len):
+        is_loose = standing.is_loose and extent > stage.seq_len
+        fate = f"{unread / extent:.1%} of each goes unread" if is_loose else "this length starts a fresh pass"
+        notes.append(f"seq_len does not divide the extent of {extent:,}, so {fate}.")
+    return notes if steps else [*notes, f"its {samples:,} samples do not fill one batch."]

@@ -1,5 +1,6 @@
 """What the loader and the sampler share: finding the rank, and the public methods of a position."""
 
+import json
 import os
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -10,6 +11,7 @@ from tokmap.readers.pytorch.optional import HAS_TORCH, torch
 from tokmap.readers.sampling.batch_order import BatchOrder
 from tokmap.readers.sampling.locate import Location
 from tokmap.readers.sampling.spec import Data, DataSpec, spec_of
+from tokmap.readers.sampling.state import not_a_state
 
 
 class Resumable:
@@ -23,11 +25,16 @@ class Resumable:
         drop_last: bool = True,
         rank: int | None = None,
         world_size: int | None = None,
+        group: "torch.distributed.ProcessGroup | None" = None,
+        on_change: Literal["raise", "continue"] = "raise",
     ) -> None:
+        self._may_change = choice("on_change", on_change, ("raise", "continue")) == "continue"
         spec = self._spec_of(dataset)
         self.dataset: Any = dataset
         self.batch_size = whole("batch_size", batch_size)
-        self.rank, self.world_size = _rank_and_world(rank, world_size)
+        self.rank, self.world_size = (
+            _rank_and_world(rank, world_size) if group is None else _in_group(group, rank, world_size)
+        )
         if choice("shuffle", shuffle, (True, False, "auto")) == "auto":
             shuffle = not spec.stages[0].layout.shuffled
         if seed and not shuffle:
@@ -84,6 +91,28 @@ class Resumable:
         """
         self._restore(state)
 
+    def stateful(self) -> "Stateful":
+        """This position for `torch.distributed.checkpoint`, which can load only into a state of the same keys.
+
+        >>> loader = tokmap.TokMapLoader(tokmap.TokMapDataset("data/wiki", seq_len=8), batch_size=4)
+        >>> list(loader.stateful().state_dict())
+        ['state']
+        """
+        return Stateful(self)
+
+    def progress(self) -> dict[str, dict[str, Any]]:
+        """For each source, its `samples`, `tokens` and `passes` so far, over all ranks and all changes of course.
+
+        >>> loader = tokmap.TokMapLoader(tokmap.TokMapDataset("data/wiki", seq_len=8), batch_size=4)
+        >>> loader.seek(3)
+        >>> loader.progress()["default"]["tokens"]
+        96
+
+        What `drop_last` passed over counts too. A lone dataset is one source. `passes` is None for a source that
+        left the plan before its size was recorded.
+        """
+        return self._order.progress(self._delivered())
+
     def locate(self, step: int) -> list[Location]:
         """Where this rank's rows of a step come from. A packed row has an entry for each piece; filler, none.
 
@@ -108,7 +137,7 @@ class Resumable:
         return spec_of(dataset)
 
     def _restore(self, state: Mapping[str, Any]) -> None:
-        self._order.restore(state)
+        self._order.restore(state, self._may_change)
         self._moved(is_restored=True)
 
     def _moved(self, is_restored: bool) -> None:
@@ -117,6 +146,33 @@ class Resumable:
     def _delivered(self) -> int:
         """The step to save."""
         return self.step
+
+
+class Stateful:
+    """One key, which holds the state as JSON text."""
+
+    def __init__(self, position: Resumable) -> None:
+        self._position = position
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"state": json.dumps(self._position.state_dict())}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        try:
+            state = json.loads(state_dict["state"])
+        except (LookupError, TypeError, ValueError) as error:
+            raise not_a_state(repr(error)) from error
+        self._position.load_state_dict(state)
+
+
+def _in_group(group: Any, rank: int | None, world_size: int | None) -> tuple[int, int]:
+    if rank is not None or world_size is not None:
+        raise UsageError("group gives the rank and the world size. Leave those two out.")
+    if hasattr(group, "get_group") and getattr(group, "ndim", 0) == 1:  # one dimension of a DeviceMesh
+        group = group.get_group()
+    if not HAS_TORCH or not isinstance(group, torch.distributed.ProcessGroup):
+        raise UsageError(f"group must be a process group that this process belongs to, not {group!r}.")
+    return group.rank(), group.size()
 
 
 def _rank_and_world(rank: int | None, world_size: int | None) -> tuple[int, int]:

@@ -30,6 +30,7 @@ class Step(list[int]):
     epoch: int
     stage: int
     is_uncorrected: bool
+    change: bytes | None  # the latest change of course
 
 
 class WholeBatch(Struct):

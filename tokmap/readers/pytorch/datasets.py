@@ -13,10 +13,11 @@ from tokmap.readers.batches import row_width
 from tokmap.readers.cache import TokMap, open, view_of
 from tokmap.readers.pytorch.samples import Samples, is_customised
 from tokmap.readers.sampling.layout import Layout, Transform
-from tokmap.readers.sampling.mixture import MixtureLayout, by_size
+from tokmap.readers.sampling.mixture import MixtureLayout, by_size, normalised
 from tokmap.readers.sampling.modes import Cutting, check_targets
 from tokmap.readers.sampling.packed import check_padding, checked_overlong
 from tokmap.readers.sampling.spec import spec_of
+from tokmap.readers.sampling.standing import Leg
 from tokmap.readers.sampling.transform import check_transform
 from tokmap.readers.view import check_boundaries, check_room
 
@@ -139,7 +140,11 @@ class Mixture(Samples):
         elif weights is None:
             shares = by_size(parts)
         count = total if num_samples is None else size("num_samples", num_samples)
-        layout = MixtureLayout(parts, shares, count, seed_number(seed), repeat, uncorrected)
+        layout = MixtureLayout(
+            parts, Leg(first.seq_len, count, normalised(shares)), seed_number(seed), repeat, uncorrected
+        )
+        if not isinstance(datasets, TokMapDataset):
+            layout.idle = {name: spec_of(datasets[name]).stages[0].layout for name in datasets if name not in parts}
         check_room(layout.caches)
         super().__init__(layout, first.seq_len, first.output, first.mask_documents)
 

@@ -42,6 +42,9 @@ class TokMapLoader(Resumable):
             `for`. A source's last row is padded, and tokens that an earlier row scored have the target -100.
         cu_seqlens: With `mask_documents`, flattens each batch to one row, and adds `cu_seq_lens_q`, `cu_seq_lens_k`,
             `max_length_q` and `max_length_k` for transformers' flash attention. A row's padding is its own sequence.
+        group: The data-parallel process group, which gives `rank` and `world_size`.
+        on_change: With "continue", a state that was saved under other weights, sources or stages is loaded too, and
+            each source goes on with data that it has not given.
     """
 
     def __init__(
@@ -59,6 +62,8 @@ class TokMapLoader(Resumable):
         dtype: Literal["int64", "int32"] = "int64",
         evaluate: bool = False,
         cu_seqlens: bool = False,
+        group: "torch.distributed.ProcessGroup | None" = None,
+        on_change: Literal["raise", "continue"] = "raise",
     ) -> None:
         self._evaluates = flag("evaluate", evaluate)
         if evaluate:
@@ -66,8 +71,9 @@ class TokMapLoader(Resumable):
                 raise UsageError("evaluate=True reads in order. Leave shuffle out.")
             shuffle = drop_last = False
         super().__init__(
-            dataset, batch_size, shuffle=shuffle, seed=seed, drop_last=drop_last, rank=rank, world_size=world_size
-        )
+            dataset, batch_size, shuffle=shuffle, seed=seed, drop_last=drop_last, rank=rank, world_size=world_size,
+            group=group, on_change=on_change,
+        )  # fmt: skip
         self._ahead = ReadAhead(self._order)
         self._output = FLAT if flag("cu_seqlens", cu_seqlens) else self._order.spec.output
         if cu_seqlens and not self._order.spec.mask_documents:
@@ -142,7 +148,7 @@ class TokMapLoader(Resumable):
 
     def _item_by_item(self, step: int) -> Any:
         run = self._order.run(step, most=1)
-        go_to(self.dataset, run.epoch, self._order.is_uncorrected)
+        go_to(self.dataset, run.epoch, self._order)
         batch = torch.utils.data.default_collate(one_by_one(self.dataset, run.samples[0].tolist()))
         is_plain = self.device is None and self._dtype == np.int64 and not self._gives_numpy
         return batch if is_plain else _each_tensor(self._deliver, batch)

@@ -45,6 +45,8 @@ class TokMapSampler(Resumable):
 
     def _moved(self, is_restored: bool) -> None:
         self._workers = None
+        if self._order.course.change and isinstance(self.dataset, Samples):  # before any worker starts
+            go_to(self.dataset, self.epoch, self._order)
 
     def _delivered(self) -> int:
         if self._workers and self._workers.hides_position and not asked_by_dataloader():
@@ -67,16 +69,20 @@ class _Pass(Iterator[list[int]]):
         self._ahead: int | None = None  # until it has begun
         self._workers: Prefetching | None = None
         self._run: StepRun | None = None
+        self._change = order.course.packed
 
     def __next__(self) -> list[int]:
         order = self._order
-        if self._ahead is not None and order.step != self._delivered:  # by seek or load_state_dict
+        if self._ahead is not None and (
+            order.step != self._delivered or order.course.packed != self._change
+        ):  # by seek or load_state_dict
             if self._workers:
                 raise UsageError("The sampler was moved while workers were reading ahead. Start a new `for` first.")
             self._stop = self._ahead = self._run = None
         if self._ahead is None:
             self._workers = prefetching(self._sampler, self)
             self._on_begin(self._workers)
+            self._change = order.course.packed
             self._ahead, self._delivered = (self._workers and self._workers.ahead) or 0, order.step
         if self._stop is None:
             self._next, self._stop = order.step, order.begin_pass()
@@ -94,10 +100,11 @@ class _Pass(Iterator[list[int]]):
         run = self._run
         if run is None or step not in run.steps:
             run, data = order.run(step), self._sampler.dataset
-            go_to(data if isinstance(data, Samples) else data[run.stage], run.epoch, order.is_uncorrected)
+            go_to(data if isinstance(data, Samples) else data[run.stage], run.epoch, order)
             self._run = run
         batch = Step(run.samples[step - run.steps.start].tolist())
         batch.epoch, batch.stage, batch.is_uncorrected = run.epoch, run.stage, order.is_uncorrected
+        batch.change = order.course.packed
         return batch
 
     # StatefulDataLoader saves this with each batch it requests, and keeps the one for the batch it delivers.

@@ -12,6 +12,7 @@ from multiprocessing.context import get_spawning_popen
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from tokmap.arguments import whole
 from tokmap.arrays import Int64s
@@ -21,6 +22,8 @@ from tokmap.readers.cache import OutOfRange
 from tokmap.readers.pytorch.collate import Step, new_pass, whole_batch
 from tokmap.readers.pytorch.optional import Dataset, need_torch, torch
 from tokmap.readers.pytorch.repeats import RepeatWatch
+from tokmap.readers.sampling.batch_order import BatchOrder
+from tokmap.readers.sampling.course import Course
 from tokmap.readers.sampling.layout import FILLER, Layout
 from tokmap.readers.sampling.spec import Data, DataSpec, StageSpec
 
@@ -35,28 +38,45 @@ class _FillerRequest:
 
 
 class _Cell(ctypes.Structure):
-    _fields_ = (("epoch", ctypes.c_int64), ("is_uncorrected", ctypes.c_bool))
+    _fields_ = (("epoch", ctypes.c_int64), ("is_uncorrected", ctypes.c_bool), ("change", ctypes.c_uint64))
 
 
 class _SharedEpoch:
     """Which samples bare indices stand for. Workers share it with the process that started them; copies do not."""
 
-    def __init__(self, epoch: int = 0, is_uncorrected: bool = False) -> None:
-        self.cell: Any = multiprocessing.RawValue(_Cell, epoch, is_uncorrected)
-        self._owner = os.getpid()
+    def __init__(self, epoch: int = 0, is_uncorrected: bool = False, change: bytes | None = None) -> None:
+        self.cell: Any = multiprocessing.RawValue(_Cell, epoch, is_uncorrected, _hashed(change))
+        self._owner, self._change = os.getpid(), change
 
-    def set(self, epoch: int, is_uncorrected: bool) -> None:
+    @property
+    def change(self) -> bytes | None:
+        """The cell holds only its hash, so a worker knows of one that came before it started, or with a `Step`."""
+        if self.cell.change != _hashed(self._change):
+            raise UsageError(
+                "The course was changed after this worker started, and a wrapper keeps the sampler from telling it. "
+                "Make a new DataLoader after load_state_dict."
+            )
+        return self._change
+
+    def set(self, epoch: int, is_uncorrected: bool, change: bytes | None) -> None:
         if self._owner != os.getpid():  # such as a rank that was handed the dataset: it keeps its own count
             self.cell, self._owner = multiprocessing.RawValue(_Cell), os.getpid()
-        self.cell.epoch, self.cell.is_uncorrected = epoch, is_uncorrected
+        self.cell.epoch, self.cell.is_uncorrected, self.cell.change = epoch, is_uncorrected, _hashed(change)
+        self._change = change
 
     def __reduce__(self) -> tuple[Any, ...]:
         if get_spawning_popen():
             return _SharedEpoch, (), vars(self)
-        return _SharedEpoch, (self.cell.epoch, self.cell.is_uncorrected)
+        return _SharedEpoch, (self.cell.epoch, self.cell.is_uncorrected, self._change)
+
+
+def _hashed(change: bytes | None) -> int:
+    return xxh3_64_intdigest(change) if change else 0
 
 
 class Samples(Data, Dataset):
+    _changed: tuple[bytes | None, Layout] | None = None  # the latest change of course, and its layout
+
     def __init__(self, layout: Layout, seq_len: int, output: str, mask_documents: bool) -> None:
         self._layout = layout
         self.seq_len = seq_len
@@ -71,7 +91,7 @@ class Samples(Data, Dataset):
         >>> dataset = tokmap.TokMapDataset("data/wiki", seq_len=8, mode="random")
         >>> dataset.set_epoch(1)
         """
-        self._epoch.set(whole("epoch", epoch, 0), self._epoch.cell.is_uncorrected)
+        self._epoch.set(whole("epoch", epoch, 0), self._epoch.cell.is_uncorrected, self._epoch.change)
         if self._watch:
             self._watch.epoch_was_set()
 
@@ -92,8 +112,8 @@ class Samples(Data, Dataset):
         if self._watch and when is cell:
             self._watch.count(len(indices), cell.epoch)
         if is_customised(self) or not len(indices):
-            if (when.epoch, when.is_uncorrected) != (cell.epoch, cell.is_uncorrected):
-                self._epoch.set(when.epoch, when.is_uncorrected)
+            if isinstance(when, Step):
+                self._epoch.set(when.epoch, when.is_uncorrected, when.change)
             return one_by_one(self, indices)
         rows = self._read(indices, when)
         batch = whole_batch(rows, self.output)
@@ -104,6 +124,8 @@ class Samples(Data, Dataset):
 
     def _read(self, indices: Sequence[int], when: Step | _Cell) -> Rows:
         layout = self._layout.uncorrected if when.is_uncorrected else self._layout
+        if when.change:
+            layout = self._after(when.change if isinstance(when, Step) else self._epoch.change)
         try:
             numbers = array("Q", indices)  # quicker than numpy for so few, and it refuses floats and negatives
             is_plain = max(indices) < layout.size
@@ -117,6 +139,15 @@ class Samples(Data, Dataset):
             spans = layout.spans_or_filler(samples, when.epoch)
         rows = read_rows(layout, spans, samples, self.mask_documents)
         return rows if rows.pending is None else rows.transformed()
+
+    def _after(self, change: bytes | None) -> Layout:
+        known = self._changed
+        if known is None or known[0] != change:
+            known = self._changed = change, self._changed_layout(change or b"")
+        return known[1]
+
+    def _changed_layout(self, change: bytes) -> Layout:
+        return Course.unpacked(self._spec(), change).spec.stages[0].layout
 
     def _from_the_end(self, index: Int64s) -> Int64s:
         size, real = self._layout.size, index != FILLER
@@ -134,14 +165,26 @@ class Samples(Data, Dataset):
         return list(zip(*batch, strict=True) if self.output == "xy" else batch)
 
 
+class StageSamples(Samples):
+    """One stage of a curriculum."""
+
+    def __init__(self, curriculum: DataSpec, number: int) -> None:
+        stage = curriculum.stages[number]
+        super().__init__(stage.layout, stage.seq_len, curriculum.output, curriculum.mask_documents)
+        self._curriculum, self._number = curriculum, number
+
+    def _changed_layout(self, change: bytes) -> Layout:
+        return Course.unpacked(self._curriculum, change).spec.stages[self._number].layout
+
+
 def is_customised(data: object) -> bool:
     """Whether it is a subclass with its own `__getitem__`, which no batch may then bypass."""
     return isinstance(data, Samples) and type(data).__getitem__ is not Samples.__getitem__
 
 
-def go_to(dataset: Samples, epoch: int, is_uncorrected: bool) -> None:
+def go_to(dataset: Samples, epoch: int, order: BatchOrder) -> None:
     """Make bare indices stand for the samples that a loader or sampler means by them."""
-    dataset._epoch.set(epoch, is_uncorrected)  # noqa: SLF001
+    dataset._epoch.set(epoch, order.is_uncorrected, order.course.packed)  # noqa: SLF001
     dataset.set_epoch(epoch)  # a subclass may listen
 
 

@@ -10,10 +10,12 @@ from tokmap.errors import TokMapError, UsageError, warn
 from tokmap.order.hashing import child_keys, root_key
 from tokmap.order.permutation import permute
 from tokmap.order.schedule import Position, Schedule
+from tokmap.readers.sampling.change import continued
+from tokmap.readers.sampling.course import Course
 from tokmap.readers.sampling.layout import FILLER, Spans
 from tokmap.readers.sampling.locate import Location, locate, source_names
 from tokmap.readers.sampling.spec import DataSpec
-from tokmap.readers.sampling.state import State, objection, read_state, save_state
+from tokmap.readers.sampling.state import read_state, save_state
 
 # Order arithmetic has a fixed cost per call, so it is done for many steps at once.
 _RUN_ROWS, _RUN_TOKENS = 1 << 13, 1 << 25
@@ -33,7 +35,8 @@ class BatchOrder:
         self, spec: DataSpec, batch_size: int, seed: int | None, drop_last: bool, rank: int, world_size: int
     ) -> None:
         """With a seed of None, the samples are taken in their own order."""
-        self.spec = self._given = spec
+        self.course, self._given = Course(spec), spec
+        self.spec = spec
         self._seed, self._rank, self._world_size = seed, rank, world_size
         batches = [(stage.batch_size or batch_size) * world_size for stage in spec.stages]
         self._schedule = Schedule([stage.size for stage in spec.stages], batches, drop_last, Position())
@@ -66,7 +69,7 @@ class BatchOrder:
     @property
     def is_uncorrected(self) -> bool:
         """Whether a restored state keeps it in the order of an earlier release."""
-        return self.spec is not self._given
+        return self.course.plan is not self._given
 
     def seek(self, step: int) -> None:
         self.step = self._since = self.checked(step)  # whoever delivers a batch adds to `step`
@@ -75,7 +78,13 @@ class BatchOrder:
 
     def checked(self, step: int) -> int:
         first = self._schedule.start.step
-        if whole("step", step, 0) < first:
+        change = self.course.change
+        if whole("step", step, 0) < (change.step if change else 0):
+            raise TokMapError(
+                f"Step {step:,} came before the change of course at step {change and change.step:,}, and the state "
+                "keeps no history. To look at it, load an earlier state into a loader of the earlier plan."
+            )
+        if step < first:
             raise TokMapError(
                 f"Step {step:,} was taken with another global batch size, before the restored step {first:,}. "
                 "To look at it, make a loader with the batch size and world size of that time."
@@ -88,31 +97,23 @@ class BatchOrder:
         # A mixture or curriculum can be lengthened, so the end of one is not saved as the next epoch's start.
         if not self.spec.stages[0].layout.shuffled and step == schedule.end_of(position.epoch):
             position = Position(step, position.epoch + 1, 0)
-        return save_state(position, sum(schedule.sizes), self.spec.settings(self._seed))
+        change = self.course.change
+        now = self.course.standing(position) if change else None
+        return save_state(position, sum(schedule.sizes), self.course.plan.settings(self._seed), change, now)
 
-    def restore(self, given: object) -> None:
-        state = read_state(given)
-        self.spec, position = self._spec_for(state), state.position
-        if self.spec.stages[0].layout.endless and self._seed is None:
-            # The position holds under another num_samples.
-            epoch, consumed = divmod(position.epoch * state.samples + position.consumed, self._schedule.sizes[0])
-            position = Position(position.step, epoch, consumed)
-        self._schedule = self._schedule.resumed(position)
+    def progress(self, step: int) -> dict[str, dict[str, Any]]:
+        layout = self.spec.stages[0].layout
+        if self._seed is not None and (self.spec.curriculum or hasattr(layout, "parts")):
+            raise UsageError("With shuffle=True, a mixture or curriculum keeps no count for each source. Leave it out.")
+        return self.course.progress(self._schedule.position(step))
+
+    def restore(self, given: object, may_change: bool = False) -> None:
+        course, position, notes = continued(read_state(given), self._given, self._seed, may_change)
+        for note in notes:  # first, so that a warning which is made an error leaves all as it was
+            warn(note)
+        self.course, self.spec = course, course.spec
+        self._schedule = self._schedule.resumed(position, course.start)
         self.seek(position.step)
-
-    def _spec_for(self, state: State) -> DataSpec:
-        reason = objection(state, self._given.settings(self._seed))
-        if reason is None:
-            return self._given
-        uncorrected = self._given.uncorrected()
-        if objection(state, uncorrected.settings(self._seed)):
-            raise TokMapError(reason)
-        warn(
-            "This state was saved when a Mixture of one cache's random windows with num_samples gave every source "
-            "the same weight. It goes on at those saved weights. To weight the sources by their sizes, start "
-            "afresh without the state."
-        )
-        return uncorrected
 
     def begin_pass(self) -> int:
         """Start a `for`, and give the step at which it ends."""

@@ -2,76 +2,187 @@
 
 A cache is cut into extents, each a whole number of blocks at every `seq_len`. The extents are shuffled once
 into a pool. Each stage takes the next ones, starting again when they run out, and shuffles the blocks within them.
-So whatever it gets is unseen, or else was seen the longest ago.
+So whatever it gets is unseen, or else was seen the longest ago. For packed stages, each row is an extent.
 """
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
-from tokmap.arrays import Int64s
-from tokmap.errors import TokMapError, warn
-from tokmap.order.hashing import child_keys, root_key
+from tokmap.arrays import Int64s, edges
+from tokmap.order.hashing import child_keys, key_from
 from tokmap.order.permutation import permute
 from tokmap.readers.sampling.layout import Layout, Spans
-from tokmap.readers.sampling.modes import Grid
+from tokmap.readers.sampling.modes import Blocks, Grid
+from tokmap.readers.sampling.packed import Packed
+from tokmap.readers.sampling.standing import Ledger, Piece, split
 from tokmap.readers.view import CacheView
 
 
-class ExtentPool:
-    def __init__(self, name: str, cache: CacheView, extent: int, overlap: int, seed: int) -> None:
+def pool_name(data: str, cut: object) -> str:
+    return f"{data} {cut}"
+
+
+def packed_cut(settings: dict[str, Any]) -> str:
+    return f"packed {settings['row width']} {settings.get('overlong', '')}".strip()
+
+
+class Pool(ABC):
+    cache: CacheView
+    cut: int | str  # the extent, or how rows are packed
+    size: int  # extents
+
+    @abstractmethod
+    def per_extent(self, seq_len: int) -> int: ...
+
+    @abstractmethod
+    def spans(self, extents: Int64s, offsets: Int64s) -> Spans: ...
+
+    @abstractmethod
+    def dataset(self, seq_len: int) -> Layout:
+        """The same cache as a `TokMapDataset` would cut it."""
+
+    @abstractmethod
+    def settings(self) -> dict[str, Any]: ...
+
+
+class ExtentPool(Pool):
+    def __init__(self, cache: CacheView, extent: int, overlap: int) -> None:
         """`overlap` is the number of tokens that a row reads beyond its block."""
-        self.cache, self.extent, self.overlap = cache, extent, overlap
-        self.grid = Grid(cache, extent + overlap, extent)
-        self.key = root_key(seed, "curriculum", name, extent)
-        self.dealt = 0  # extents
-        if not self.grid.size:
-            raise TokMapError(
-                f"The cache {name!r} ({cache.path}) has no source of {extent + overlap:,} tokens, which one "
-                "extent needs. Choose seq_lens with a smaller common multiple, or pass a smaller extent."
-            )
-        unread = 1 - self.grid.size * extent / cache.tokens.num_tokens
-        if unread > 0.01:
-            warn(
-                f"{unread:.0%} of {name} fills no whole extent of {extent:,} tokens, and is never read. "
-                "Choose seq_lens with a smaller common multiple, or pass a smaller extent."
-            )
+        self.cache, self.cut, self._extent, self._overlap = cache, extent, extent, overlap
+        self._grid = Grid(cache, extent + overlap, extent)
+        self.size = self._grid.size
 
-    def blocks(self, seq_len: int) -> int:
-        return self.grid.size * (self.extent // seq_len)
+    def per_extent(self, seq_len: int) -> int:
+        return self._extent // seq_len
 
-    def deal(self, seq_len: int, blocks: int) -> "StageLayout":
-        layout = StageLayout(self, seq_len, self.dealt, blocks)
-        self.dealt += -(-blocks * seq_len // self.extent)
-        return layout
+    def spans(self, extents: Int64s, offsets: Int64s) -> Spans:
+        return Spans(self._grid.starts(extents) + offsets)
+
+    def dataset(self, seq_len: int) -> Layout:
+        return Blocks(self.cache, seq_len + self._overlap, seq_len)
+
+    def settings(self) -> dict[str, Any]:
+        return {"data": self.cache.fingerprint}
 
 
-class StageLayout(Layout):
-    """The blocks that one stage was dealt from one pool."""
+class RowPool(Pool):
+    def __init__(self, rows: Packed) -> None:
+        self.cache, self.cut, self.size, self._rows = rows.caches[0], packed_cut(rows.settings()), rows.size, rows
+
+    def per_extent(self, seq_len: int) -> int:
+        return 1
+
+    def spans(self, extents: Int64s, offsets: Int64s) -> Spans:
+        return self._rows.spans(extents, 0)
+
+    def dataset(self, seq_len: int) -> Layout:
+        return self._rows
+
+    def settings(self) -> dict[str, Any]:
+        return self._rows.settings()
+
+
+def deal(ledger: Ledger, seq_len: int, per_extent: int, blocks: int) -> tuple[list[Piece], Ledger]:
+    """First what is left of earlier deals, and then new extents."""
+    pieces, rest = split(ledger.rest, blocks)
+    blocks -= sum(piece.stop - piece.start for piece in pieces)
+    if blocks:
+        pieces.append(Piece(seq_len, blocks, 0, blocks, ledger.dealt))
+    return pieces, Ledger(ledger.key, ledger.dealt + -(-blocks // per_extent), tuple(rest))
+
+
+def at_length(ledger: Ledger, pool: Pool, seq_len: int) -> tuple[Ledger, int]:
+    """The ledger with only that rest which can be served at this length, and the tokens that wait for the next pass."""
+    rest, dealt, waiting = [], ledger.dealt, 0
+    for piece in ledger.rest:
+        times, left = piece.seq_len // seq_len, piece.stop - piece.start
+        if piece.seq_len == seq_len:
+            rest.append(piece)
+            continue
+        if not piece.shuffle and not piece.recut:
+            per_extent = pool.per_extent(piece.seq_len)
+            first, pass_size = piece.first * per_extent, pool.size * per_extent
+            pass_end = -(-(first + piece.start) // pass_size) * pass_size
+            if (
+                piece is ledger.rest[-1]
+                and piece.first + -(-piece.size // per_extent) == dealt
+                and pass_end < first + piece.size
+            ):
+                # Its later passes have not begun, so they go back. Each pass has its own shuffle.
+                dealt, left = pass_end // per_extent, pass_end - first - piece.start
+                piece = replace(piece, size=pass_end - first, stop=pass_end - first)
+            if (
+                piece.seq_len % seq_len == 0
+                and piece.stop == piece.size
+                and first + piece.size <= pass_end + pass_size * (first + piece.start == pass_end)
+            ):
+                recut = Piece(seq_len, piece.size, 0, left * times, piece.first, recut=(piece.seq_len, piece.start))
+                rest += [recut] * bool(left)
+                continue
+        waiting += left * piece.seq_len
+    return Ledger(ledger.key, dealt, tuple(rest)), waiting
+
+
+class DealtLayout(Layout):
+    """The samples that one stage was dealt from one pool."""
 
     shuffled = True
 
-    def __init__(self, pool: ExtentPool, seq_len: int, first_extent: int, size: int) -> None:
-        self.caches, self.width, self.size = [pool.cache], seq_len + pool.overlap, size
-        self.pool = pool
-        self._seq_len = seq_len
-        self._per_extent = pool.extent // seq_len
-        self._first = first_extent * self._per_extent  # counted in blocks, over all passes
+    def __init__(self, pool: Pool, ledger: Ledger, seq_len: int, width: int, pieces: list[Piece]) -> None:
+        """`ledger` is the pool's before this deal."""
+        self.caches, self.width, self._pool, self._pieces = [pool.cache], width, pool, pieces
+        self._key, self._order = key_from(ledger.key), f"{ledger.key}+{ledger.dealt * pool.per_extent(seq_len)}"
+        self._firsts = edges([piece.stop - piece.start for piece in pieces])
+        self.size = int(self._firsts[-1])
+        self._dataset = pool.dataset(seq_len) if any(piece.shuffle for piece in pieces) else None
 
     def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
-        pool, pass_size = self.pool, self.pool.blocks(self._seq_len)
-        key = child_keys(pool.key, epoch)
+        if len(self._pieces) == 1:
+            return self._spans(self._pieces[0], index + self._pieces[0].start, epoch)
+        parts = [(rows, self._spans(piece, numbers, epoch)) for piece, rows, numbers in self._by_piece(index)]
+        return Spans.interleave(len(index), self.width, parts)
+
+    def _by_piece(self, index: Int64s) -> list[tuple[Piece, Int64s, Int64s]]:
+        owners = self._firsts.searchsorted(index, "right") - 1
+        groups = ((at, np.flatnonzero(owners == at)) for at in np.unique(owners).tolist())
+        return [
+            (self._pieces[at], rows, index[rows] - self._firsts[at] + self._pieces[at].start) for at, rows in groups
+        ]
+
+    def _spans(self, piece: Piece, index: Int64s, epoch: int | Int64s) -> Spans:
+        if piece.shuffle and self._dataset:
+            key = piece.shuffle.key
+            return self._dataset.spans(index if key is None else permute(index, piece.size, key_from(key)), 0)
+        seq_len, index, offsets = _blocks_of(piece, index)
+        per_extent, key = self._pool.per_extent(seq_len), child_keys(self._key, epoch)
+        first, pass_size = piece.first * per_extent, self._pool.size * per_extent  # in blocks, over all passes
         # Each pass is shuffled on its own, so that nothing repeats before all has been seen.
-        block = index + self._first
+        block = index + first
         pass_start = block // pass_size * pass_size
-        low, high = (np.maximum(pass_start, self._first), np.minimum(pass_start + pass_size, self._first + self.size))
+        low, high = np.maximum(pass_start, first), np.minimum(pass_start + pass_size, first + piece.size)
         block = low - pass_start + permute(block - low, high - low, child_keys(key, low))
-        place, within = np.divmod(block, self._per_extent)
-        starts = pool.grid.starts(permute(place, pool.grid.size, key))
-        return Spans(starts + within * self._seq_len)
+        place, within = np.divmod(block, per_extent)
+        return self._pool.spans(permute(place, self._pool.size, key), within * seq_len + offsets)
 
     def visits(self, index: Int64s) -> Int64s:
-        return (index + self._first) // self.pool.blocks(self._seq_len)
+        passes = np.empty_like(index)
+        for piece, rows, numbers in self._by_piece(index):
+            seq_len, blocks, _ = _blocks_of(piece, numbers)
+            extents = piece.first + blocks // self._pool.per_extent(seq_len)
+            passes[rows] = -2 - piece.shuffle.number if piece.shuffle else extents // self._pool.size
+        return passes
 
     def settings(self) -> dict[str, Any]:
-        return {"data": self.caches[0].fingerprint, "order": f"{self.pool.key[0]:x}+{self._first}"}
+        return self._pool.settings() | {"order": self._order}
+
+
+def _blocks_of(piece: Piece, index: Int64s) -> tuple[int, Int64s, int | Int64s]:
+    """The length of the deal's own blocks, the one that each sample lies in, and where."""
+    if piece.recut is None:
+        return piece.seq_len, index, 0
+    seq_len, first = piece.recut
+    parts, blocks = np.divmod(index, piece.size - first)  # so neighbouring text comes far apart
+    return seq_len, first + blocks, parts * piece.seq_len

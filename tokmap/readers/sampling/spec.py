@@ -1,10 +1,12 @@
 """`DataSpec`: all that a loader or sampler needs to know of a dataset, a mixture or a curriculum."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tokmap.errors import UsageError
 from tokmap.readers.sampling.layout import Layout
+from tokmap.readers.sampling.staging import Staging
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class DataSpec:
     stages: tuple[StageSpec, ...]
     output: str
     mask_documents: bool
-    curriculum: dict[str, Any] | None = None  # a curriculum's own settings
+    curriculum: Staging | None = None
 
     def settings(self, seed: int | None) -> dict[str, Any]:
         """All that decides the order, if it is shuffled by `seed` or, with None, left as it is."""
@@ -30,7 +32,8 @@ class DataSpec:
         layouts = [stage.layout for stage in self.stages]
         if self.curriculum:
             stages = [{"row width": layout.width, "samples": layout.size} | layout.settings() for layout in layouts]
-            return settings | self.curriculum | {"stages": stages}
+            settings |= {"curriculum seed": self.curriculum.seed, "extent": self.curriculum.extent}
+            return settings | ({"remainders": "unread"} if self.curriculum.is_loose else {}) | {"stages": stages}
         if seed is not None or not layouts[0].endless:
             settings["samples"] = layouts[0].size
         return settings | layouts[0].settings()
@@ -42,7 +45,10 @@ class DataSpec:
         return replace(self, stages=(replace(self.stages[0], layout=layout, size=layout.size),))
 
     def uncorrected(self) -> "DataSpec":
-        return replace(self, stages=tuple(replace(stage, layout=stage.layout.uncorrected) for stage in self.stages))
+        return self.with_layouts(stage.layout.uncorrected for stage in self.stages)
+
+    def with_layouts(self, layouts: Iterable[Layout]) -> "DataSpec":
+        return replace(self, stages=tuple(replace(s, layout=one) for s, one in zip(self.stages, layouts, strict=True)))
 
 
 class Data:
