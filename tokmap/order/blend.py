@@ -74,7 +74,7 @@ class Blend:
 
 
 def _go_left(count: Keys, share: int, shift: int) -> tuple[Keys, Bools]:
-    """`count * share + shift`, rounded down by 32-bit halves since it needs 128 bits, and whether one more raises it."""
+    """`count * share + shift` rounded down, by 32-bit halves as it needs 128 bits, and whether one more raises it."""
     whole, part = divmod(shift, _ONE)
     upper, lower = np.uint64(share >> 32), np.uint64(share % 2**32)
     high, low = count >> _BITS, count & _LOW

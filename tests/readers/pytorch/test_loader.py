@@ -156,7 +156,7 @@ def test_state_from_other_data_or_settings_is_refused_with_what_differs(cache, c
     for broken, message in [
         ({}, "not a tokmap state"),
         (state | {"consumed": -1}, "not a"),
-        ({"version": 2}, "Upgrade"),
+        ({"version": 3}, "Upgrade"),
     ]:
         with pytest.raises(TokMapError, match=message):
             TokMapLoader(TokMapDataset(cache, 10), 4).load_state_dict(broken)

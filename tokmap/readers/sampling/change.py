@@ -27,8 +27,10 @@ def continued(state: State, plan: DataSpec, seed: int | None, may_change: bool) 
     """The course that a state goes on with under a plan, its position there, and what to warn of."""
     reason = objection(state, plan.settings(seed))
     if reason is None:
-        course = Course(plan, state.change)
-        notes = _new_notes(course, state) if state.settings != plan.settings(seed) else []
+        is_edited = state.settings != plan.settings(seed)
+        is_later = state.now and state.change and state.now.epoch > state.change.epoch
+        course = Course(plan, state.now if is_edited and is_later else state.change)
+        notes = _new_notes(course, state) if is_edited and state.change else []
     elif not state.change and not objection(state, plan.uncorrected().settings(seed)):
         course, notes = Course(plan.uncorrected()), [_UNCORRECTED]
     else:

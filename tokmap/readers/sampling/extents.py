@@ -17,7 +17,7 @@ from tokmap.order.permutation import permute
 from tokmap.readers.sampling.layout import Layout, Spans
 from tokmap.readers.sampling.modes import Blocks, Grid
 from tokmap.readers.sampling.packed import Packed
-from tokmap.readers.sampling.standing import Ledger, Piece, split
+from tokmap.readers.sampling.standing import Deal, Ledger, Piece, split
 from tokmap.readers.view import CacheView
 
 
@@ -85,45 +85,52 @@ class RowPool(Pool):
         return self._rows.settings()
 
 
-def deal(ledger: Ledger, seq_len: int, per_extent: int, blocks: int) -> tuple[list[Piece], Ledger]:
+def deal(ledger: Ledger, pool: str, seq_len: int, per_extent: int, blocks: int) -> tuple[Deal, Ledger]:
     """First what is left of earlier deals, and then new extents."""
     pieces, rest = split(ledger.rest, blocks)
     blocks -= sum(piece.stop - piece.start for piece in pieces)
-    if blocks:
-        pieces.append(Piece(seq_len, blocks, 0, blocks, ledger.dealt))
-    return pieces, Ledger(ledger.key, ledger.dealt + -(-blocks // per_extent), tuple(rest))
+    new = [Piece(seq_len, blocks, 0, blocks, ledger.dealt * per_extent)] if blocks else []
+    if spare := -blocks % per_extent:
+        new.append(Piece(seq_len, spare, 0, spare, ledger.dealt * per_extent + blocks))
+    dealt = Deal(pool, pieces + new[:1], new, ledger.dealt)
+    return dealt, Ledger(ledger.key, ledger.dealt + -(-blocks // per_extent), tuple(rest))
 
 
 def at_length(ledger: Ledger, pool: Pool, seq_len: int) -> tuple[Ledger, int]:
     """The ledger with only that rest which can be served at this length, and the tokens that wait for the next pass."""
-    rest, dealt, waiting = [], ledger.dealt, 0
+    if all(piece.seq_len == seq_len for piece in ledger.rest):
+        return ledger, 0
+    ledger = _without_later_passes(ledger, pool)
+    rest, waiting = [], 0
     for piece in ledger.rest:
         times, left = piece.seq_len // seq_len, piece.stop - piece.start
+        pass_size = pool.size * pool.per_extent(piece.seq_len)
+        is_one_pass = (piece.first + piece.start) // pass_size == (piece.first + piece.stop - 1) // pass_size
         if piece.seq_len == seq_len:
             rest.append(piece)
-            continue
-        if not piece.shuffle and not piece.recut:
-            per_extent = pool.per_extent(piece.seq_len)
-            first, pass_size = piece.first * per_extent, pool.size * per_extent
-            pass_end = -(-(first + piece.start) // pass_size) * pass_size
-            if (
-                piece is ledger.rest[-1]
-                and piece.first + -(-piece.size // per_extent) == dealt
-                and pass_end < first + piece.size
-            ):
-                # Its later passes have not begun, so they go back. Each pass has its own shuffle.
-                dealt, left = pass_end // per_extent, pass_end - first - piece.start
-                piece = replace(piece, size=pass_end - first, stop=pass_end - first)
-            if (
-                piece.seq_len % seq_len == 0
-                and piece.stop == piece.size
-                and first + piece.size <= pass_end + pass_size * (first + piece.start == pass_end)
-            ):
-                recut = Piece(seq_len, piece.size, 0, left * times, piece.first, recut=(piece.seq_len, piece.start))
-                rest += [recut] * bool(left)
-                continue
-        waiting += left * piece.seq_len
-    return Ledger(ledger.key, dealt, tuple(rest)), waiting
+        elif piece.seq_len % seq_len or piece.shuffle or piece.recut or piece.stop < piece.size or not is_one_pass:
+            waiting += left * piece.seq_len
+        else:
+            rest.append(Piece(seq_len, piece.size, 0, left * times, piece.first, recut=(piece.seq_len, piece.start)))
+    return replace(ledger, rest=tuple(rest)), waiting
+
+
+def _without_later_passes(ledger: Ledger, pool: Pool) -> Ledger:
+    """What was dealt of passes that have not begun goes back to the pool."""
+    head = ledger.rest[0]
+    per_extent = pool.per_extent(head.seq_len)
+    end = head.first + head.start
+    pass_end = end + -end % (pool.size * per_extent)
+    for piece in ledger.rest:  # only if all from here on is unserved
+        if piece.shuffle or piece.recut or piece.seq_len != head.seq_len or piece.first + piece.start != end:
+            return ledger
+        end = piece.first + piece.stop
+    if end != ledger.dealt * per_extent or end <= pass_end:
+        return ledger
+    # Each pass has its own shuffle, so cutting a deal at the end of one changes no earlier sample.
+    sizes = [(piece, min(piece.size, pass_end - piece.first)) for piece in ledger.rest]
+    rest = [replace(piece, size=size, stop=min(piece.stop, size)) for piece, size in sizes if size > piece.start]
+    return Ledger(ledger.key, pass_end // per_extent, tuple(rest))
 
 
 class DealtLayout(Layout):
@@ -154,11 +161,11 @@ class DealtLayout(Layout):
 
     def _spans(self, piece: Piece, index: Int64s, epoch: int | Int64s) -> Spans:
         if piece.shuffle and self._dataset:
-            key = piece.shuffle.key
-            return self._dataset.spans(index if key is None else permute(index, piece.size, key_from(key)), 0)
+            order = piece.shuffle.key
+            return self._dataset.spans(index if order is None else permute(index, piece.size, key_from(order)), 0)
         seq_len, index, offsets = _blocks_of(piece, index)
         per_extent, key = self._pool.per_extent(seq_len), child_keys(self._key, epoch)
-        first, pass_size = piece.first * per_extent, self._pool.size * per_extent  # in blocks, over all passes
+        first, pass_size = piece.first, self._pool.size * per_extent
         # Each pass is shuffled on its own, so that nothing repeats before all has been seen.
         block = index + first
         pass_start = block // pass_size * pass_size
@@ -171,7 +178,7 @@ class DealtLayout(Layout):
         passes = np.empty_like(index)
         for piece, rows, numbers in self._by_piece(index):
             seq_len, blocks, _ = _blocks_of(piece, numbers)
-            extents = piece.first + blocks // self._pool.per_extent(seq_len)
+            extents = (piece.first + blocks) // self._pool.per_extent(seq_len)
             passes[rows] = -2 - piece.shuffle.number if piece.shuffle else extents // self._pool.size
         return passes
 

@@ -53,12 +53,9 @@ def _of_curriculum(state: State, overlap: int, notes: list[str]) -> Standing:
             pool, (key, _, first) = pool_name(source["data"], cut), source["order"].partition("+")
             if pool not in pools and key != key_text(root_key(settings["curriculum seed"], "curriculum", name, cut)):
                 raise TokMapError('Its rows were cut for another output, "xy" or not. Use the output of that run.')
-            pieces, pools[pool] = deal(Ledger(key, int(first) // per_extent), seq_len, per_extent, count)
-            leg.dealt[name], leg.pools[pool], tallies[name] = (
-                (pool, per_extent, pieces),
-                pools[pool],
-                Tally(source["data"]),
-            )
+            ledger = Ledger(key, int(first) // per_extent)
+            leg.deals[name], pools[pool] = deal(ledger, pool, seq_len, per_extent, count)
+            leg.pools[pool], tallies[name] = pools[pool], Tally(source["data"])
         legs.append(leg)
         left -= size
     if sum(leg.size for leg in legs) != state.samples:
@@ -81,7 +78,7 @@ def _shares(settings: dict[str, Any], totals: list[int], notes: list[str]) -> di
         legs = [Leg(1, 0, some) for some in (shares, *nudged)]
         if any(leg.counts(total) != legs[0].counts(total) for total in totals for leg in legs):
             notes.append(
-                "the state holds its weights as floats, which leave it uncertain by a sample or two what each source gave"
+                "what each source gave is uncertain by a sample or two, since the state has its weights as floats"
             )
     return normalised(shares)
 

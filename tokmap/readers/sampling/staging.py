@@ -50,8 +50,9 @@ class Staging:
         self._transforms, self.has_own_extent = transforms, extent is not None
         self._pools: dict[tuple[object, ...], Pool] = {}
         in_blocks = [stage for stage in stages if stage.overlong is None]
-        for stage, name in ((stage, name) for stage in in_blocks for name in stage.shares):
-            check_fit(caches[name], stage.seq_len + overlap, stage.seq_len)
+        for stage in in_blocks:
+            for name in stage.shares:
+                check_fit(caches[name], stage.seq_len + overlap, stage.seq_len)
         lengths = [stage.seq_len for stage in in_blocks or stages]
         self.extent, self.is_loose = extent or math.lcm(*lengths), False
         if extent is None and not all(self._fits(name, self.extent) for stage in in_blocks for name in stage.shares):
@@ -101,8 +102,10 @@ class Staging:
                     notes += [_waits(name, waiting, stage.seq_len)] * bool(waiting)
                     ledger = _with_earlier_passes(ledger, pool, leg, sources, standing.mixture_seed, notes)
                     staged.notes += [(number, note) for note in notes if note]
-                    pieces, pools[known] = deal(ledger, stage.seq_len, pool.per_extent(stage.seq_len), count)
-                    leg.dealt[name], leg.pools[known] = (known, pool.per_extent(stage.seq_len), pieces), pools[known]
+                    leg.deals[name], pools[known] = deal(
+                        ledger, known, stage.seq_len, pool.per_extent(stage.seq_len), count
+                    )
+                    leg.pools[known], pieces = pools[known], leg.deals[name].pieces
                 part: Layout = DealtLayout(pool, ledger, stage.seq_len, stage.seq_len + self.overlap, pieces)
                 parts[name] = Transformed(part, self._transforms[name], self.seed) if name in self._transforms else part
             staged.legs.append(leg)

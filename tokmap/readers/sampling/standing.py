@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
@@ -44,7 +44,7 @@ class Piece(Struct, frozen=True, omit_defaults=True):
     size: Count  # of the whole order
     start: Count
     stop: Count
-    first: Count = 0  # extent of the deal, counted over all passes
+    first: Count = 0  # block of the deal, counted over all passes
     shuffle: Shuffle | None = None
     # If the deal's blocks from some block on were cut shorter: their earlier length, and that block.
     recut: tuple[Count, Count] | None = None
@@ -70,6 +70,15 @@ class Standing(Struct, frozen=True, omit_defaults=True):
     is_loose: bool = False  # whether every `seq_len` is dealt those extents, and leaves their remainders unread
 
 
+class Deal(NamedTuple):
+    """What one source of a stage is dealt."""
+
+    pool: str
+    pieces: list[Piece]
+    new: list[Piece]  # the last of those, if it is of new extents, and the blocks that it leaves of its last extent
+    dealt_before: int
+
+
 @dataclass(frozen=True)
 class Leg:
     """A mixture, or a stage, from its sample `first` on."""
@@ -79,9 +88,8 @@ class Leg:
     shares: Mapping[str, Fraction]
     first: int = 0
     owed: Sequence[Fraction] = ()
-    # For a stage: each source's pool, with its blocks to an extent and its pieces, and the pools once they are dealt.
-    dealt: dict[str, tuple[str, int, list[Piece]]] = field(default_factory=dict)
-    pools: dict[str, Ledger] = field(default_factory=dict)
+    deals: dict[str, Deal] = field(default_factory=dict)  # of a stage, as are the next two
+    pools: dict[str, Ledger] = field(default_factory=dict)  # once it is dealt
     taken_over: list[str] = field(default_factory=list)  # the sources of a mixture whose pass it finishes or ends
 
     @cached_property
@@ -122,12 +130,13 @@ def through_stages(start: Standing, legs: Sequence[Leg], plain: Sequence[Leg], e
         for leg in plain if epoch > start.epoch + 1 else ():
             sources = counted(sources, leg, leg.size, epoch - start.epoch - 1)
         start, legs = replace(start, epoch=epoch, stage=0, done=0, sources=sources, pools={}), plain
-    now = start
+    now, past = start, start.pools
     consumed -= sum(leg.size for leg in legs[: start.stage])
     for stage, leg in enumerate(legs[start.stage :], start.stage):
         stop = min(consumed, leg.size)
         if stop > leg.first:
-            pools = now.pools | _unserved(leg, stop)
+            pools = past | _unserved(leg, stop)
+            past = past | leg.pools
             now = replace(
                 now, stage=stage, done=stop * leg.seq_len, sources=counted(now.sources, leg, stop), pools=pools
             )
@@ -137,15 +146,15 @@ def through_stages(start: Standing, legs: Sequence[Leg], plain: Sequence[Leg], e
 
 def _unserved(leg: Leg, stop: int) -> dict[str, Ledger]:
     """The leg's pools, with what it was dealt and has not served put back."""
-    pools = dict(leg.pools)
+    pools, is_latest = dict(leg.pools), dict.fromkeys(leg.pools, True)
     for name, count in reversed(leg.counts(stop).items()):
-        pool, per_extent, pieces = leg.dealt[name]
+        pool, pieces, new, dealt_before = leg.deals[name]
         ledger, rest = pools[pool], split(pieces, count)[1]
-        last, dealt = rest[-1] if rest else None, ledger.dealt
-        is_untouched = last and not (last.start or last.shuffle or last.recut) and last.stop == last.size
-        if last and is_untouched and not ledger.rest and last.first + -(-last.size // per_extent) == dealt:
-            rest, dealt = rest[:-1], last.first
-        pools[pool] = Ledger(ledger.key, dealt, _merged([*rest, *ledger.rest]))
+        if new and rest[-1:] == new[:1] and is_latest[pool]:  # its new extents are untouched
+            pools[pool] = Ledger(ledger.key, dealt_before, _merged([*rest[:-1], *ledger.rest]))
+        else:
+            pools[pool] = replace(ledger, rest=_merged([*rest, *new[1:], *ledger.rest]))
+            is_latest[pool] &= not new
     return pools
 
 
