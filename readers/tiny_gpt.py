@@ -34,3 +34,8 @@ def learn(model: nn.Module, optimizer: torch.optim.Optimizer, x: torch.Tensor, y
     loss.backward()
     optimizer.step()
     return loss.item()
+
+
+def report(step: int, rank: int, loss: float, x: torch.Tensor) -> None:
+    """In one write, so that the lines of several ranks do not mix."""
+    print(f"step {step} rank {rank} loss {loss:.4f} starts {x[:, :4].tolist()}\n", end="", flush=True)

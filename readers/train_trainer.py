@@ -1,13 +1,16 @@
-"""Pretrain a small Llama on packed documents with transformers' Trainer.
+"""Pretrain a small Llama on packed documents with transformers' Trainer. Run it again to resume.
 
 python readers/train_trainer.py CACHE OUTPUT_DIR [STEPS]
+torchrun --nproc-per-node 2 readers/train_trainer.py CACHE OUTPUT_DIR [STEPS]
 """
 
 import sys
+from pathlib import Path
 
-from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
+from transformers import LlamaConfig, LlamaForCausalLM, TrainingArguments
 
 import tokmap
+from tokmap.hf import TokMapTrainer
 
 
 def main(cache: str, output_dir: str, steps: str = "200") -> None:
@@ -20,11 +23,17 @@ def main(cache: str, output_dir: str, steps: str = "200") -> None:
         num_attention_heads=4,
         use_cache=False,  # position_ids keep packed documents apart only when there is no key-value cache
     )
-    # Trainer shuffles and shards by rank itself, so it takes the dataset and no sampler.
     arguments = TrainingArguments(
-        output_dir, max_steps=int(steps), learning_rate=3e-3, logging_steps=10, report_to="none"
+        output_dir,
+        max_steps=int(steps),
+        per_device_train_batch_size=4,
+        learning_rate=3e-3,
+        logging_steps=10,
+        save_steps=50,
+        report_to="none",
     )
-    Trainer(LlamaForCausalLM(config), arguments, train_dataset=dataset).train()
+    trainer = TokMapTrainer(LlamaForCausalLM(config), arguments, train_dataset=dataset)
+    trainer.train(resume_from_checkpoint=any(Path(output_dir).glob("checkpoint-*")))
 
 
 if __name__ == "__main__":

@@ -1,15 +1,19 @@
 """The training programs in readers/, run as a user would run them."""
 
 import json
+import math
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import tokmap
+from tests.chat import conversations, write_chats, write_tokenizer
 from tests.support import ROOT, TOKENIZER, free_port, texts
 
 pytestmark = pytest.mark.slow
@@ -72,3 +76,58 @@ def test_the_five_stage_curriculum_reports_a_loss_for_each_corpus(tmp_path):
 def test_the_trainer_program_saves_a_model(cache, tmp_path):
     python(ROOT / "readers" / "train_trainer.py", cache, tmp_path / "out", 2)
     assert (tmp_path / "out" / "checkpoint-2" / "model.safetensors").exists()
+
+
+def test_evaluation_equals_a_plain_sum_at_any_stride_and_world_size(tmp_path):
+    import torch
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    sources = {name: iter(texts(count, count)) for name, count in (("few", 4), ("more", 9))}
+    cache = tokmap.open(tokmap.build(tmp_path / "cache", sources, tokenizer=TOKENIZER, val_tail=0.5).path, "val")
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model = LlamaForCausalLM(LlamaConfig(vocab_size=600, initializer_range=0.5, **sizes)).eval()
+    model.save_pretrained(tmp_path / "model")
+    program = runpy.run_path(str(ROOT / "readers" / "evaluate.py"))
+    for stride, ranks in ((5, 3), (16, 1), (1, 2)):
+        expected = []
+        for source in cache.sources:
+            ids, loss = torch.tensor(tokmap.open(cache.path, "val", source).tokens().tolist()), 0
+            for at in range(1, len(ids)):
+                start = max(-(-(at - 16) // stride), 0) * stride  # of the first row that reaches this token
+                loss -= model(ids[None, start:at]).logits[0, -1].log_softmax(0)[ids[at]].item()
+            size = len(cache.decode([token for token in ids[1:].tolist() if token != 3]).encode())
+            expected.append([loss, len(ids) - 1, size])
+        sums = sum(program["totals"](model, cache, 16, stride, rank=rank, world_size=ranks) for rank in range(ranks))
+        assert sums[:, :2].flatten().tolist() == pytest.approx([one for row in expected for one in row[:2]], rel=1e-4)
+    printed = re.findall(
+        r"loss (\S+), (\S+) bits", python(ROOT / "readers" / "evaluate.py", cache.path, tmp_path / "model", 16, 1)
+    )
+    for (loss, bits), (total, targets, size) in zip(printed, expected, strict=True):
+        assert (float(loss), float(bits)) == pytest.approx((total / targets, total / math.log(2) / size), rel=0.01)
+
+
+def test_fill_in_the_middle_moves_the_middle_to_the_end(cache):
+    rows = python(ROOT / "readers" / "fill_in_the_middle.py", cache, 2, 2, 2).splitlines()
+    assert {row.count("<bos>") for row in rows} == {0, 3}
+    fim = runpy.run_path(str(ROOT / "readers" / "fill_in_the_middle.py"))["FillInTheMiddle"](-1, -2, -3, rate=1)
+    row = fim(np.arange(20), np.random.default_rng(1)).tolist()
+    suffix, middle = row.index(-2), row.index(-3)
+    assert row[1:suffix] + row[middle + 1 :] + row[suffix + 1 : middle] == list(range(17))
+
+
+def test_reweighting_favours_the_harder_source(tmp_path):
+    sources = {"easy": iter(["the same " * 300] * 4), "hard": iter(texts(100))}
+    tokmap.build(tmp_path / "cache", sources, tokenizer=TOKENIZER, val_tail=0.1)
+    log = python(ROOT / "readers" / "train_reweighted.py", tmp_path / "cache", 60)
+    counts = [int(count) for count in re.findall(r"(\d+) samples", log)]
+    assert counts[:2] == [80, 80] and sum(counts[-2:]) == 480 and counts[-1] > 1.5 * counts[-2]
+
+
+def test_one_curriculum_pretrains_and_then_fine_tunes(tmp_path):
+    tokenizer = write_tokenizer(tmp_path / "tokenizer")
+    tokmap.build(tmp_path / "text", iter(texts(100)), tokenizer=tokenizer)
+    rows = tokmap.Source(write_chats(tmp_path / "sft.jsonl", conversations(60)), chat=True)
+    tokmap.build(tmp_path / "chat", rows, tokenizer=tokenizer)
+    log = python(ROOT / "readers" / "pretrain_then_finetune.py", tmp_path / "text", tmp_path / "chat")
+    first, second = ([*map(float, re.findall(f"{name}: loss (\\S+)", log))] for name in ("pretraining", "chat"))
+    assert first[-1] < first[0] - 1 and len(second) > 3 and second[-1] < first[0] - 1

@@ -1,11 +1,15 @@
-"""The "hf" output under a real transformers model."""
+"""Real models and real trainers, in this process."""
 
 import pytest
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
 
+import tokmap
+from tests.chat import conversations, write_chats, write_tokenizer
 from tests.support import write_ids
 from tokmap import TokMapDataset
+from tokmap.errors import RepeatWarning
+from tokmap.hf import TokMapTrainer
 
 pytestmark = pytest.mark.slow
 
@@ -40,3 +44,89 @@ def test_only_masking_keeps_a_document_from_seeing_its_neighbour(tmp_path, model
         row = packed(tmp_path / name, [first, DOCS[1]], mask_documents)[0]
         logits.append(model(**{key: value[None] for key, value in row.items()}).logits[0, 7:11])
     assert torch.allclose(*logits, atol=1e-6) == mask_documents
+
+
+def test_the_loss_on_packed_masked_rows_is_that_of_the_conversations_one_by_one(tmp_path):
+    rows = tokmap.Source(write_chats(tmp_path / "sft.jsonl", conversations(30)), chat=True)
+    cache = tokmap.open(tokmap.build(tmp_path / "chat", rows, tokenizer=write_tokenizer(tmp_path / "t")).path)
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model = LlamaForCausalLM(LlamaConfig(vocab_size=cache.vocab_size, use_cache=False, initializer_range=0.5, **sizes))
+    alone = 0
+    for at in range(len(cache)):
+        ids = torch.tensor(cache[at].tolist())
+        losses = torch.nn.functional.cross_entropy(model(ids[None]).logits[0, :-1], ids[1:], reduction="none")
+        alone += losses[torch.tensor(cache.mask(at)[1:])].sum().item()
+    stages = [tokmap.Stage("chat", 400, mode="packed")]
+    loader = tokmap.TokMapLoader(tokmap.Curriculum({"chat": cache}, stages, output="hf", mask_documents=True), 1)
+    assert len(loader) < 15
+    assert sum(model(**batch, num_items_in_batch=1).loss.item() for batch in loader) == pytest.approx(alone, rel=1e-5)
+
+
+class Recorder(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.seen = torch.nn.Parameter(torch.ones(1)), []
+
+    def forward(self, input_ids, labels):
+        self.seen += input_ids[:, 0].tolist()
+        return {"loss": self.weight.sum()}
+
+
+class Other(Trainer):
+    def compute_loss(self, *arguments, **options):
+        return 2 * super().compute_loss(*arguments, **options)
+
+
+class Both(Other, TokMapTrainer):
+    pass
+
+
+def train(folder, weights, resume=None, batch_size=4, on_change="raise", **options):
+    dataset = TokMapDataset(folder / "cache", 8, output="hf")
+    options = {"save_steps": 7, "per_device_train_batch_size": batch_size, "num_train_epochs": 3} | options
+    arguments = TrainingArguments(folder / "out", use_cpu=True, report_to="none", **options)
+    trainer = Both(
+        Recorder(), arguments, train_dataset=tokmap.Mixture(dataset, weights, num_samples=24), on_change=on_change
+    )
+    trainer.train(resume and folder / "out" / resume)
+    return trainer
+
+
+def test_tokmap_s_trainer_resumes_in_a_later_epoch_at_any_batch_size_and_under_other_weights(tmp_path):
+    write_ids(tmp_path / "cache", {"a": [range(4000)], "b": [range(4000, 8000)]})
+    even = {"a": 1, "b": 1}
+    whole = train(tmp_path, even).model.seen
+    assert len(set(whole)) == 72
+    for batch_size, steps in ((4, 18), (2, 29)):
+        resumed = train(tmp_path, even, "checkpoint-7", batch_size, save_steps=100)
+        assert (resumed.model.seen, resumed.state.global_step, resumed.state.epoch) == (whole[28:], steps, 3)
+    assert train(tmp_path, even, "checkpoint-18").model.seen == []
+    assert train(tmp_path, even, "checkpoint-7", max_steps=9, ignore_data_skip=True).model.seen == whole[:8]
+    with pytest.raises(tokmap.TokMapError, match="on_change"):
+        train(tmp_path, {"a": 1, "b": 0}, "checkpoint-7")
+    changed = train(tmp_path, {"a": 1, "b": 0}, "checkpoint-7", on_change="continue").model.seen
+    assert len(changed) == 44 and max(changed) < 4000 and not set(changed) & set(whole[:28])
+
+
+@pytest.mark.parametrize("evaluate", [False, True])
+def test_lightning_validates_on_every_row_or_is_warned(tmp_path, recwarn, evaluate):
+    import lightning
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.rows = torch.nn.Parameter(torch.ones(1)), 0
+
+        def training_step(self, batch):
+            return self.weight.sum()
+
+        def validation_step(self, batch):
+            self.rows += len(batch[0]) * (not self.trainer.sanity_checking)
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    dataset, model = TokMapDataset(write_ids(tmp_path / "cache", [range(241)]), 8), Model()
+    trainer = lightning.Trainer(max_epochs=2, logger=False, enable_checkpointing=False, accelerator="cpu")
+    trainer.fit(model, tokmap.TokMapLoader(dataset, 6), tokmap.TokMapLoader(dataset, 6, evaluate=evaluate))
+    assert (model.rows, sum(one.category is RepeatWarning for one in recwarn)) == ((60, 0) if evaluate else (48, 1))

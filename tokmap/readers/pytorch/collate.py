@@ -137,6 +137,12 @@ def asked_by_dataloader() -> bool:
     return any(_module(frame).startswith("torchdata.stateful_dataloader") for frame in _frames(sys._getframe()))
 
 
+def in_trainers_validation() -> bool:
+    """Lightning has a module of that name, and transformers a method."""
+    names = ((_module(frame), frame.f_code.co_name) for frame in _frames(sys._getframe()))
+    return any(module.endswith(".evaluation_loop") or function == "evaluation_loop" for module, function in names)
+
+
 def _frames(caller: FrameType | None) -> list[FrameType]:
     """From `caller` outwards. A forked worker still has its parent's frames beyond its own, and those do not count."""
     frames = (frame for frame, _ in walk_stack(caller)) if caller else ()

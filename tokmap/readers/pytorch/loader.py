@@ -12,6 +12,7 @@ from tokmap.readers.batches import FLAT, to_batch
 from tokmap.readers.loader import ReadAhead
 from tokmap.readers.pytorch.base import Resumable
 from tokmap.readers.pytorch.optional import need_torch, torch
+from tokmap.readers.pytorch.repeats import check_validation
 from tokmap.readers.pytorch.samples import go_to, is_customised, one_by_one
 from tokmap.readers.sampling.spec import Data, DataSpec, spec_of
 
@@ -106,6 +107,7 @@ class TokMapLoader(Resumable):
 
     def _rest_of_epoch(self) -> Iterator[Any]:
         order = self._order
+        check_validation(order)
         stop = order.begin_pass()
         while order.step < stop:
             batch = self.batch(order.step)

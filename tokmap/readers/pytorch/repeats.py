@@ -1,4 +1,4 @@
-"""Noticing that a stock `DataLoader` serves an epoch of a mixture, or of random windows, a second time."""
+"""Noticing that a stock set-up serves an epoch a second time, or a validation only in part."""
 
 import ctypes
 import multiprocessing
@@ -7,8 +7,9 @@ from multiprocessing.context import get_spawning_popen
 from typing import Any
 
 from tokmap.errors import RepeatWarning, warn
-from tokmap.readers.pytorch.collate import NewPass
+from tokmap.readers.pytorch.collate import NewPass, in_trainers_validation
 from tokmap.readers.pytorch.optional import HAS_TORCH, torch
+from tokmap.readers.sampling.batch_order import BatchOrder
 from tokmap.readers.sampling.layout import Layout
 
 _HELD_OUT = ("val", "dev", "eval", "test")  # splits that begin so are meant to give the same samples each time
@@ -82,3 +83,13 @@ class RepeatWatch:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RepeatWatch, (self._size,), vars(self) if get_spawning_popen() else None
+
+
+def check_validation(order: BatchOrder) -> None:
+    """For a loader or sampler to call as a `for` begins."""
+    if order.is_in_mid_pass and in_trainers_validation():
+        warn(
+            f"A trainer has begun a validation with this loader at step {order.step:,}, where it was last left, so it "
+            "will not see every row. Validate with TokMapLoader(..., evaluate=True), which starts afresh each time.",
+            RepeatWarning,
+        )

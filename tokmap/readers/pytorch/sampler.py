@@ -6,6 +6,7 @@ from typing import Any
 from tokmap.errors import UsageError
 from tokmap.readers.pytorch.base import Resumable
 from tokmap.readers.pytorch.collate import Prefetching, Step, asked_by_dataloader, prefetching
+from tokmap.readers.pytorch.repeats import check_validation
 from tokmap.readers.pytorch.samples import Samples, go_to
 from tokmap.readers.sampling.batch_order import BatchOrder, StepRun
 
@@ -85,6 +86,7 @@ class _Pass(Iterator[list[int]]):
             self._change = order.course.packed
             self._ahead, self._delivered = (self._workers and self._workers.ahead) or 0, order.step
         if self._stop is None:
+            check_validation(order)
             self._next, self._stop = order.step, order.begin_pass()
         step = self._next
         self._next += 1

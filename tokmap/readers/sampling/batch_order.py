@@ -115,6 +115,14 @@ class BatchOrder:
         self._schedule = self._schedule.resumed(position, course.start)
         self.seek(position.step)
 
+    def end_of(self, epoch: int) -> int:
+        return self._schedule.end_of(epoch)
+
+    @property
+    def is_in_mid_pass(self) -> bool:
+        """Whether a `for` was left before the end of its epoch."""
+        return self._epoch is not None and self.end_of(self._epoch - 1) < self.step < self.end_of(self._epoch)
+
     def begin_pass(self) -> int:
         """Start a `for`, and give the step at which it ends."""
         self._epoch = self._schedule.run(self.step).epoch
