@@ -39,7 +39,7 @@ def train(program, ranks, cache, checkpoints, kill_at=None):
 
 @pytest.fixture
 def cache(tmp_path):
-    return tokmap.build(tmp_path / "cache", iter(texts(30)), tokenizer=TOKENIZER).path
+    return tokmap.build(tmp_path / "cache", iter(texts(35)), tokenizer=TOKENIZER).path
 
 
 def steps_of(loader, count):

@@ -73,7 +73,8 @@ def test_the_five_stage_curriculum_reports_a_loss_for_each_corpus(tmp_path):
     assert max(losses[-5:]) < min(losses[:5])
 
 
-def test_the_trainer_program_saves_a_model(cache, tmp_path):
+def test_the_trainer_program_saves_a_model(tmp_path):
+    cache = tokmap.build(tmp_path / "cache", iter(texts(60)), tokenizer=TOKENIZER).path
     python(ROOT / "readers" / "train_trainer.py", cache, tmp_path / "out", 2)
     assert (tmp_path / "out" / "checkpoint-2" / "model.safetensors").exists()
 

@@ -85,12 +85,14 @@ def test_an_interrupted_or_damaged_download_is_never_used(s3, bucket, tmp_path):
     assert documents(url) == [[1, 2, 3]]
 
 
-def test_too_little_local_disk_is_refused_before_any_download(bucket, tmp_path, monkeypatch):
+def test_too_little_local_disk_is_noticed_before_any_download(bucket, tmp_path, monkeypatch):
     url = write_ids(f"{bucket}/cache", [range(401)], shard_tokens=100)
     usage = shutil.disk_usage(tmp_path)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=10_000))
     with pytest.raises(TokMapError, match="of local disk.*TOKMAP_CACHE_DIR"):
-        tokmap.TokMapDataset(url, 10)
+        tokmap.TokMapDataset(tokmap.open(url, read="map"), 10)
+    with pytest.warns(UserWarning, match="of local disk.*read by ranges"):
+        assert tokmap.TokMapDataset(url, 10)[19][0].tolist() == list(range(190, 200))
     assert not list((tmp_path / "copies").iterdir())
 
 

@@ -5,14 +5,16 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from tokmap.arguments import is_url
 from tokmap.arrays import Bools, Int64s, Tokens, edges
 from tokmap.errors import TokMapError
 from tokmap.format.header import RESTORE
 from tokmap.format.manifest import ShardEntry
 from tokmap.mapped.mapping import PrefetchHints
 from tokmap.mapped.reader import TokenReader
-from tokmap.mapped.shard_maps import ShardMaps, StoredShards
+from tokmap.mapped.shard_maps import Section, ShardMaps, StoredShards
 from tokmap.mapped.spans import WIDEST, Pieces, copy_spans, cut_spans, end_to_end, groups
 from tokmap.storage.base import Store
 
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from pyarrow import Table
 
     from tokmap.mapped.columns import ShardColumns
+    from tokmap.mapped.shard_ranges import ShardRanges
 
 
 class ShardedTokens(TokenReader):
@@ -33,6 +36,9 @@ class ShardedTokens(TokenReader):
         self.num_documents = int(self._documents[-1])
         self._maps = ShardMaps(shards, dtype, self._tokens)
         self._hints = PrefetchHints()
+        stores = {store for store, _ in shards}
+        self._may_range = any(store.read_mode == "ranges" or is_url(store.location) for store in stores)
+        self._is_ranged = np.full(len(shards), -1, np.int8)  # decided for each shard at its first use
 
     @classmethod
     def of(cls, store: Store, entries: Sequence[ShardEntry], dtype: np.dtype[Any]) -> "ShardedTokens":
@@ -45,6 +51,8 @@ class ShardedTokens(TokenReader):
     def gather(
         self, starts: Int64s, lengths: int | Int64s, out: Tokens | None = None, places: Int64s | None = None
     ) -> Tokens:
+        if self._may_range and self._ranged(self._cut(starts, lengths, None)[0].parts).any():
+            return self._copy(starts, lengths, out, places)
         hints = self._hints
         if hints.spans_left and len(starts) and hints.is_scattered(starts, starts + lengths):
             self._maps.prefetch(self._cut(starts, lengths, None)[0])
@@ -61,8 +69,35 @@ class ShardedTokens(TokenReader):
     def _copy(self, starts: Int64s, lengths: int | Int64s, out: Tokens | None, places: Int64s | None) -> Tokens:
         pieces, shape = self._cut(starts, lengths, places)
         tokens = np.empty(shape, self.dtype) if out is None else out
-        self._maps.copy("tokens", pieces, tokens.reshape(-1))
+        self._copy_pieces("tokens", pieces, tokens.reshape(-1))
         return tokens
+
+    def _copy_pieces(self, section: Section, pieces: Pieces, out: NDArray[Any]) -> None:
+        if self._may_range and (is_ranged := self._ranged(pieces.parts)).any():
+            self._ranges.copy(section, pieces.some(is_ranged), out)
+            pieces = pieces.some(~is_ranged)
+        self._maps.copy(section, pieces, out)
+
+    def _ranged(self, numbers: Int64s) -> Bools:
+        for number in np.unique(numbers[self._is_ranged[numbers] < 0]).tolist():
+            store, entry = self.shards[number]
+            self._is_ranged[number] = store.is_ranged(entry)
+        return self._is_ranged[numbers] > 0
+
+    @cached_property
+    def _ranges(self) -> "ShardRanges":
+        from tokmap.mapped.shard_ranges import ShardRanges
+
+        return ShardRanges(self.shards, self.dtype)
+
+    def _expect_starts(self, numbers: Int64s) -> None:
+        """So that the offsets of many shards are fetched at once."""
+        if self._may_range:
+            numbers = np.unique(numbers[(numbers >= 0) & (numbers < len(self.shards))])
+            self._ranges.keep_starts(numbers[self._ranged(numbers)].tolist())
+
+    def _starts(self, number: int) -> Int64s:
+        return self._ranges.starts(number) if self._is_ranged[number] > 0 else self._maps[number].starts
 
     def gather_mask(
         self, starts: Int64s, lengths: int | Int64s, out: Bools | None = None, places: Int64s | None = None
@@ -73,7 +108,7 @@ class ShardedTokens(TokenReader):
         sizes = ((bits + counts + 7) >> 3) - (bits >> 3)
         bounds = edges(sizes)
         packed = np.empty(bounds[-1], np.uint8)
-        self._maps.copy("mask", Pieces(shards, bits >> 3, sizes, bounds[:-1]), packed)
+        self._copy_pieces("mask", Pieces(shards, bits >> 3, sizes, bounds[:-1]), packed)
         unpacked = np.unpackbits(packed, bitorder="little").view(bool)
         copy_spans(unpacked, 8 * bounds[:-1] + (bits & 7), counts, mask.reshape(-1), places)
         return mask
@@ -86,17 +121,21 @@ class ShardedTokens(TokenReader):
 
     def count_before(self, positions: Int64s) -> Int64s:
         counts = np.zeros(len(positions), np.int64)
-        for after, some in groups(self._tokens.searchsorted(positions)):
+        afters = self._tokens.searchsorted(positions)
+        self._expect_starts(afters - 1)
+        for after, some in groups(afters):
             if after:  # no shard lies before the first token
-                within = self._maps[after - 1].starts.searchsorted(positions[some] - self._tokens[after - 1])
+                within = self._starts(after - 1).searchsorted(positions[some] - self._tokens[after - 1])
                 counts[some] = within + self._documents[after - 1]
         return counts
 
     def starts_of(self, documents: Int64s) -> Int64s:
         starts = np.full(len(documents), self.num_tokens, np.int64)
-        for number, some in groups(self._documents[1:].searchsorted(documents, "right")):
+        numbers = self._documents[1:].searchsorted(documents, "right")
+        self._expect_starts(numbers)
+        for number, some in groups(numbers):
             if number < len(self.shards):
-                within = self._maps[number].starts[documents[some] - self._documents[number]]
+                within = self._starts(number)[documents[some] - self._documents[number]]
                 if within.min() < 0 or within.max() > self.shards[number][1].tokens:
                     raise self._damaged(number)
                 starts[some] = within + self._tokens[number]
@@ -105,10 +144,13 @@ class ShardedTokens(TokenReader):
     def document_edges(self, first: int, stop: int) -> Int64s:
         parts = []
         index, end = first, min(stop + 1, self.num_documents)
+        if self._may_range and index < end:
+            lowest, highest = self._documents.searchsorted([index, end - 1], "right")
+            self._expect_starts(np.arange(lowest - 1, highest))
         while index < end:
             number = int(self._documents.searchsorted(index, "right")) - 1
             base = int(self._documents[number])
-            part = self._maps[number].starts[index - base : end - base]
+            part = self._starts(number)[index - base : end - base]
             if part[0] < 0 or part[-1] > self.shards[number][1].tokens or (part[1:] < part[:-1]).any():
                 raise self._damaged(number)
             parts.append(part + self._tokens[number])

@@ -4,7 +4,7 @@ import copy
 import operator
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -201,7 +201,12 @@ class TokMap:
 
 
 def open(
-    path: PathLike | TokMap, split: str | None = None, source: str | None = None, *, where: str | None = None
+    path: PathLike | TokMap,
+    split: str | None = None,
+    source: str | None = None,
+    *,
+    where: str | None = None,
+    read: Literal["auto", "map", "ranges"] | None = None,
 ) -> TokMap:
     """Open a split of a cache, with all its sources or with one. It reads the manifest and nothing else.
 
@@ -210,13 +215,20 @@ def open(
 
     The split is "train" by default. An open `TokMap` may stand for the path, and its own split and source are then
     the defaults. `where` is a condition, as for `TokMap.select`.
+
+    `read` says how shards are read. "map" maps them, from verified local copies if they are remote. "ranges" fetches
+    just the bytes that are needed. "auto" maps unless the local disk has no room. The default is the environment's
+    `TOKMAP_READ`, or else "auto".
     """
     if where is not None and not isinstance(where, str):
         raise UsageError(f'where must be a condition as text, such as "score >= 3", not {where!r}.')
     if isinstance(path, TokMap):
+        if read is not None and read != view_of(path).opened.store.read_mode:
+            reference = view_of(path).reference()
+            path = _reopen(*(*reference, None, 0)[:6], read)
         cache = _narrowed(path, split, source)
     else:
-        cache = TokMap(CacheView(open_cache(path), "train" if split is None else split, source))
+        cache = TokMap(CacheView(open_cache(path, read), "train" if split is None else split, source))
     return cache if where is None else cache.select(where)
 
 

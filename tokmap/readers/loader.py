@@ -17,6 +17,7 @@ RowsByStep = dict[int, Rows]  # of consecutive steps
 # Read ahead at once. Less would be so few rows that numpy kept the interpreter's lock to copy them.
 _MOST_TOKENS = 1 << 23
 _MOST_STEPS = 1 << 16  # a `StepRun` has tighter limits of its own
+_MOST_FETCHED = 1 << 10  # rows that are read by ranges: enough to keep every request busy, and little to waste
 
 
 class _Next(NamedTuple):
@@ -53,7 +54,8 @@ class ReadAhead:
             ready, count = self._plan_read(step, 1)(), 1
         stop, count = step + len(ready), min(2 * count, _MOST_STEPS)
         self._next = _Next(stop)
-        if step == expected:
+        # A program may well stop at the end of an epoch, and requests are paid for.
+        if step == expected and not (self._planned and self._is_last_fetched(self._planned[0], stop)):
             with suppress(TokMapError):  # that is for the step itself to raise
                 # A daemon, or a program that is done would wait for downloads that it no longer needs.
                 self._next = _Next(stop, count, in_background(self._plan_read(stop, count), daemon=True), os.getpid())
@@ -68,6 +70,8 @@ class ReadAhead:
         spec = self._order.spec
         stage, per_step, done = spec.stages[run.stage], run.samples.shape[1], step - run.steps.start
         fitting = max(_MOST_TOKENS // (per_step * stage.seq_len), 1)
+        if self._fetches(run.stage):
+            fitting = min(fitting, max(_MOST_FETCHED // per_step, 1))
         steps = run.steps[done:][: min(most, fitting)]
         spans = planned.part(done * per_step, (done + len(steps)) * per_step)
         samples = run.samples[done : done + len(steps)].ravel()
@@ -77,6 +81,12 @@ class ReadAhead:
             return dict(zip(steps, rows.cut(len(steps)), strict=True))
 
         return read
+
+    def _fetches(self, stage: int) -> bool:
+        return any(cache.opened.store.read_mode == "ranges" for cache in self._order.spec.stages[stage].layout.caches)
+
+    def _is_last_fetched(self, run: StepRun, stop: int) -> bool:
+        return stop == self._order.end_of(run.epoch) and self._fetches(run.stage)
 
     def _run_with(self, step: int) -> tuple[StepRun, Spans]:
         planned = self._planned

@@ -15,6 +15,7 @@ from tokmap.mapped.reader import TokenReader
 from tokmap.mapped.runs import ChosenTokens, Runs
 from tokmap.mapped.tokens import ShardedTokens
 from tokmap.readers.text import KeptTokenizer, kept_tokenizer
+from tokmap.storage.base import require_room
 from tokmap.storage.opening import Opened, open_cache
 
 FROM_THE_INDEX = {"_source": "string", "_document": "int64", "_tokens": "int64"}  # the columns that every cache has
@@ -119,6 +120,8 @@ class CacheView:
         """What `reopen` needs."""
         reference = self.opened.store.location, self.split, self.source, self.fingerprint
         runs = tuple(self._all_runs()) if self.is_chosen else None
+        if self.opened.store.read_mode != "auto":
+            return (*reference, runs, self.first_document, self.opened.store.read_mode)
         return (*reference, runs, self.first_document) if runs or self.first_document else reference
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -132,8 +135,9 @@ def reopen(
     fingerprint: str,
     runs: tuple[Int64s, Int64s] | None = None,
     first_document: int = 0,
+    read: str | None = None,
 ) -> CacheView:
-    view = CacheView(open_cache(location), split, source, None, first_document)
+    view = CacheView(open_cache(location, read), split, source, None, first_document)
     if runs is not None and (runs[0] + runs[1]).max(initial=0) <= view.tokens.num_documents:
         view = view.with_runs(Runs(*runs))
     if view.fingerprint != fingerprint:
@@ -151,7 +155,5 @@ def check_boundaries(cache: CacheView, purpose: str) -> None:
 
 
 def check_room(views: Iterable[CacheView]) -> None:
-    """Refuse before training starts if the shards of remote caches would not fit on this machine."""
-    remote = [view for view in views if is_url(view.opened.store.location)]
-    if remote:
-        remote[0].opened.store.check_room(shard for view in remote for _, shard in view.tokens.shards)
+    """Find out before training starts whether the shards of remote caches would fit on this machine."""
+    require_room(shard for view in views if is_url(view.opened.store.location) for shard in view.tokens.shards)

@@ -6,11 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from xxhash import xxh3_128_hexdigest
 
-from tokmap.errors import TokMapError, os_errors
+from tokmap.arguments import is_url
+from tokmap.errors import TokMapError, os_errors, warn
 from tokmap.format.header import RESTORE
 from tokmap.format.manifest import FileEntry, Manifest, parse_manifest
 
@@ -29,6 +30,13 @@ def is_own(name: str) -> bool:
     return _OWN.fullmatch(name) is not None
 
 
+class Range(NamedTuple):
+    store: "Store"
+    entry: FileEntry
+    start: int
+    stop: int
+
+
 class Store(ABC):
     """A flat folder of files that appear whole or not at all."""
 
@@ -38,6 +46,8 @@ class Store(ABC):
         self.place = place  # as the user wrote it, for messages
         self.location = location  # still right after a change of working directory
         self.added: set[str] = set()  # what was put through this object
+        self.read_mode = "auto"  # as in `tokmap.open`
+        self.versions: dict[str, str | None] = {}  # the ETag of each file whose ranges have been read
 
     @abstractmethod
     def staging(self) -> Path:
@@ -65,6 +75,10 @@ class Store(ABC):
     @abstractmethod
     def check_room(self, entries: Iterable[FileEntry]) -> None:
         """Refuse now if `local` could not hold all of these."""
+
+    def is_ranged(self, entry: FileEntry) -> bool:
+        """Whether a shard is to be read by ranges, and not mapped."""
+        return self.read_mode == "ranges"
 
     @abstractmethod
     def put(self, staged: Path, name: str) -> None:
@@ -118,3 +132,20 @@ class Store(ABC):
             f"{self.place}/{entry.name}: missing. If the cache was replaced after it was opened, "
             "open it again; otherwise restore the file from a copy, or build the cache again."
         )
+
+
+def require_room(files: Iterable[tuple[Store, FileEntry]]) -> None:
+    """Where local copies of these remote files would not fit, read ranges, or refuse if maps were asked for."""
+    copied = [(store, entry) for store, entry in files if store.read_mode != "ranges" and is_url(store.location)]
+    try:
+        if copied:
+            copied[0][0].check_room(entry for _, entry in copied)
+    except TokMapError as error:
+        if not (free := {store for store, _ in copied if store.read_mode == "auto"}):
+            raise
+        warn(
+            f'{str(error).partition(". Point")[0]}. So it is read by ranges, with no local copy, as with read="ranges".'
+        )
+        for store in free:
+            store.read_mode = "ranges"
+        require_room(copied)

@@ -103,7 +103,7 @@ class _S3Client(Client):
         if stop is not None:
             options["Range"] = f"bytes={start}-{stop - 1}"
         answer = self.fs.call_s3("get_object", Bucket=bucket, Key=key, **options)
-        start, stop, size = _extent(answer.get("ContentRange"), answer["ContentLength"])
+        start, stop, size = extent_of(answer.get("ContentRange"), answer["ContentLength"])
         file = _described(self.url, {"size": size, "ETag": answer.get("ETag", "")})
         body = _Body(self.fs.loop, answer["Body"].read, answer["Body"].close)
         return Reply(file, start, stop, body.read, body.close)
@@ -145,7 +145,7 @@ class _WebClient(Client):
             return self.fetch(0, None)
         is_part = response.status == 206
         length = None if is_decoded else response.content_length
-        start, stop, size = _extent(headers.get("Content-Range") if is_part else None, length)
+        start, stop, size = extent_of(headers.get("Content-Range") if is_part else None, length)
         file = _described(self.url, {"size": size} | {key: headers.get(key) for key in ("ETag", "Last-Modified")})
         is_index = response.content_type == "text/html" and response.url.path.endswith("/")
         file = file._replace(has_ranges=is_part, is_folder=is_index)
@@ -175,7 +175,7 @@ class _WebClient(Client):
         return response
 
 
-def _extent(content_range: str | None, length: int | None) -> tuple[int, int | None, int | None]:
+def extent_of(content_range: str | None, length: int | None) -> tuple[int, int | None, int | None]:
     """Where a reply starts and stops, and the size of the whole file."""
     if found := re.fullmatch(r"bytes[ =](\d+)-(\d+)/(\d+|\*)", content_range or ""):
         return int(found[1]), int(found[2]) + 1, None if found[3] == "*" else int(found[3])

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import uuid
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -27,6 +28,9 @@ class LocalCopies:
             folder.mkdir(parents=True, exist_ok=True)
         return folder
 
+    def has(self, entry: FileEntry) -> bool:
+        return (self._folder.expanduser() / entry.name).exists()
+
     def get(self, entry: FileEntry, download: Callable[[FileEntry, Path], None]) -> Path:
         """The copy of a file. If there is none yet, `download` is asked to write the file at a path."""
         copy = self.folder() / entry.name
@@ -35,6 +39,19 @@ class LocalCopies:
                 if not copy.exists():
                     self._make(entry, copy, download)
         return copy
+
+    @staticmethod
+    def keep(path: Path, data: bytes) -> None:
+        """Write a file that other processes may be writing too, with the same bytes."""
+        partial = Path(f"{path}.{uuid.uuid4().hex}.partial")
+        try:
+            with os_errors(path), partial.open("xb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+                os.replace(partial, path)
+        finally:
+            partial.unlink(missing_ok=True)
 
     def _make(self, entry: FileEntry, copy: Path, download: Callable[[FileEntry, Path], None]) -> None:
         self.check_room([entry])
@@ -57,7 +74,7 @@ class LocalCopies:
         if needed > free:
             raise TokMapError(
                 f"{self._place}: reading this needs {needed / 1e9:,.2f} GB of local disk, and {folder} has "
-                f"{free / 1e9:,.2f} GB free. Point TOKMAP_CACHE_DIR at a larger disk, or read fewer sources."
+                f'{free / 1e9:,.2f} GB free. Point TOKMAP_CACHE_DIR at a larger disk, or pass read="ranges".'
             )
 
 

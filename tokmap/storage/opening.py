@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from xxhash import xxh3_128_hexdigest
 
-from tokmap.arguments import PathLike, is_url
+from tokmap.arguments import PathLike, choice, is_url
 from tokmap.errors import TokMapError, UsageError, os_errors
 from tokmap.format.manifest import FileEntry, Manifest, parse_manifest
 from tokmap.format.shard import check_file
@@ -34,8 +34,10 @@ def open_store(path: PathLike) -> Store:
     return FolderStore(text)
 
 
-def open_cache(path: PathLike) -> Opened:
+def open_cache(path: PathLike, read: str | None = None) -> Opened:
     store = open_store(path)
+    name, read = ("read", read) if read is not None else ("TOKMAP_READ", os.environ.get("TOKMAP_READ") or "auto")
+    store.read_mode = choice(name, read, ("auto", "map", "ranges"))
     data = store.read(MANIFEST)
     if data is None:
         raise TokMapError(f"{store.place}: {_explain_absence(store)}")
@@ -79,8 +81,12 @@ def find_damage(cache: Opened) -> list[str]:
 
 
 def require_intact(files: Iterable[tuple[Store, FileEntry]]) -> None:
-    """Check every byte of files that are about to be read from their local paths."""
+    """Check every byte of files that are about to be read as a whole."""
     for store, entry in files:
+        if store.is_ranged(entry):
+            with store.open(entry) as (stream, size):
+                check_file(stream, size, entry, f"{store.place}/{entry.name}")
+            continue
         path = store.local(entry)
         with os_errors(path), path.open("rb") as file:
             check_file(file, path.stat().st_size, entry, f"{store.place}/{entry.name}")

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 from tokmap.arguments import is_web, named_part, redact, url_in, without_caching
 from tokmap.errors import TokMapError
 from tokmap.format.manifest import FileEntry
-from tokmap.storage.base import MANIFEST, Store
+from tokmap.storage.base import MANIFEST, Store, require_room
 from tokmap.storage.clients import S3, client_of
 from tokmap.storage.local_copies import LocalCopies
 from tokmap.storage.remote_files import list_remote, open_remote
@@ -70,6 +70,12 @@ class ObjectStore(Store):
 
     def check_room(self, entries: Iterable[FileEntry]) -> None:
         self._copies.check_room(entries)
+
+    def is_ranged(self, entry: FileEntry) -> bool:
+        if self.read_mode == "map" or self._copies.has(entry):
+            return False
+        require_room([(self, entry)])
+        return self.read_mode == "ranges"
 
     def put(self, staged: Path, name: str) -> None:
         with connected(url_in(self.location, name)) as (fs, path):
