@@ -43,6 +43,7 @@ def main(cache: str, checkpoints: Path, steps: int) -> None:
                 dcp.save(everything(), checkpoint_id=checkpoints / f"step-{loader.step:09}")
             if loader.step == steps:
                 break
+    distributed.barrier()  # gloo can hang if it is shut down straight after a save
     distributed.destroy_process_group()
 
 

@@ -5,7 +5,9 @@ import os
 import re
 import subprocess
 import sys
+import threading
 from collections import defaultdict
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -14,6 +16,12 @@ import tokmap
 from tests.support import ROOT, TOKENIZER, free_port, texts
 
 pytestmark = pytest.mark.slow
+
+
+def kill(process):
+    for each in [*psutil.Process(process.pid).children(recursive=True), process]:
+        with suppress(psutil.NoSuchProcess):
+            each.kill()
 
 
 def train(program, ranks, cache, checkpoints, kill_at=None):
@@ -25,14 +33,15 @@ def train(program, ranks, cache, checkpoints, kill_at=None):
     with subprocess.Popen(
         [*map(str, command)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment
     ) as process:
+        (watchdog := threading.Timer(300, kill, [process])).start()
         for line in process.stdout:
             log += line
             if match := re.search(r"step (\d+) rank .* starts (.*)", line):
                 steps[int(match[1])] += json.loads(match[2])
                 if int(match[1]) == kill_at:
-                    for each in [*psutil.Process(process.pid).children(recursive=True), process]:
-                        each.kill()
+                    kill(process)
                     break
+        watchdog.cancel()
     assert kill_at in steps if kill_at else process.returncode == 0, log
     return {step: sorted(rows) for step, rows in steps.items()}, log
 

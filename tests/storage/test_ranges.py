@@ -206,7 +206,7 @@ def test_requests_in_flight_are_bounded(web, tmp_path):
 def test_neither_an_exit_nor_ctrl_c_waits_for_a_request_that_hangs(served, web, steps):
     release = threading.Event()
     web.requests.clear()
-    web.trouble = lambda request: len(web.requests) > 7 and release.wait(60) and None
+    web.trouble = lambda request: release.wait(60) and None if len(web.requests) > 7 else None
     program = f"""
 import itertools, tokmap
 loader = tokmap.TokMapLoader(tokmap.TokMapDataset("{web.url}/cache", 1000), 2, arrays="numpy")
@@ -219,4 +219,4 @@ list(itertools.islice(loader, {steps + 1}))
             child.send_signal(signal.SIGINT)
         said = child.communicate(timeout=8)[1]
     release.set()
-    assert said.endswith("KeyboardInterrupt\n") if steps > 1 else (child.returncode, said) == (0, "")
+    assert said.endswith("KeyboardInterrupt\n") if steps > 1 else (child.returncode, said) == (0, ""), said

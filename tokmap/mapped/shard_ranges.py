@@ -48,7 +48,8 @@ class ShardRanges:
         for number, start, length in zip(numbers, pieces.starts[firsts].tolist(), lengths.tolist(), strict=True):
             # Tokens always follow the header, so the two can be asked for at once.
             start = start * size + (SIZE if section == "tokens" else self._header(number).sections[section].offset)
-            wanted.append(Range(*self._shards[number], start, start + length * size))
+            store, entry = self._shards[number]
+            wanted.append(Range(store, entry, start, start + length * size))
         data = np.frombuffer(b"".join(self._fetch(numbers, wanted)), out.dtype)
         copy_spans(data, edges(lengths)[owners] + starts - starts[firsts][owners], pieces.lengths, out, pieces.places)
 

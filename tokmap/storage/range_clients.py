@@ -143,7 +143,8 @@ def range_client(location: str, sessions: list[aiohttp.ClientSession]) -> RangeC
     options = {"timeout": aiohttp.ClientTimeout(), "auto_decompress": False} | (
         settings.client_kwargs if settings else {}
     )
-    sessions.append(aiohttp.ClientSession(**{"connector": aiohttp.TCPConnector(limit=0)} | options))
+    given: dict[str, Any] = {"connector": aiohttp.TCPConnector(limit=0)} | options
+    sessions.append(aiohttp.ClientSession(**given))
     return _WebClient(sessions[-1], dict(settings.kwargs)) if settings else _S3Client(sessions[-1])
 
 
