@@ -3,7 +3,9 @@
 import json
 import shutil
 import sys
+import tarfile
 import tempfile
+import zipfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import cycle, islice
@@ -36,6 +38,11 @@ def measure_formats(corpus: Path, texts: list[str], scratch: Path, report: Repor
         with corpus.open("rb") as plain, pyarrow.output_stream(files[name], name) as packed:
             shutil.copyfileobj(plain, packed)
     pyarrow.parquet.write_table(pyarrow.table({"text": texts}), files["Parquet"], row_group_size=1000)
+    files |= {"tar.gz": scratch / "a.tar.gz", "zip": scratch / "a.zip"}
+    with tarfile.open(files["tar.gz"], "w:gz", compresslevel=1) as archive:
+        archive.add(corpus, "a.jsonl")
+    with zipfile.ZipFile(files["zip"], "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.write(corpus, "a.jsonl")
     memory = []
 
     def rate(path: Path) -> float:
@@ -46,7 +53,7 @@ def measure_formats(corpus: Path, texts: list[str], scratch: Path, report: Repor
     rates = medians({name: partial(rate, path) for name, path in files.items()})
     report.rates("Building by format", "MB/s of JSONL", rates)
     for name in list(files)[1:]:
-        report.target(f"{name} against JSONL", rates[name] / rates["JSONL"], 0.7)
+        report.target(f"{name} against JSONL", rates[name] / rates["JSONL"], 0.6 if name in ("tar.gz", "zip") else 0.7)
     print("peak RSS, MB:", {name: round(max(memory[at :: len(files)])) for at, name in enumerate(files)})
     report.target("peak RSS", max(memory), 500, " MB", at_most=True)
 

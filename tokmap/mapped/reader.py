@@ -83,8 +83,10 @@ class TokenReader(ABC):
 
     def starts_within(self, starts: Int64s, lengths: Int64s, places: Int64s) -> Int64s:
         """Where documents start among these spans, once `gather` has put them at these places."""
-        firsts = self.count_before(starts)
-        counts = np.maximum(self.count_before(starts + lengths) - firsts, 0)
+        order = starts.argsort()  # a search for keys in order keeps to memory that it has just read
+        starts, lengths, places = starts[order], lengths[order], places[order]
+        firsts, stops = self.count_before(np.column_stack([starts, starts + lengths]).ravel()).reshape(-1, 2).T
+        counts = np.maximum(stops - firsts, 0)
         offsets = self.starts_of(ranges(firsts, counts)) - starts.repeat(counts)
         is_inside = (offsets >= 0) & (offsets < lengths.repeat(counts))  # damaged offsets can mislead the search
         return (offsets + places.repeat(counts))[is_inside]

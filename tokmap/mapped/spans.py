@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from tokmap.arrays import Int64s, edges, ranges
 
 WIDEST = 2**15 - 1  # elements in a window over the whole address space: numpy describes no array of 2**63 bytes
+_AT_ONCE = 1 << 20  # bytes: numpy copies through a temporary array, which then stays in the CPU's cache
 _FEW = 256  # spans, for which a slice each is quicker than sorting them by length
 
 
@@ -81,7 +82,10 @@ def copy_spans(source: NDArray[Any], starts: Int64s, lengths: Int64s, out: NDArr
         width = longest if sizes.min() == longest else -(-longest // 2)
         if width < longest:
             froms, tos = (np.column_stack([at, at + sizes - width]).ravel() for at in (froms, tos))
-        _windows(out, width)[tos] = _windows(source, width)[froms]
+        targets, windows = _windows(out, width), _windows(source, width)
+        count = max(_AT_ONCE // (width * out.itemsize), 512)  # for fewer, numpy keeps the interpreter's lock
+        for at in range(0, len(tos), count):
+            targets[tos[at : at + count]] = windows[froms[at : at + count]]
 
 
 def _copy_slices(source: NDArray[Any], starts: Int64s, lengths: Int64s, out: NDArray[Any], places: Int64s) -> None:

@@ -26,7 +26,8 @@ class Rows(Struct):  # one is made for each batch, and a NamedTuple's cost would
     """All in narrow types, and ready but for that: reading them can be left to a thread or a worker."""
 
     tokens: Tokens
-    labels: Tokens | None = None  # the tokens, with IGNORE for those that are no targets; None if all are
+    # The targets less IGNORE, so 0 for none: unsigned, they stay as narrow as the tokens. None if all are targets.
+    labels: Tokens | None = None
     positions: Tokens | None = None  # None unless documents are masked
     pending: Pending | None = None  # None unless they have yet to be `transformed`
 
@@ -41,7 +42,7 @@ class Rows(Struct):  # one is made for each batch, and a NamedTuple's cost would
         if self.pending is None:
             return self
         tokens = self.pending.apply(self.tokens)
-        return Rows(tokens, None if self.labels is None else np.where(self.labels == IGNORE, IGNORE, tokens))
+        return Rows(tokens, None if self.labels is None else (tokens.astype(np.int64) - IGNORE) * (self.labels > 0))
 
 
 def row_width(seq_len: int, output: str, mask_documents: bool) -> int:
@@ -53,9 +54,8 @@ def row_width(seq_len: int, output: str, mask_documents: bool) -> int:
 
 def read_rows(layout: Layout, spans: Spans, samples: Int64s, mask_documents: bool) -> Rows:
     """`samples` are the rows' numbers, for errors to name."""
-    reader = layout.tokens
-    if spans.length is None and spans.context is None and not (mask_documents or reader.has_mask):
-        rows = Rows(reader.gather(spans.start, layout.width))
+    if spans.length is None and spans.context is None and not (mask_documents or layout.tokens.has_mask):
+        rows = Rows(layout.tokens.gather(spans.start, layout.width))
     else:
         rows = _read_with_labels(layout, spans, mask_documents)
     if spans.keys is not None:
@@ -79,13 +79,13 @@ def _read_with_labels(layout: Layout, spans: Spans, mask_documents: bool) -> Row
         tokens = np.empty((spans.rows, width), reader.dtype)
         reader.gather(spans.start, lengths, tokens.reshape(-1), places)
         _fill(tokens, *padding, tokenizer.eos or 0)
-    labels: Tokens = tokens.astype(np.dtype(np.int32 if tokenizer.vocab_size <= 2**31 else np.int64))
-    _fill(labels, *padding, IGNORE)
+    labels: Tokens = np.add(tokens, -IGNORE, dtype=_label_type(tokens.dtype, tokenizer.vocab_size))
+    _fill(labels, *padding, 0)
     if spans.context is not None:
-        _fill(labels, row_starts[spans.context > 0], spans.context[spans.context > 0], IGNORE)
+        _fill(labels, row_starts[spans.context > 0], spans.context[spans.context > 0], 0)
     if reader.has_mask:
         mask = reader.gather_mask(spans.start, lengths, np.ones(tokens.size, bool), places)
-        np.copyto(labels.reshape(-1), IGNORE, where=np.logical_not(mask, out=mask))
+        labels *= mask.view(np.uint8).reshape(labels.shape)
     if not mask_documents:
         return Rows(tokens, labels)
 
@@ -94,8 +94,12 @@ def _read_with_labels(layout: Layout, spans: Spans, mask_documents: bool) -> Row
     is_first = places % width == 0
     firsts = reader.starts_within(spans.start[is_first], lengths[is_first], places[is_first])
     firsts = np.concatenate([firsts, places[~is_first], padding[0]])
-    labels.reshape(-1)[firsts] = IGNORE
+    labels.reshape(-1)[firsts] = 0
     return Rows(tokens, labels, _positions(np.concatenate([row_starts, firsts]), tokens.shape))
+
+
+def _label_type(dtype: np.dtype[Any], vocab_size: int) -> np.dtype[Any]:
+    return np.promote_types(dtype, np.min_scalar_type(vocab_size - 1 - IGNORE))
 
 
 def _fill(rows: Tokens, places: Int64s, lengths: Int64s, value: int) -> None:
@@ -104,31 +108,35 @@ def _fill(rows: Tokens, places: Int64s, lengths: Int64s, value: int) -> None:
 
 
 def _positions(restarts: Int64s, shape: tuple[int, ...]) -> Tokens:
-    """Counts from 0 at each of these places."""
+    """Counts from 0 at each of these places, among which is the start of each row."""
     counting = np.arange(shape[1], dtype=np.min_scalar_type(shape[1]))
-    positions = np.empty(shape, counting.dtype)
     restarts.sort()
-    lengths = np.diff(restarts, append=positions.size)
-    restarts, lengths = restarts[lengths > 0], lengths[lengths > 0]
-    copy_spans(counting, np.zeros_like(restarts), lengths, positions.reshape(-1), restarts)
-    return positions
+    lengths = np.diff(restarts, append=shape[0] * shape[1])
+    positions: Tokens = (restarts % shape[1]).astype(counting.dtype).repeat(lengths).reshape(shape)
+    return np.subtract(counting, positions, out=positions)
 
 
 def to_batch(rows: Rows, output: str, wrap: Any, dtype: np.dtype[Any] = _INT64) -> Any:
     """The batch, with `wrap` applied to each of its arrays. All are new, contiguous and of `dtype`."""
     tokens, labels = rows.tokens, rows.labels
-    if labels is None:
-        labels = tokens
     if output == "xy":
-        return wrap(tokens[_INPUTS].astype(dtype)), wrap(labels[_TARGETS].astype(dtype))
+        targets = tokens[_TARGETS].astype(dtype) if labels is None else _targets(labels[_TARGETS], dtype)
+        return wrap(tokens[_INPUTS].astype(dtype)), wrap(targets)
     if output == "tokens":
         return wrap(tokens.astype(dtype))
     if output == FLAT:
         return _flat_batch(rows, wrap, dtype)
-    batch = {"input_ids": wrap(tokens.astype(dtype)), "labels": wrap(labels.astype(dtype))}
+    targets = tokens.astype(dtype) if labels is None else _targets(labels, dtype)
+    batch = {"input_ids": wrap(tokens.astype(dtype)), "labels": wrap(targets)}
     if rows.positions is not None:
         batch["position_ids"] = wrap(rows.positions.astype(dtype))
     return batch
+
+
+def _targets(labels: Tokens, dtype: np.dtype[Any]) -> Tokens:
+    targets = labels.astype(dtype)
+    targets += IGNORE
+    return targets
 
 
 def _flat_batch(rows: Rows, wrap: Any, dtype: np.dtype[Any]) -> dict[str, Any]:

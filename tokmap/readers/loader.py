@@ -38,6 +38,7 @@ class ReadAhead:
         self._order = order
         self._next = _Next(-1)
         self._planned: tuple[StepRun, Spans] | None = None
+        self._following: tuple[StepRun, Spans] | None = None
 
     def rows(self, step: int) -> Rows:
         ready = self.ready
@@ -59,6 +60,10 @@ class ReadAhead:
             with suppress(TokMapError):  # that is for the step itself to raise
                 # A daemon, or a program that is done would wait for downloads that it no longer needs.
                 self._next = _Next(stop, count, in_background(self._plan_read(stop, count), daemon=True), os.getpid())
+                if self._planned and stop + count >= self._planned[0].steps.stop and not self._following:
+                    self._following = self._plan(
+                        self._planned[0].steps.stop
+                    )  # now, so that the thread need not wait for it
         return ready
 
     def _plan_read(self, step: int, most: int) -> Callable[[], RowsByStep]:
@@ -91,9 +96,13 @@ class ReadAhead:
     def _run_with(self, step: int) -> tuple[StepRun, Spans]:
         planned = self._planned
         if planned is None or step not in planned[0].steps:
-            run = self._order.run(step)
-            planned = self._planned = run, self._order.spans(run)
+            following, self._following = self._following, None
+            planned = self._planned = following if following and step in following[0].steps else self._plan(step)
         return planned
+
+    def _plan(self, step: int) -> tuple[StepRun, Spans]:
+        run = self._order.run(step)
+        return run, self._order.spans(run)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ReadAhead, (self._order,)
