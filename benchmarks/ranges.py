@@ -75,7 +75,8 @@ def one_rank(name: str, batches: Callable[[], Iterable], folder: Path) -> None:
     first, steps = time.perf_counter() - start, 1 + sum(1 for _ in islice(stream, 99))
     time.sleep(2)  # for what it is still fetching ahead
     print(
-        f"{name}, rank 0 of 8: first batch in {first:.2f} s; for {steps} steps, {link() / 1e6:.1f} MB fetched and {disk(folder) / 1e6:.1f} MB of disk"
+        f"{name}, rank 0 of 8: first batch in {first:.2f} s; for {steps} steps, "
+        f"{link() / 1e6:.1f} MB fetched and {disk(folder) / 1e6:.1f} MB of disk"
     )
 
 
@@ -96,7 +97,9 @@ def main(corpus: Path, scratch: Path, report: Report) -> None:
     measure_resume(scratch / "shards", report)
     if installed("litdata"):
         from litdata import StreamingDataLoader, StreamingDataset, TokensLoader
+        from litdata.streaming import downloader
 
+        downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # it has no setting for that
         os.environ |= {"WORLD_SIZE": "8", "GLOBAL_RANK": "0", "NNODES": "8"}
         options = {"cache_dir": str(scratch / "chunks"), "item_loader": TokensLoader(SEQ_LEN + 1), "shuffle": True}
         one_rank(

@@ -113,7 +113,8 @@ def _positions(restarts: Int64s, shape: tuple[int, ...]) -> Tokens:
     restarts.sort()
     lengths = np.diff(restarts, append=shape[0] * shape[1])
     positions: Tokens = (restarts % shape[1]).astype(counting.dtype).repeat(lengths).reshape(shape)
-    return np.subtract(counting, positions, out=positions)
+    np.subtract(counting, positions, out=positions)
+    return positions
 
 
 def to_batch(rows: Rows, output: str, wrap: Any, dtype: np.dtype[Any] = _INT64) -> Any:

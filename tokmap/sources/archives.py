@@ -2,8 +2,6 @@
 
 import io
 import stat
-import tarfile
-import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -85,6 +83,8 @@ def seekable(content: Content) -> BinaryIO:
 
 
 def _zip_members(content: Content) -> Iterator[Member]:
+    import zipfile
+
     with zipfile.ZipFile(seekable(content)) as archive:
         files = [info for info in archive.infolist() if not info.is_dir()]
         reasons = naming.not_data(info.filename for info in files)
@@ -95,6 +95,8 @@ def _zip_members(content: Content) -> Iterator[Member]:
 
 
 def _tar_members(content: Content) -> Iterator[Member]:
+    import tarfile
+
     is_closed = False  # by the block of zeros that ends an archive
 
     class Header(tarfile.TarInfo):
@@ -127,6 +129,9 @@ def _tar_members(content: Content) -> Iterator[Member]:
 
 @contextmanager
 def _faults(content: Content) -> Iterator[None]:
+    import tarfile
+    import zipfile
+
     try:
         yield
     except (RuntimeError, NotImplementedError) as error:

@@ -18,7 +18,7 @@ SKIP = 'pass on_error="skip" (--on-error skip)'
 _PATIENCE = 100_000  # rows after which a field that none has had is taken to be misnamed
 _SEPARATORS = ("<|endoftext|>", "<|end_of_text|>")  # corpora are published with these, whatever the tokenizer
 _MANY = 10  # separators in one document
-_LONG = 100_000  # characters from which a row's text is searched for them
+_LONG = 500_000  # characters from which a row's text is searched for them
 
 
 class Collector:
@@ -202,7 +202,7 @@ class Collector:
     def _notice_separators(self) -> None:
         texts, shortest = self._batch.texts, _LONG if self.origin.counts else 0
         for at, text in enumerate(texts) if max(map(len, texts)) >= shortest else ():
-            for mark in filter(None, (self.options.eos, *_SEPARATORS)) if len(text) >= shortest else ():
+            for mark in dict.fromkeys((self.options.eos or _SEPARATORS[0], *_SEPARATORS)) if len(text) >= shortest else ():
                 if (times := text.count(mark)) >= _MANY:
                     self._has_noted_separator = True
                     self.note(

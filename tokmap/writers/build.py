@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from contextlib import suppress
+from importlib import import_module
 from typing import Any, Literal
 
 from tokmap.arguments import PathLike, Size, whole
@@ -87,6 +88,8 @@ def build(
     if not overwrite and (existing := store.manifest()):
         return _reuse(store, existing, settings, jobs, mark, encoder.notes())
     prepared.check_sources()
+    for module in ("pyarrow.parquet", "pyarrow.compute"):  # for the columns, while the engine is still loading
+        import_module(module)
 
     with transaction(path) as held:
         if not overwrite and MANIFEST in held.found:

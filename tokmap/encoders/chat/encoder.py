@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from tokmap.arrays import Bools, Documents, Tokens, edges
 from tokmap.encoders.chat import process
-from tokmap.encoders.chat.marks import any_of
 from tokmap.encoders.chat.masks import Masker
+from tokmap.encoders.chat.patterns import any_of
 from tokmap.encoders.chat.records import Rendered, Request
 from tokmap.encoders.encoder import Encoder, Refusal, Unencodable, with_separators
 from tokmap.encoders.losses import Losses

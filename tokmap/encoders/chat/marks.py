@@ -1,7 +1,6 @@
 """Where each message lies in a rendering: marks are put into the messages, and taken out of the result again."""
 
 import re
-from collections.abc import Iterable
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -81,15 +80,3 @@ def render_marked(template: Template, variables: dict[str, Any], messages: list[
         return Marked("".join(parts[::2]), [*accumulate(map(len, parts[:-1:2]))], [*map(int, parts[1::2])])
     except ValueError:
         raise BrokenRow("the chat template cuts its messages up, so their turns cannot be found") from None
-
-
-def any_of(tokens: Iterable[str]) -> str:
-    """A regex for the longest of these at a place. It is a tree, since there can be thousands that start alike."""
-    rests: dict[str, list[str]] = {}
-    for token in sorted(set(tokens), reverse=True):
-        rests.setdefault(token[:1], []).append(token[1:])
-    branches = [
-        re.escape(first + rest[0]) if len(rest) == 1 else re.escape(first) + any_of(rest)
-        for first, rest in rests.items()
-    ]
-    return f"(?:{'|'.join(branches) if branches else '(?!)'})"

@@ -8,7 +8,8 @@ from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from tokmap.conversation import BrokenRow, Message
-from tokmap.encoders.chat.marks import Marked, any_of, mark_messages, render_marked
+from tokmap.encoders.chat.marks import Marked, mark_messages, render_marked
+from tokmap.encoders.chat.patterns import any_of
 from tokmap.encoders.chat.sandbox import Template
 
 _USER, _REPLY = {"role": "user", "content": "Question"}, {"role": "assistant", "content": "Answer"}

@@ -19,7 +19,8 @@ from tokmap.conversation import (
     Message,
     from_text,
 )
-from tokmap.encoders.chat.marks import any_of, is_text_parts, unused_character
+from tokmap.encoders.chat.marks import is_text_parts, unused_character
+from tokmap.encoders.chat.patterns import any_of
 from tokmap.encoders.chat.probe import Habits
 from tokmap.encoders.chat.records import Rendered, Setup
 from tokmap.encoders.chat.sandbox import Template

@@ -115,11 +115,13 @@ def _confirm(view: CacheView, spelling: Spelling | None, document: int, texts: M
     found = sorted((offset, number) for number, wanted in texts.items() for offset in _occurrences(text, wanted))
     if not found:
         return []
-    ids, characters = stored[inner].tolist(), [offset for offset, _ in found]
+    ids, characters = stored[inner], [offset for offset, _ in found]
     offsets = spelling and spelling.token_offsets(ids, text, characters)
     if not offsets:
         stops = range(1, len(ids))
-        offsets = [bisect_right(stops, at, key=lambda stop: len(view.kept.decode(ids[:stop]))) for at in characters]
+        offsets = [
+            bisect_right(stops, at, key=lambda stop: len(view.kept.decode(ids[:stop].tolist()))) for at in characters
+        ]
     return [(document, inner.start + offset, number) for offset, (_, number) in zip(offsets, found, strict=True)]
 
 

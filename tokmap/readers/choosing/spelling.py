@@ -1,17 +1,15 @@
 """What a search for text may assume of a tokenizer: how its ids spell text, and which ids a text is sure to have."""
 
 import re
-from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import accumulate
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokmap.arrays import Tokens
+from tokmap.arrays import Tokens, edges
 from tokmap.readers.text import KeptTokenizer
 
 # A decoder that tidies its text does so around one of these.
@@ -73,19 +71,21 @@ class Spelling:
     def _arrow(self) -> Any:
         import pyarrow as pa
 
-        return pa.array(self._pieces, pa.large_binary())
+        # From buffers, since `pa.array` imports pandas.
+        buffers = [None, pa.py_buffer(edges([*map(len, self._pieces)])), pa.py_buffer(b"".join(self._pieces))]
+        return pa.Array.from_buffers(pa.large_binary(), len(self._pieces), buffers)
 
-    def token_offsets(self, ids: list[int], text: str, offsets: Iterable[int]) -> list[int] | None:
+    def token_offsets(self, ids: Tokens, text: str, offsets: Iterable[int]) -> list[int] | None:
         """The token in which each of these characters of `text`, in order, begins. None if the bytes cannot tell."""
-        pieces = [self._pieces[index] for index in ids]
-        joined, data = b"".join(pieces), text.encode(errors="replace")
-        if joined not in (data, b" " + data):
+        spelled, bounds = self.spell(ids)
+        data = text.encode(errors="replace")
+        if spelled.tobytes() not in (data, b" " + data):
             return None
-        ends, found, done, size = list(accumulate(map(len, pieces))), [], 0, len(joined) - len(data)
+        places, done, size = [], 0, len(spelled) - len(data)
         for offset in offsets:
             size, done = size + len(text[done:offset].encode(errors="replace")), offset
-            found.append(bisect_right(ends, size))
-        return found
+            places.append(size)
+        return list(map(int, bounds[1:].searchsorted(places, "right")))
 
 
 _spellings: WeakKeyDictionary[KeptTokenizer, Spelling] = WeakKeyDictionary()
