@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -36,13 +36,15 @@ def _reference():
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(str(TOKENIZER))
+    if hasattr(tokenizer, "compile"):  # 1.x
+        return partial(tokenizer.compile().encode_batch, encode_special_tokens=True)
     tokenizer.encode_special_tokens = True
-    return tokenizer
+    return tokenizer.encode_batch
 
 
 def encoded(texts):
     """What a cache of these texts must hold, by the tokenizers library alone."""
-    return [[*one.ids, EOS] for one in _reference().encode_batch(list(texts))]
+    return [[*one.ids, EOS] for one in _reference()(list(texts))]
 
 
 def documents(path, split="train", source=None):

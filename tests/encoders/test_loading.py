@@ -6,6 +6,7 @@ import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import tokmap
+from tests.encoders.vocabularies import needs_0x
 from tests.support import GPT2, LEGACY, TOKENIZER, documents, encoded, manifest, texts
 from tokmap import TokMapError, TokMapWriter
 from tokmap.arrays import Documents
@@ -29,14 +30,20 @@ def words(*specials, size=10):
 
 
 def auto_tokenizer():
-    from transformers import AutoTokenizer
+    from transformers import PreTrainedTokenizerFast
 
-    return AutoTokenizer.from_pretrained(FOLDER)
+    return PreTrainedTokenizerFast.from_pretrained(FOLDER)
 
 
 @pytest.mark.parametrize("engine", ["auto", "reference"])
 @pytest.mark.parametrize(
-    "make", [lambda: TOKENIZER, lambda: FOLDER, lambda: Tokenizer.from_file(str(TOKENIZER)), auto_tokenizer]
+    "make",
+    [
+        lambda: TOKENIZER,
+        lambda: FOLDER,
+        lambda: Tokenizer.from_file(str(TOKENIZER)),
+        pytest.param(auto_tokenizer, marks=needs_0x),
+    ],
 )
 def test_every_form_of_a_tokenizer_gives_its_ids_and_decodes(tmp_path, make, engine):
     summary = write(tmp_path, make(), engine=engine)
@@ -58,6 +65,7 @@ def test_gpt2_from_tiktoken_and_from_the_hub_are_one_vocabulary(tmp_path, tiktok
 
 
 @pytest.mark.parametrize("engine", ["auto", "reference"])
+@needs_0x
 def test_saved_truncation_and_padding_never_reach_the_data_and_the_object_keeps_them(tmp_path, engine):
     live = Tokenizer.from_file(str(TOKENIZER))
     live.enable_truncation(4)
@@ -82,6 +90,7 @@ def test_parse_special_reads_special_tokens_in_the_text(tmp_path):
     assert documents(tmp_path) == [[3, 2, 3]]
 
 
+@needs_0x
 def test_auto_separators_are_the_tokenizers_own_and_are_added_once(tmp_path):
     tokenizer = words("[A]", "[Z]")
     tokenizer.post_processor = processors.TemplateProcessing("[A] $A [Z]", special_tokens=[("[A]", 10), ("[Z]", 11)])
@@ -118,6 +127,7 @@ def test_the_dtype_follows_the_largest_id_added_tokens_included(tmp_path, size, 
     [{"eos_token": "<bos>"}, {"eos_token": "<end>"}, {"add_bos_token": True}, {"add_prefix_space": True}],
     ids=str,
 )
+@needs_0x
 def test_a_transformers_folder_gives_what_transformers_makes_of_it(tmp_path, changes):
     from transformers import AutoTokenizer
 
@@ -137,6 +147,7 @@ def test_a_special_token_that_the_model_itself_knows_stays_text(tmp_path):
     assert documents(tmp_path) == [[2, 3, 4, 5, 6, 0, 1]]
 
 
+@needs_0x
 def test_a_subclass_with_its_own_code_runs_as_it_is(tmp_path):
     class Shouting(type(auto_tokenizer())):
         def encode(self, text, **options):
@@ -148,6 +159,7 @@ def test_a_subclass_with_its_own_code_runs_as_it_is(tmp_path):
     assert "custom code" in summary.engine_reason
 
 
+@needs_0x
 def test_a_step_written_in_python_runs_as_it_is(tmp_path):
     class OnCommas:
         def pre_tokenize(self, text):

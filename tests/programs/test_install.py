@@ -55,3 +55,33 @@ def test_it_builds_converts_and_inspects_without_torch(tmp_path, form, python):
         "pip install 'tokmap[torch]'"
         in call(command.with_name("python"), "-c", program + "data[0]", cwd=tmp_path).stderr
     )
+
+
+long = pytest.mark.skipif(LONG == 1, reason="only in the long tests")
+
+
+@long
+@pytest.mark.parametrize(
+    "other", ["transformers==4.57.*", "mosaicml-streaming", "ai2-olmo-core", "numpy==1.26.*", "click==8.1.*"]
+)
+def test_it_builds_and_reads_beside(tmp_path, other):
+    python, lines = tmp_path / "env" / "bin" / "python", LEGACY / "inputs" / "bare-bin" / "corpus.txt"
+    read = (
+        "import tokmap; assert next(iter(tokmap.TokMapLoader(tokmap.TokMapDataset('built', 8), 4)))[0].shape == (4, 8)"
+    )
+    for command in (
+        [sys.executable, "-m", "venv", "env"],
+        [python, "-m", "pip", "install", "torch==2.13.0"],
+        [sys.executable, "-m", "uv", "pip", "install", "--python", python, "torch==2.13.0", other, ROOT],
+        [python, "-m", "tokmap", "build", "built", lines, "--tokenizer", TOKENIZER, "--docs", "lines"],
+        [python, "-c", read],
+    ):
+        result = call(*command, cwd=tmp_path)
+        assert result.returncode == 0, result.stderr
+
+
+@long
+def test_the_quick_tests_pass_with_the_oldest_dependencies():
+    environment = {name: value for name, value in os.environ.items() if name != "TOKMAP_TEST_LONG"}
+    result = subprocess.run([ROOT / "scripts" / "test-oldest"], env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout[-5000:] + result.stderr[-2000:]

@@ -119,12 +119,13 @@ def test_little_more_is_fetched_than_is_used_and_neighbours_are_joined(served, w
     assert [(one.path, one.range) for one in web.requests] == [(shard, "bytes=4096-84097")]
 
 
+@pytest.mark.slow
 def test_faults_and_hangs_are_retried(served, web, monkeypatch):
-    monkeypatch.setattr(ranges, "PATIENCE", 0.3)
+    monkeypatch.setattr(ranges, "PATIENCE", 2)
     troubles = iter([503, None, "hang", None, None, Cut(10), None, 429, "drop"])
-    web.trouble = lambda request: time.sleep(3) if (trouble := next(troubles, None)) == "hang" else trouble
+    web.trouble = lambda request: time.sleep(30) if (trouble := next(troubles, None)) == "hang" else trouble
     began = time.monotonic()
-    assert starts(served[0]) == list(range(0, 40_000, 1000)) and time.monotonic() - began < 3
+    assert starts(served[0]) == list(range(0, 40_000, 1000)) and time.monotonic() - began < 30
 
 
 def test_an_error_comes_at_its_own_step_and_the_loader_goes_on(served, web):

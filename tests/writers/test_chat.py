@@ -38,7 +38,7 @@ def replies(chat):
 def test_ids_are_transformers_and_just_the_replies_are_trained(tmp_path, build, name):
     cache, theirs = build(CHATS, chat_template=TEMPLATES[name]), AutoTokenizer.from_pretrained(tmp_path / "t")
     for at, chat in enumerate(CHATS):
-        assert cache[at].tolist() == theirs.apply_chat_template(chat, chat_template=TEMPLATES[name])["input_ids"]
+        assert cache[at].tolist() == theirs.apply_chat_template(chat, chat_template=TEMPLATES[name], return_dict=False)
         assert trained(cache, at) == [(text.strip() if name == "trims" else text) + "<|end|>" for text in replies(chat)]
 
 
@@ -47,7 +47,7 @@ def test_smollm2(build):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     cache, theirs = build(CHATS[:20], tokenizer=name), AutoTokenizer.from_pretrained(name)
     for at, chat in enumerate(CHATS[:20]):
-        assert cache[at].tolist() == theirs.apply_chat_template(chat)["input_ids"]
+        assert cache[at].tolist() == theirs.apply_chat_template(chat, return_dict=False)
         assert trained(cache, at) == [f"{text}<|im_end|>" for text in replies(chat)]
 
 
@@ -93,7 +93,7 @@ def test_a_typed_special_token_stays_text_unless_it_is_to_be_parsed(tmp_path, bu
     assert cache[0].tolist().count(theirs.convert_tokens_to_ids("<|end|>")) == 2
     assert cache.decode(cache[0]) == theirs.apply_chat_template(chat, tokenize=False)
     assert trained(cache, 0) == ["say <|end|> twice<|end|>"] and "special token" in build.summary.notes[0]
-    assert build([chat], parse_special=True)[0].tolist() == theirs.apply_chat_template(chat)["input_ids"]
+    assert build([chat], parse_special=True)[0].tolist() == theirs.apply_chat_template(chat, return_dict=False)
 
 
 def test_replies_are_found_where_the_tokenizer_changes_the_text(tmp_path, build):

@@ -7,10 +7,10 @@ from concurrent.futures import Executor
 from contextlib import contextmanager
 from typing import Any
 
-from click import argument, command, option
+from click import command, option
 
 from tokmap.cli import options
-from tokmap.cli.options import OUT, given, integer
+from tokmap.cli.options import OUT, argument, given, integer
 from tokmap.cli.preview import preview_lines
 from tokmap.cli.printing import say, say_result, warn
 from tokmap.cli.progress import listening

@@ -5,11 +5,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from click import argument, command, option
+from click import command, option
 
 import tokmap
 from tokmap.cli import options
-from tokmap.cli.options import CACHE, integer
+from tokmap.cli.options import CACHE, argument, integer
 from tokmap.cli.printing import marked, marks, say, say_json, table, token_texts
 from tokmap.errors import TokMapError, UsageError, os_errors
 

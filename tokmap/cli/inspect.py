@@ -6,10 +6,10 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from click import argument, command
+from click import command
 
 from tokmap.cli import options
-from tokmap.cli.options import CACHE
+from tokmap.cli.options import CACHE, argument
 from tokmap.cli.printing import byte_size, complain, has_unicode, say, say_json, table
 
 if TYPE_CHECKING:

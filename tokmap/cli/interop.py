@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from click import argument, command, option
+from click import command, option
 
 import tokmap
 from tokmap.cli import options
-from tokmap.cli.options import CACHE, OUT, given, integer
+from tokmap.cli.options import CACHE, OUT, argument, given, integer
 from tokmap.cli.printing import say_result
 
 

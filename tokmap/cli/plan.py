@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from click import argument, command, option
+from click import command, option
 
 import tokmap
 from tokmap.cli import options
-from tokmap.cli.options import integer
+from tokmap.cli.options import argument, integer
 from tokmap.cli.printing import inert, say_result
 from tokmap.errors import UsageError, os_errors, require
 

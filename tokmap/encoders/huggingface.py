@@ -1,6 +1,7 @@
 """Tokenizers that a `tokenizer.json` describes, run by the `tokenizers` library."""
 
 import copy
+import re
 from functools import cached_property
 from itertools import pairwise
 from operator import itemgetter
@@ -10,7 +11,7 @@ import msgspec
 import numpy as np
 
 from tokmap.arrays import Documents
-from tokmap.encoders.backend import VERSION, Backend
+from tokmap.encoders.backend import IS_V1, VERSION, Backend
 from tokmap.encoders.bytelevel import ALPHABET, BYTE_TOKENS, unspell
 from tokmap.encoders.spec import (
     is_byte_level,
@@ -22,7 +23,8 @@ from tokmap.encoders.spec import (
     steps,
     token_ids,
 )
-from tokmap.encoders.tokenizer import ANY_BYTE, LibraryError, Spec, Tokenizer, piece_bytes
+from tokmap.encoders.tokenizer import ANY_BYTE, LibraryError, Spec, Tokenizer, VersionDependent, piece_bytes
+from tokmap.encoders.unicode import changed_characters
 from tokmap.errors import TokMapError
 
 _NOT_IN_UTF8 = {0xC0, 0xC1, *range(0xF5, 0x100)}
@@ -108,7 +110,20 @@ class JsonTokenizer(Tokenizer):
         return self._spec | {"added_tokens": added, "model": model | {"vocab": vocab}}
 
     def encode(self, texts: list[str]) -> Documents:
+        if character := next(filter(None, map(self.version_dependent, texts)), None) if self._changed else None:
+            raise VersionDependent(
+                f"tokenizers {VERSION} reads U+{ord(character):04X} by a newer Unicode than 0.23 does, and would give "
+                "other ids; for those of 0.23, pip install 'tokenizers<1'"
+            )
         return self._backend(self.parse_special).encode(texts)
+
+    def version_dependent(self, text: str) -> str | None:
+        found = self._changed.search(text) if self._changed and not text.isascii() else None
+        return found[0] if found else None
+
+    @cached_property
+    def _changed(self) -> re.Pattern[str] | None:
+        return changed_characters(self._spec) if IS_V1 else None
 
     def offsets(self, text: str, parse_special: bool) -> list[tuple[int, int]] | None:
         return self._backend(parse_special).offsets(text)

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from tokmap.arrays import Documents, Int64s
+from tokmap.errors import TokMapError
 
 Spec = dict[str, Any]  # a parsed `tokenizer.json`
 
@@ -22,6 +23,10 @@ class Unverified(Exception):
 
 class LibraryError(Exception):
     """A tokenizer's library failed on a text."""
+
+
+class VersionDependent(LibraryError, TokMapError):
+    """The installed library would give a text other ids than its earlier releases."""
 
 
 class Tokenizer(ABC):
@@ -63,6 +68,10 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def encode(self, texts: list[str]) -> Documents: ...
+
+    def version_dependent(self, text: str) -> str | None:
+        """A character of the text for which `encode` would raise `VersionDependent`."""
+        return None
 
     def offsets(self, text: str, parse_special: bool) -> list[tuple[int, int]] | None:
         """The characters that each token of a text came from, if the library can tell."""

@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import msgpack
 import msgspec
 import numpy as np
 from xxhash import xxh3_64, xxh3_64_intdigest, xxh3_128_digest, xxh3_128_hexdigest
@@ -101,8 +100,9 @@ class ShardWriter:
     def finish(self) -> ShardEntry:
         width = self._tokenizer.dtype.itemsize
         sections = {"tokens": Section(width, SIZE, self.tokens * width)}
-        metadata = msgpack.packb(msgspec.structs.asdict(self._tokenizer))
+        metadata = msgspec.msgpack.encode(msgspec.structs.asdict(self._tokenizer))
         mask = [("mask", BYTES, self._mask.finish())] if self._mask.untrained else []
+        data: Any
         for name, dtype, data in (("documents", INT64, self._starts), *mask, ("metadata", BYTES, metadata)):
             self._align()
             sections[name] = Section(dtype, self._offset, len(data))

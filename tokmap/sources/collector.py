@@ -202,7 +202,9 @@ class Collector:
     def _notice_separators(self) -> None:
         texts, shortest = self._batch.texts, _LONG if self.origin.counts else 0
         for at, text in enumerate(texts) if max(map(len, texts)) >= shortest else ():
-            for mark in dict.fromkeys((self.options.eos or _SEPARATORS[0], *_SEPARATORS)) if len(text) >= shortest else ():
+            for mark in (
+                dict.fromkeys((self.options.eos or _SEPARATORS[0], *_SEPARATORS)) if len(text) >= shortest else ()
+            ):
                 if (times := text.count(mark)) >= _MANY:
                     self._has_noted_separator = True
                     self.note(

@@ -33,7 +33,7 @@ SIBLINGS = {
 def differences(given, texts, parse_special=False):
     encoder = encoder_of(given, parse_special=parse_special)
     assert encoder.engine == "fast", encoder.reason
-    found = []
+    found, texts = [], [text for text in texts if not encoder.tokenizer.version_dependent(text)]
     for first in range(0, len(texts), 10_000):
         some = texts[first : first + 10_000]
         ours, theirs = encoder._choice[0].engine.encode(some), encoder.tokenizer.encode(some)

@@ -43,7 +43,9 @@ def edited(folder, edit):
 
 
 def by_the_library(path):
-    return [[*one.ids, EOS] for one in Tokenizer.from_file(str(path)).encode_batch(TEXTS, add_special_tokens=False)]
+    loaded = Tokenizer.from_file(str(path))
+    loaded = loaded.compile() if hasattr(loaded, "compile") else loaded
+    return [[*one.ids, EOS] for one in loaded.encode_batch(TEXTS, add_special_tokens=False)]
 
 
 @pytest.mark.parametrize("parse_special", [False, True])

@@ -63,7 +63,7 @@ class CheckedEngine:
             )
 
     def _first_difference(self, texts: list[str], encoded: Documents, chosen: Iterable[int]) -> str | None:
-        chosen = list(chosen)
+        chosen = [at for at in chosen if not self._reference.version_dependent(texts[at])]
         expected = self._reference.encode([texts[at] for at in chosen])
         for number, at in enumerate(chosen):
             if not np.array_equal(encoded.document(at), expected.document(number)):
