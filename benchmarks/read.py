@@ -16,10 +16,10 @@ from benchmarks import read_peers
 from benchmarks.harness import Report, arguments, installed, medians, read_files, tokenizer_file
 
 STOCK, LOADER, MIXTURE = "tokmap, stock DataLoader", "tokmap, TokMapLoader", "tokmap, TokMapLoader, 7 sources"
-NANOGPT, LIMIT = "nanoGPT get_batch", "widening alone"
+NANOGPT, LIMIT = "nanoGPT get_batch", "int64 conversion alone"
 # Neither has a target. They show how much of the stock DataLoader's time any reader of x and y must spend.
-FLOOR, SINGLE = "stock DataLoader and widening alone", "tokmap, stock DataLoader, one tensor"
-TARGETS = {  # by shape: stock against peers and nanoGPT, the loader against nanoGPT and against widening
+FLOOR, SINGLE = "stock DataLoader and int64 conversion alone", "tokmap, stock DataLoader, one tensor"
+TARGETS = {  # by shape: stock against peers and nanoGPT, the loader against nanoGPT and against the conversion
     (32, 512): (6, 10, 35, 0.45),
     (8, 8192): (3, 4, 10, 0.75),
 }
@@ -38,14 +38,14 @@ def rate(batches: Iterator, tokens: int, duration: float = 1.0) -> float:
     return count * tokens / (time.perf_counter() - start) / 1e6
 
 
-def widening(tokens: np.ndarray, size: int) -> Iterator:
+def converting(tokens: np.ndarray, size: int) -> Iterator:
     for at in endless(range(0, len(tokens) - size, size)):
         yield tokens[at : at + size].astype(np.int64), tokens[at + 1 : at + size + 1].astype(np.int64)
 
 
 def floor(tokens: np.ndarray, batch: int, seq_len: int) -> Iterable:
-    """A shuffled DataLoader that ignores its indices, and only widens the next contiguous tokens into two tensors."""
-    pairs = widening(tokens, batch * seq_len)
+    """A shuffled DataLoader that ignores its indices, and only converts the next contiguous tokens into two tensors."""
+    pairs = converting(tokens, batch * seq_len)
 
     class Indices:
         def __len__(self) -> int:
@@ -81,7 +81,7 @@ def measure(cache: tokmap.TokMap, scratch: Path, batch: int, seq_len: int, quick
         LOADER: endless(tokmap.TokMapLoader(dataset, batch)),
         MIXTURE: endless(tokmap.TokMapLoader(mixture, batch)),
         NANOGPT: read_peers.nanogpt(scratch / "flat.bin", batch, seq_len),
-        LIMIT: widening(flat, size),
+        LIMIT: converting(flat, size),
         FLOOR: endless(floor(flat, batch, seq_len)),
         SINGLE: endless(read_peers.stock(tokmap.TokMapDataset(cache, seq_len, output="tokens"))(batch, 0)),
     }
@@ -96,7 +96,7 @@ def measure(cache: tokmap.TokMap, scratch: Path, batch: int, seq_len: int, quick
         report.target("stock DataLoader against the best peer", rates[STOCK] / max(map(rates.get, peers)), over_peers)
     report.target("stock DataLoader against nanoGPT", rates[STOCK] / rates[NANOGPT], stock_over_nanogpt)
     report.target("TokMapLoader against nanoGPT", rates[LOADER] / rates[NANOGPT], over_nanogpt)
-    report.target("TokMapLoader against widening alone", rates[LOADER] / rates[LIMIT], of_limit)
+    report.target("TokMapLoader against int64 conversion alone", rates[LOADER] / rates[LIMIT], of_limit)
     report.target("7 sources against one", rates[MIXTURE] / rates[LOADER], 0.4)
 
     def with_workers(make: Callable) -> float:

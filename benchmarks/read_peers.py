@@ -27,7 +27,7 @@ def check(row: object, cache: tokmap.TokMap, start: int = 0) -> None:
 
 
 def nanogpt(path: Path, batch: int, seq_len: int) -> Iterator:
-    """As its `get_batch` works: a new memmap, random starts, and each row widened and stacked."""
+    """As its `get_batch` works: a new memmap, random starts, and each row converted to int64 and stacked."""
     while True:
         tokens = np.memmap(path, np.uint16, "r")
         starts = torch.randint(len(tokens) - seq_len, (batch,))

@@ -1,4 +1,4 @@
-"""Two workers against one, and what each shard costs the driver: python -m benchmarks.workers CORPUS"""
+"""Two workers against one, and what each shard costs the calling process: python -m benchmarks.workers CORPUS"""
 
 import shutil
 import tempfile
@@ -50,7 +50,7 @@ def measure_driver(corpus: Path, scratch: Path) -> None:
         costs.append((time.process_time() - start, len(list(path.glob("*.tokmap")))))
     (few_seconds, few), (many_seconds, many) = costs
     each = (many_seconds - few_seconds) / (many - few)
-    print(f"the driver's CPU time for each shard: {1000 * each:.2f} ms ({many:,} shards)")
+    print(f"the calling process's CPU time for each shard: {1000 * each:.2f} ms ({many:,} shards)")
 
 
 if __name__ == "__main__":

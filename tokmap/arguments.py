@@ -99,7 +99,7 @@ def read_toml(path: PathLike) -> dict[str, Any]:
     try:
         return tomllib.loads(data.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path}: not valid TOML in UTF-8: {error}. Mend it and run again.") from error
+        raise UsageError(f"{path}: not valid TOML in UTF-8: {error}. Fix it and run again.") from error
 
 
 def table(place: str, value: object, keys: Collection[str]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import Any
 
 
 class TokMapError(Exception):
-    """Something the user can mend. The message names the place, the cause and the remedy.
+    """Something the user can fix. The message names the place, the cause and the remedy.
 
     >>> try:
     ...     tokmap.open("data/missing")

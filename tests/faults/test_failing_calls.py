@@ -71,6 +71,11 @@ def leave_unfinished(folder):
     assert len(list((folder / "out").glob("*.journal"))) == 2
 
 
+def write_masked(folder):
+    rows = [{"input_ids": ids, "mask": [token % 2 for token in ids], "score": 1} for ids in NEW]
+    tokmap.TokMapWriter(folder / "out", vocab_size=256, shard_tokens=3, mode="w").add_docs(rows, keep="score")
+
+
 def old_cache(folder):
     write_ids(folder / "out", OLD, shard_tokens=3)
 
@@ -80,6 +85,7 @@ OPERATIONS = {
     "create": (None, lambda folder: write_ids(folder / "out", NEW, shard_tokens=3, mode="w")),
     "replace": (old_cache, lambda folder: write_ids(folder / "out", NEW, shard_tokens=3, mode="w")),
     "append": (old_cache, lambda folder: write_ids(folder / "out", NEW, shard_tokens=3, mode="a")),
+    "masks and columns": (old_cache, write_masked),
     "build": (None, build),
     "rebuild": (old_cache, lambda folder: build(folder, overwrite=True)),
     "resume": (leave_unfinished, build),

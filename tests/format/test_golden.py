@@ -64,3 +64,22 @@ def test_every_hash_is_as_the_specification_says(tmp_path):
     assert entry["hash"] == xxh3_128_hexdigest(data[:4096])
     start, length = table[b"metadata"]
     assert msgspec.msgpack.decode(data[start : start + length])["vocab_size"] == 60_000
+
+
+MASKED = [
+    {"input_ids": list(range(11)), "mask": [0, 0, 0, 1, 1, 0, 0, 0, 1, 1, 1], "score": 2.5},
+    {"input_ids": [20, 21, 22, 23, 24], "mask": [1] * 5, "score": None},
+    {"input_ids": [30, 31, 32], "mask": [0, 1, 0], "score": 4.0},
+]
+
+
+def write_masked(path):
+    tokmap.TokMapWriter(path, vocab_size=256, shard_tokens=11).add_docs(MASKED, keep="score")
+
+
+def test_a_cache_with_masks_and_columns_opens_whole_and_its_shards_are_still_written_so(tmp_path):
+    cache = tokmap.open(GOLDEN / "v1-masked")
+    rows = [{"input_ids": cache[at].tolist(), "mask": cache.mask(at).tolist(), "score": cache.row(at)["score"]} for at in range(3)]
+    assert rows == MASKED and tokmap.verify(GOLDEN / "v1-masked").ok
+    write_masked(tmp_path)
+    assert {file.name for file in tmp_path.glob("*.tokmap")} == {file.name for file in (GOLDEN / "v1-masked").glob("*.tokmap")}

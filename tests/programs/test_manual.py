@@ -1,9 +1,11 @@
-"""The README's snippets and every docstring's example, run as written."""
+"""The manual's snippets and every docstring's example, run as written."""
 
 import doctest
 import inspect
+import json
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import tokmap
+from tests.chat import conversations, write_chats
 from tests.support import ROOT
 
 ARTICLES = [f"Article {number} has a few plain words in it." for number in range(200)]
@@ -27,24 +30,50 @@ def workspace(tmp_path, monkeypatch, gpt2_json):
         writer.add_docs(ARTICLES)
         writer.add_docs(ARTICLES[:20], split="val")
     tokmap.merge(["data/wiki"], "data/code")
+    Path("crawl").mkdir()
+    planted = {(0, 11): "Quiz night. Who first measured the speed of light? Answers below.", (1, 42): "zzzz " * 30}
+    for file in range(2):
+        rows = (
+            {"text": planted.get((file, at), text), "url": f"https://example.org/{file}/{at}", "score": at % 6, "lang": "en"}
+            for at, text in enumerate(ARTICLES)
+        )
+        Path("crawl", f"{file}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    write_chats(Path("sft.jsonl"), conversations(40))
     Path("nanogpt").mkdir()
     for split in ("train", "val"):
         tokmap.open("data/wiki", split).tokens().tofile(f"nanogpt/{split}.bin")
 
 
-@pytest.mark.slow
-def test_the_readme_runs_as_written(workspace):
-    text = (ROOT / "README.md").read_text()
+PAGES = ["README.md", *(f"docs/{name}.md" for name in ("building", "inputs", "training", "trainers", "mixing", "finetuning", "choosing", "mistakes"))]
+
+
+def succeed(*command):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    outputs = []
-    for language, command in (("bash", ["bash", "-ec"]), ("python", [sys.executable, "-c"])):
-        script = "".join(re.findall(f"```{language}\n(.*?)```", text, re.DOTALL))
-        result = subprocess.run([*command, script], capture_output=True, text=True, env=environment)
-        assert result.returncode == 0, result.stderr
-        outputs.append(result.stdout)
-    assert "Article| 0| has" in outputs[0]
-    assert outputs[1].startswith("26 0 torch.Size([4, 64])")
-    assert Path("for-megatron/train.bin").read_bytes() == Path("nanogpt/train.bin").read_bytes()
+    result = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", PAGES)
+def test_a_page_runs_as_written_and_prints_what_it_shows(workspace, page):
+    blocks = re.findall("```(python|bash|console)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert blocks
+    names = {}
+    for language, text in blocks:
+        if language == "python":
+            exec(compile(text, page, "exec"), names)
+        elif language == "bash":
+            succeed("bash", "-ec", text)
+        else:
+            for command, _, shown in (part.partition("\n") for part in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]):
+                assert succeed("bash", "-ec", command) == shown
+
+
+@pytest.mark.slow
+def test_the_api_page_is_that_of_the_docstrings():
+    page = runpy.run_path(str(ROOT / "scripts" / "api-page"))["page"]
+    assert "\n\n".join(page()) + "\n" == (ROOT / "docs" / "api.md").read_text(), "Run scripts/api-page."
 
 
 def documented():

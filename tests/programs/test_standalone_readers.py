@@ -68,6 +68,13 @@ def test_the_numpy_reader_gives_the_golden_documents_and_every_range(cache, spli
             assert stream.tokens(start, stop).tolist() == ids[start:stop]
 
 
+def test_the_numpy_reader_gives_every_range_of_a_loss_mask():
+    (stream,), bits = open_streams(GOLDEN / "v1-masked"), [bit == "1" for bit in "0001100011111111010"]
+    for stop in range(len(bits) + 1):
+        for start in range(stop + 1):
+            assert stream.mask(start, stop).tolist() == bits[start:stop]
+
+
 def test_the_numpy_reader_runs_as_a_script_over_a_whole_split():
     sources = EXPECTED["v1-uint16"]["train"]
     printed = printed_documents(sys.executable, NUMPY_READER, GOLDEN / "v1-uint16")

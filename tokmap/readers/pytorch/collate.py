@@ -41,7 +41,7 @@ class WholeBatch(Struct):
     leaves_worker: bool  # nothing but a worker's queue will get it next
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A worker pays a millisecond for each tensor it shares. Narrow ids, widened on arrival, cost far less.
+        # A worker pays a millisecond for each tensor it shares. Narrow ids, converted on arrival, cost far less.
         return _collated, (self.rows, self.output)
 
 
