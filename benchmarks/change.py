@@ -43,7 +43,7 @@ def measure_many(corpus: Path, scratch: Path, report: Report) -> None:
 
 
 def measure_trillion(scratch: Path, report: Report) -> None:
-    warnings.filterwarnings("ignore", "No tokenizer is known")
+    warnings.filterwarnings("ignore", "No tokenizer is known|After the change")
     caches = {name: tokmap.open(sparse_cache(scratch / name, 1870 + at, 2**28)) for at, name in enumerate("ab")}
 
     def loader(share: float) -> tokmap.TokMapLoader:

@@ -79,7 +79,12 @@ def write_masked(path):
 
 def test_a_cache_with_masks_and_columns_opens_whole_and_its_shards_are_still_written_so(tmp_path):
     cache = tokmap.open(GOLDEN / "v1-masked")
-    rows = [{"input_ids": cache[at].tolist(), "mask": cache.mask(at).tolist(), "score": cache.row(at)["score"]} for at in range(3)]
+    rows = [
+        {"input_ids": cache[at].tolist(), "mask": cache.mask(at).tolist(), "score": cache.row(at)["score"]}
+        for at in range(3)
+    ]
     assert rows == MASKED and tokmap.verify(GOLDEN / "v1-masked").ok
     write_masked(tmp_path)
-    assert {file.name for file in tmp_path.glob("*.tokmap")} == {file.name for file in (GOLDEN / "v1-masked").glob("*.tokmap")}
+    assert {file.name for file in tmp_path.glob("*.tokmap")} == {
+        file.name for file in (GOLDEN / "v1-masked").glob("*.tokmap")
+    }

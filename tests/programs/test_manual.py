@@ -34,7 +34,12 @@ def workspace(tmp_path, monkeypatch, gpt2_json):
     planted = {(0, 11): "Quiz night. Who first measured the speed of light? Answers below.", (1, 42): "zzzz " * 30}
     for file in range(2):
         rows = (
-            {"text": planted.get((file, at), text), "url": f"https://example.org/{file}/{at}", "score": at % 6, "lang": "en"}
+            {
+                "text": planted.get((file, at), text),
+                "url": f"https://example.org/{file}/{at}",
+                "score": at % 6,
+                "lang": "en",
+            }
             for at, text in enumerate(ARTICLES)
         )
         Path("crawl", f"{file}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
@@ -44,7 +49,13 @@ def workspace(tmp_path, monkeypatch, gpt2_json):
         tokmap.open("data/wiki", split).tokens().tofile(f"nanogpt/{split}.bin")
 
 
-PAGES = ["README.md", *(f"docs/{name}.md" for name in ("building", "inputs", "training", "trainers", "mixing", "finetuning", "choosing", "mistakes"))]
+PAGES = [
+    "README.md",
+    *(
+        f"docs/{name}.md"
+        for name in ("building", "inputs", "training", "trainers", "mixing", "finetuning", "choosing", "mistakes")
+    ),
+]
 
 
 def succeed(*command):

@@ -64,7 +64,7 @@ class TokenizerInfo(Struct, frozen=True, kw_only=True):
 
 
 class TokenizerFile(FileEntry, frozen=True):
-    kind: str  # "tokenizers", "tiktoken" or "vocabulary"
+    kind: str  # "tokenizers", "tiktoken", "sentencepiece" or "vocabulary"
 
 
 class Stream(Struct, kw_only=True):

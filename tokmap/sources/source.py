@@ -211,6 +211,8 @@ def settings_of(source: Source) -> dict[str, Any]:
 def _plain(name: str, value: Any) -> Any:
     if isinstance(value, Source):
         return settings_of(value)
+    if name == "keep":
+        return list(column_names(value))
     if isinstance(value, list | tuple):
         return [_plain(name, item) for item in value]
     if name in ("max_tokens", "max_doc_bytes"):

@@ -23,7 +23,10 @@ READINGS = {
     "mixture": lambda cache: Mixture(TokMapDataset(cache, 4, **APART), {"a": 1, "b": 2}, num_samples=20),
     "curriculum": lambda cache: Curriculum(
         {"a": tokmap.open(cache, source="a"), "all": cache},
-        [Stage("a", 2, tokens=12), Stage("all", 4, tokens=40, replay="a", replay_ratio=0.3, mode="packed", overlong="split")],
+        [
+            Stage("a", 2, tokens=12),
+            Stage("all", 4, tokens=40, replay="a", replay_ratio=0.3, mode="packed", overlong="split"),
+        ],
     ),
 }
 

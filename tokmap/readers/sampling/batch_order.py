@@ -14,6 +14,7 @@ from tokmap.readers.sampling.change import continued
 from tokmap.readers.sampling.course import Course
 from tokmap.readers.sampling.layout import FILLER, Spans
 from tokmap.readers.sampling.locate import Location, locate, source_names
+from tokmap.readers.sampling.mixture import InTurn, Joined
 from tokmap.readers.sampling.spec import DataSpec
 from tokmap.readers.sampling.state import read_state, save_state
 
@@ -103,8 +104,8 @@ class BatchOrder:
 
     def progress(self, step: int) -> dict[str, dict[str, Any]]:
         layout = self.spec.stages[0].layout
-        if self._seed is not None and (self.spec.curriculum or hasattr(layout, "parts")):
-            raise UsageError("With shuffle=True, a mixture or curriculum keeps no count for each source. Leave it out.")
+        if isinstance(layout, InTurn) or (self._seed is not None and isinstance(layout, Joined)):
+            raise UsageError("With shuffle=True or evaluate=True, no count is kept for each source. Leave that out.")
         return self.course.progress(self._schedule.position(step))
 
     def restore(self, given: object, may_change: bool = False) -> None:
