@@ -11,6 +11,7 @@ import fsspec
 import pytest
 
 from tests.servers import Cut
+from tokmap.storage import retry
 from tokmap.storage.remote_files import list_remote, open_remote, stat_remote
 from tokmap.storage.retry import NotFound, RemoteError
 
@@ -30,7 +31,8 @@ def url(web):
 
 @pytest.mark.parametrize("ranges", [True, False])
 @pytest.mark.parametrize("etags", [True, False])
-def test_a_read_continues_after_every_kind_of_passing_fault(web, url, ranges, etags):
+def test_a_read_continues_after_every_kind_of_passing_fault(web, url, ranges, etags, monkeypatch):
+    monkeypatch.setattr(retry, "WAITS", (0,) * 8)  # a cut reply may bring no progress: the client drops what it holds
     web.ranges, web.etags = ranges, etags
     web.fail(503, 429, None, Cut(700_000), 500, Cut(1_500_000), "drop", Cut(10))
     assert read(url) == DATA
