@@ -9,14 +9,15 @@ from pathlib import Path
 
 import pyarrow.parquet
 
-import tokmap
 from benchmarks.harness import TOKMAP, Report, arguments, medians, process
+from benchmarks.write import check_same
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONVERSATIONS, TURNS, LENGTHS = 50_000, 4, (200, 800)  # characters of a question and of a reply
+# AutoTokenizer would leave out this tokenizer's rule for digits, and give other ids.
 MAP = """
 import sys, datasets, transformers
-tokenizer = transformers.AutoTokenizer.from_pretrained(sys.argv[1])
+tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(sys.argv[1])
 rows = datasets.load_dataset("json", data_files=sys.argv[2], split="train", cache_dir=sys.argv[3])
 ids = lambda batch: {"input_ids": tokenizer.apply_chat_template(batch["messages"])["input_ids"]}
 rows.map(ids, batched=True, num_proc=2, remove_columns="messages").to_parquet(sys.argv[3] + "/ids.parquet")
@@ -47,12 +48,12 @@ def measure(corpus: Path, scratch: Path, report: Report) -> None:
 
     ours, theirs = scratch / "ours", scratch / "theirs"
     contenders = {
-        "tokmap": lambda: rate(ours, *TOKMAP, "build", ours, rows, "--chat", "--tokenizer", folder),
+        "tokmap": lambda: rate(ours, *TOKMAP, "build", ours, rows, "--chat", "--parse-special", "--tokenizer", folder),
         "datasets.map": lambda: rate(theirs, sys.executable, "-c", MAP, folder, rows, theirs),
     }
     rates = medians(contenders, rounds=3)
     ids = pyarrow.parquet.read_table(theirs / "ids.parquet")["input_ids"].combine_chunks().flatten()
-    assert (ids.to_numpy() == tokmap.open(ours).tokens()).all()
+    check_same(ours, ids.to_numpy(), "datasets.map")
     report.rates("Building chat data", "conversations/s", rates)
     report.target("against datasets.map", rates["tokmap"] / rates["datasets.map"], 5)
 
