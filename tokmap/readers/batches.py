@@ -1,14 +1,14 @@
 """From spans to rows of stored ids, and from those to what a model takes."""
 
 from collections.abc import Iterator
-from itertools import repeat
+from itertools import pairwise, repeat
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
 from tokmap.arguments import choice, flag
-from tokmap.arrays import Int64s, Tokens, edges
+from tokmap.arrays import Int64s, Tokens, edges, ranges
 from tokmap.errors import UsageError
 from tokmap.mapped.spans import copy_spans
 from tokmap.readers.sampling.layout import Layout, Spans
@@ -16,6 +16,7 @@ from tokmap.readers.sampling.transform import Pending
 
 IGNORE = -100  # the target that PyTorch's and transformers' losses skip
 FLAT = "flat"  # the output that "hf" becomes with cu_seqlens
+_SPARSE = 32  # if at most one token in so many is no target, a list of those is quicker than labels for all
 
 # Made once: a batch takes so little time that making these for each would show.
 _INT64 = np.dtype(np.int64)
@@ -26,23 +27,33 @@ class Rows(Struct):  # one is made for each batch, and a NamedTuple's cost would
     """All in narrow types, and ready but for that: reading them can be left to a thread or a worker."""
 
     tokens: Tokens
-    # The targets less IGNORE, so 0 for none: unsigned, they stay as narrow as the tokens. None if all are targets.
+    # The targets less IGNORE, so 0 for none: unsigned, they stay as narrow as the tokens. None if few are no targets.
     labels: Tokens | None = None
     positions: Tokens | None = None  # None unless documents are masked
+    # In place of labels: the rows, in order, and the columns of those few. Counted from the end, these fit `y` too.
+    ignored: tuple[Int64s, Int64s] | None = None
     pending: Pending | None = None  # None unless they have yet to be `transformed`
 
     def cut(self, count: int) -> "Iterator[Rows]":
         """So many equal runs of rows."""
         shape, arrays = (count, -1, self.tokens.shape[1]), (self.tokens, self.labels, self.positions)
-        runs = (repeat(None) if array is None else array.reshape(shape) for array in arrays)
-        return map(Rows, *runs, repeat(None) if self.pending is None else self.pending.cut(count))
+        runs: list[Any] = [repeat(None) if array is None else array.reshape(shape) for array in arrays]
+        ignored = repeat(None) if self.ignored is None else _cut_places(*self.ignored, count, len(self.tokens) // count)
+        pending = repeat(None) if self.pending is None else self.pending.cut(count)
+        return map(Rows, *runs, ignored, pending)
 
     def transformed(self) -> "Rows":
         """A step of its own, so that a user's function runs on the user's thread, and only for rows that are served."""
         if self.pending is None:
             return self
         tokens = self.pending.apply(self.tokens)
-        return Rows(tokens, None if self.labels is None else (tokens.astype(np.int64) - IGNORE) * (self.labels > 0))
+        labels = None if self.labels is None else (tokens.astype(np.int64) - IGNORE) * (self.labels > 0)
+        return Rows(tokens, labels, ignored=self.ignored)
+
+
+def _cut_places(rows: Int64s, columns: Int64s, count: int, size: int) -> list[tuple[Int64s, Int64s] | None]:
+    bounds, rows = rows.searchsorted(np.arange(count + 1) * size).tolist(), rows % size
+    return [(rows[first:stop], columns[first:stop]) if stop > first else None for first, stop in pairwise(bounds)]
 
 
 def row_width(seq_len: int, output: str, mask_documents: bool) -> int:
@@ -57,13 +68,13 @@ def read_rows(layout: Layout, spans: Spans, samples: Int64s, mask_documents: boo
     if spans.length is None and spans.context is None and not (mask_documents or layout.tokens.has_mask):
         rows = Rows(layout.tokens.gather(spans.start, layout.width))
     else:
-        rows = _read_with_labels(layout, spans, mask_documents)
+        rows = _read_padded_or_masked(layout, spans, mask_documents)
     if spans.keys is not None:
         rows.pending = Pending.of(layout, spans, samples, rows.tokens)
     return rows
 
 
-def _read_with_labels(layout: Layout, spans: Spans, mask_documents: bool) -> Rows:
+def _read_padded_or_masked(layout: Layout, spans: Spans, mask_documents: bool) -> Rows:
     """Places are counted through all the rows, end to end."""
     reader, width, tokenizer = layout.tokens, layout.width, layout.caches[0].tokenizer
     lengths, bounds = spans.in_full(width)
@@ -79,23 +90,30 @@ def _read_with_labels(layout: Layout, spans: Spans, mask_documents: bool) -> Row
         tokens = np.empty((spans.rows, width), reader.dtype)
         reader.gather(spans.start, lengths, tokens.reshape(-1), places)
         _fill(tokens, *padding, tokenizer.eos or 0)
+    firsts, positions = places[:0], None
+    if mask_documents:
+        # Only the first span of a row can hold several documents. What follows a span has nothing to do with it,
+        # be that padding or the rest of a long document.
+        is_first = places % width == 0
+        firsts = reader.starts_within(spans.start[is_first], lengths[is_first], places[is_first])
+        firsts = np.concatenate([firsts, places[~is_first]])
+        positions = _positions(np.concatenate([row_starts, firsts, padding[0]]), tokens.shape)
+
+    is_few = _SPARSE * (len(firsts) + padding[1].sum()) <= tokens.size
+    # An empty row is left to the labels, since `y` lacks its first column.
+    if is_few and spans.context is None and not reader.has_mask and filled.all():
+        rows, columns = np.divmod(np.sort(np.concatenate([firsts, ranges(*padding)])), width)
+        return Rows(tokens, None, positions, (rows, columns - width))
+
     labels: Tokens = np.add(tokens, -IGNORE, dtype=_label_type(tokens.dtype, tokenizer.vocab_size))
+    labels.reshape(-1)[firsts] = 0
     _fill(labels, *padding, 0)
     if spans.context is not None:
         _fill(labels, row_starts[spans.context > 0], spans.context[spans.context > 0], 0)
     if reader.has_mask:
         mask = reader.gather_mask(spans.start, lengths, np.ones(tokens.size, bool), places)
         labels *= mask.view(np.uint8).reshape(labels.shape)
-    if not mask_documents:
-        return Rows(tokens, labels)
-
-    # Only the first span of a row can hold several documents. What follows a span has nothing to do with it,
-    # be that padding or the rest of a long document.
-    is_first = places % width == 0
-    firsts = reader.starts_within(spans.start[is_first], lengths[is_first], places[is_first])
-    firsts = np.concatenate([firsts, places[~is_first], padding[0]])
-    labels.reshape(-1)[firsts] = 0
-    return Rows(tokens, labels, _positions(np.concatenate([row_starts, firsts]), tokens.shape))
+    return Rows(tokens, labels, positions)
 
 
 def _label_type(dtype: np.dtype[Any], vocab_size: int) -> np.dtype[Any]:
@@ -122,12 +140,16 @@ def to_batch(rows: Rows, output: str, wrap: Any, dtype: np.dtype[Any] = _INT64) 
     tokens, labels = rows.tokens, rows.labels
     if output == "xy":
         targets = tokens[_TARGETS].astype(dtype) if labels is None else _targets(labels[_TARGETS], dtype)
+        if rows.ignored is not None:
+            targets[rows.ignored] = IGNORE
         return wrap(tokens[_INPUTS].astype(dtype)), wrap(targets)
     if output == "tokens":
         return wrap(tokens.astype(dtype))
     if output == FLAT:
         return _flat_batch(rows, wrap, dtype)
     targets = tokens.astype(dtype) if labels is None else _targets(labels, dtype)
+    if rows.ignored is not None:
+        targets[rows.ignored] = IGNORE
     batch = {"input_ids": wrap(tokens.astype(dtype)), "labels": wrap(targets)}
     if rows.positions is not None:
         batch["position_ids"] = wrap(rows.positions.astype(dtype))
