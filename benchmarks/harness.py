@@ -1,6 +1,7 @@
 """Timing contenders in turn, and reporting each as a ratio against its target."""
 
 import argparse
+import compileall
 import json
 import os
 import statistics
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -51,8 +53,15 @@ def tokenizer_file(name: str = GPT2) -> str:
     return hf_hub_download(name, "tokenizer.json")
 
 
+@cache
+def _compile_once() -> None:
+    """As an install does. A checkout under PYTHONDONTWRITEBYTECODE would be compiled anew by every process."""
+    compileall.compile_dir(Path(__file__).parents[1] / "tokmap", quiet=1)
+
+
 def process(*command: object, **environment: str) -> Process:
     """A whole process, from start to exit."""
+    _compile_once()
     os.sync()
     launch = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
     result = subprocess.run(launch, capture_output=True, text=True, env=os.environ | environment)

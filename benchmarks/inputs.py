@@ -72,7 +72,7 @@ def measure_lines(texts: list[str], scratch: Path, report: Report) -> None:
 def measure_growth(corpus: Path, texts: list[str], scratch: Path, report: Report) -> None:
     def copies(folder: Path, times: int) -> list[object]:
         for number in range(times):
-            (folder / f"{number}.jsonl").symlink_to(corpus.resolve())
+            shutil.copyfile(corpus, folder / f"{number}.jsonl")  # links to one file would be read once
         return ["--workers", 1]
 
     def tiny_documents(folder: Path, times: int) -> list[object]:

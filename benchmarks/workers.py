@@ -41,7 +41,7 @@ def measure_workers(corpus: Path, scratch: Path, report: Report) -> None:
         report.target(f"{name} engine, 2 workers against 1", rates[f"{name}, 2"] / rates[f"{name}, 1"], 1.7)
 
 
-def measure_driver(corpus: Path, scratch: Path) -> None:
+def measure_caller(corpus: Path, scratch: Path) -> None:
     """The difference between two builds of one corpus, so that loading the tokenizer does not count."""
     costs = []
     for shard_tokens in (4_000_000, 50_000):
@@ -57,4 +57,4 @@ if __name__ == "__main__":
     options = arguments(__doc__)
     with tempfile.TemporaryDirectory(dir=options.scratch) as folder:
         measure_workers(options.corpus, Path(folder), Report(options.results))
-        measure_driver(options.corpus, Path(folder))
+        measure_caller(options.corpus, Path(folder))

@@ -116,7 +116,8 @@ def table(place: str, value: object, keys: Collection[str]) -> dict[str, Any]:
 
 def is_url(path: PathLike) -> bool:
     """Chained ones too, such as `simplecache::s3://bucket/a.jsonl`."""
-    return re.match(r"([a-z]+::)*[A-Za-z][A-Za-z0-9+.-]+://", os.fspath(path)) is not None
+    text = os.fspath(path)
+    return "://" in text and re.match(r"([a-z]+::)*[A-Za-z][A-Za-z0-9+.-]+://", text) is not None
 
 
 def is_web(url: str) -> bool:

@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tokmap.arrays import Int64s
 from tokmap.errors import TokMapError
 from tokmap.format.header import RESTORE
 
@@ -29,10 +31,15 @@ def pack_columns(table: pa.Table) -> bytes:
     return bytes(output.getvalue())
 
 
-def parse_columns(data: bytes, documents: int, names: Sequence[str] | None, place: str, rows: bool) -> pa.Table:
-    """Those of the named columns that the file has, which must be one at least. Without `rows`, just their types."""
+def parse_columns(
+    data: bytes, documents: int, names: Sequence[str] | None, place: str, rows: bool, encoded: Sequence[str] = ()
+) -> pa.Table:
+    """Those of the named columns that the file has, which must be one at least. Without `rows`, just their types.
+
+    The columns in `encoded` stay dictionaries, which hold a repeated value once.
+    """
     try:
-        file = pq.ParquetFile(pa.BufferReader(data))
+        file = pq.ParquetFile(pa.BufferReader(data), read_dictionary=encoded)
         # Parquet takes a name with a dot for a path too, and may give the struct that it leads into.
         table = file.read(names, use_threads=False) if rows else file.schema_arrow.empty_table()
     except (pa.ArrowException, OSError) as error:
@@ -55,6 +62,19 @@ def _plain_type(kind: pa.DataType) -> pa.DataType:
 
 def plain(table: pa.Table) -> pa.Table:
     return table.cast(plain_schema(table.schema))
+
+
+def integers(values: Int64s) -> pa.Array:
+    """From a buffer, since `pa.array` imports pandas, which takes longer than a small build."""
+    return pa.Array.from_buffers(pa.int64(), len(values), [None, pa.py_buffer(values.astype(np.int64))])
+
+
+def file_column(files: Sequence[str], counts: Int64s) -> pa.Array:
+    """`_file`, for so many documents from each of these files."""
+    names = [file.encode(errors="backslashreplace") for file in files]
+    ends = np.cumsum([0, *map(len, names)], dtype=np.int32)
+    dictionary = pa.StringArray.from_buffers(len(names), pa.py_buffer(ends), pa.py_buffer(b"".join(names)))
+    return pa.DictionaryArray.from_arrays(integers(np.arange(len(names)).repeat(counts)), dictionary)
 
 
 def no_columns(rows: int) -> pa.Table:

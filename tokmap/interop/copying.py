@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from tokmap.arrays import Documents, Int64s
 from tokmap.errors import TokMapError
+from tokmap.format.columns import file_column, integers
 from tokmap.format.manifest import Boundaries
 from tokmap.interop.boundaries import BoundaryFinder
 from tokmap.interop.convert_job import Dtype, Part
@@ -76,10 +77,9 @@ def _with_origins(chunk: Documents, starts: Int64s, part: Part, rows: int, docum
         numbers = chunk.starts.searchsorted(starts, "right") - 1
         columns = None if columns is None else columns.take(numbers)
     table = {} if columns is None else dict(zip(columns.column_names, columns.columns, strict=True))
-    numbers = table.pop("_row", numbers + (rows if rows + len(chunk) else documents) + 1)
-    name = str(part.path).encode(errors="backslashreplace").decode()
-    files = pa.DictionaryArray.from_arrays(np.zeros(len(starts), np.int32), [name])
-    return Documents.starting_at(chunk.ids, starts, chunk.mask, pa.table(table | {"_file": files, "_row": numbers}))
+    numbered = table.pop("_row", integers(numbers + (rows if rows + len(chunk) else documents) + 1))
+    table |= {"_file": file_column([str(part.path)], np.array([len(starts)])), "_row": numbered}
+    return Documents.starting_at(chunk.ids, starts, chunk.mask, pa.Table.from_arrays([*table.values()], [*table]))
 
 
 def _row_length(parts: list[Part]) -> int | None:

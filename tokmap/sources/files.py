@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, BinaryIO, NamedTuple
 
 from tokmap.arguments import is_url, redact
@@ -38,8 +39,7 @@ class File(NamedTuple):
 
     @property
     def extensions(self) -> list[str]:
-        stem, _, last = base_name(self.path).lower().rpartition(".")
-        return f"{stem}.{_SHORTHANDS.get(last, last)}".split(".")[1:] if stem else []
+        return _extensions(self.path)
 
     @property
     def compression(self) -> str | None:
@@ -54,6 +54,12 @@ class File(NamedTuple):
     def hints_at_rows(self) -> bool:
         """As `a.jsonl.1` does."""
         return any(_FORMATS.get(extension, "text") not in ("text", *ARCHIVES) for extension in self.extensions)
+
+
+@lru_cache(256)  # each pass over a source's files asks several times about each
+def _extensions(path: str) -> list[str]:
+    stem, _, last = base_name(path).lower().rpartition(".")
+    return f"{stem}.{_SHORTHANDS.get(last, last)}".split(".")[1:] if stem else []
 
 
 @dataclass(frozen=True)

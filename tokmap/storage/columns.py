@@ -26,13 +26,15 @@ def with_columns(store: Store, shard: ShardEntry, table: pa.Table) -> ShardEntry
     return replace(shard, columns=ColumnsFile(*astuple(store.attach(data, SUFFIX)), types))  # type: ignore[call-arg]
 
 
-def read_columns(store: Store, shard: ShardEntry, names: Sequence[str] | None = None, rows: bool = True) -> pa.Table:
+def read_columns(
+    store: Store, shard: ShardEntry, names: Sequence[str] | None = None, rows: bool = True, encoded: Sequence[str] = ()
+) -> pa.Table:
     """A row for each document that starts in a shard, with those of the named columns that it has."""
     file = shard.columns
     if file is None or (names is not None and file.types.keys().isdisjoint(names)):
         return no_columns(shard.documents)
     data, place = store.attachment(file), f"{store.place}/{file.name}"
-    return parse_columns(data, shard.documents, names, place, rows)
+    return parse_columns(data, shard.documents, names, place, rows, encoded)
 
 
 def stored_schema(store: Store, shards: Iterable[ShardEntry]) -> pa.Schema:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tokmap.encoders.tokenizer import well_formed
 from tokmap.errors import TokMapError
-from tokmap.format.columns import plain_schema
+from tokmap.format.columns import file_column, integers, plain_schema
 from tokmap.format.manifest import ShardEntry
 from tokmap.sources.batch import Batch
 from tokmap.storage.base import Store
@@ -30,12 +30,8 @@ class ColumnMaker:
         firsts = np.minimum([at for at, _ in batch.origins], count).astype(np.int64)
         runs = np.diff(firsts, append=count)
         signs = np.array([-1 if origin.lines_before else 1 for _, origin in batch.origins], np.int64).repeat(runs)
-        names = [origin.name.encode(errors="backslashreplace") for _, origin in batch.origins]
-        # From buffers, since `pa.array` imports pandas, which takes longer than a small build.
-        ends = np.cumsum([0, *map(len, names)], dtype=np.int32)
-        dictionary = pa.StringArray.from_buffers(len(names), pa.py_buffer(ends), pa.py_buffer(b"".join(names)))
-        files = pa.DictionaryArray.from_arrays(_integers(np.arange(len(names)).repeat(runs)), dictionary)
-        rows = _integers((np.array(batch.numbers[:count], np.int64) + 1) * signs)
+        files = file_column([origin.name for _, origin in batch.origins], runs)
+        rows = integers((np.array(batch.numbers[:count], np.int64) + 1) * signs)
         kept = self._kept(batch.kept[:count], batch.place)
         return pa.Table.from_arrays([*kept.values(), files, rows], names=[*kept, "_file", "_row"])
 
@@ -98,16 +94,12 @@ def _storable(value: Any) -> Any:
     return well_formed(value) if isinstance(value, str) else value
 
 
-def _integers(values: Any) -> Any:
-    return pa.Array.from_buffers(pa.int64(), len(values), [None, pa.py_buffer(values.astype(np.int64))])
-
-
 def renumbered(store: Store, shard: ShardEntry, lines_before: int) -> ShardEntry:
     """The shard with its negative rows counted from the start of their file."""
-    table = read_columns(store, shard)
+    table = read_columns(store, shard, encoded=["_file"])
     if "_row" not in table.column_names:
         return shard
     column = table["_row"].combine_chunks()
     rows = np.frombuffer(column.buffers()[1], np.int64)[column.offset :][: len(column)]
-    numbers = _integers(np.where(rows < 0, lines_before - rows, rows))
+    numbers = integers(np.where(rows < 0, lines_before - rows, rows))
     return with_columns(store, shard, table.set_column(table.column_names.index("_row"), "_row", numbers))
