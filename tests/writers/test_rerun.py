@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import shutil
 
 import pytest
 
@@ -189,3 +190,16 @@ def test_work_that_skipped_a_bad_row_does_not_hide_it_from_a_build_that_would_st
     interrupt(build, 4, Source(corpus, on_error="skip"))
     with pytest.raises(TokMapError, match="line 1:"):
         build(corpus)
+
+
+@pytest.mark.parametrize("given", ["file", "folder"])
+def test_a_name_that_is_not_utf8_is_stored_and_known_again(tmp_path, build, given):
+    folder = tmp_path / os.fsdecode(b"donn\xe9es")
+    folder.mkdir()
+    file = write_jsonl(folder / os.fsdecode(b"caf\xe9.jsonl"), TEXTS)
+    (folder / os.fsdecode(b"caf\xe9.png")).write_bytes(b"\x89PNG")  # left out, with a note
+    source = file if given == "file" else folder
+    tokenizer = shutil.copy(TOKENIZER, tmp_path / os.fsdecode(b"caf\xe9.json"))
+    assert not build(source, tokenizer=tokenizer).reused
+    assert documents(tmp_path / "out") == encoded(TEXTS)
+    assert build(source, tokenizer=tokenizer).reused

@@ -10,7 +10,7 @@ from xxhash import xxh3_128_hexdigest
 from tokmap.arguments import whole
 from tokmap.encoders.tokenizer import Tokenizer
 from tokmap.errors import TokMapError, UsageError
-from tokmap.format.manifest import TokenizerFile, TokenizerInfo
+from tokmap.format.manifest import TokenizerFile, TokenizerInfo, escaped
 
 if TYPE_CHECKING:
     from tokmap.storage.base import Store
@@ -53,7 +53,7 @@ def identify(
     words = xxh3_128_hexdigest(b"".join([pack(at, len(data)) + data for at, data in sorted(vocabulary.items())]))
     rules = [words, tokenizer.rules(), bos_id, eos_id, tokenizer.parse_special]
     return TokenizerInfo(
-        name=tokenizer.name,
+        name=escaped(tokenizer.name),
         vocab_size=size,
         vocab_fingerprint=words,
         encoder_fingerprint=xxh3_128_hexdigest(msgspec.json.encode(rules)),

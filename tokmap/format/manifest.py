@@ -198,6 +198,15 @@ def _adds_up(manifest: Manifest) -> bool:
     )
 
 
+def escaped(value: Any) -> Any:
+    """JSON values as a manifest can hold them: the bytes of a file's name that are not UTF-8 are spelled out."""
+    if isinstance(value, dict):
+        return {escaped(key): escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [*map(escaped, value)]
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+
+
 def checked_metadata(metadata: object) -> dict[str, Any]:
     """The user's metadata as it will read back, refused now rather than at the end of a long write."""
     try:

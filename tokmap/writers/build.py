@@ -9,7 +9,7 @@ from typing import Any, Literal
 from tokmap.arguments import PathLike, Size, whole
 from tokmap.encoders.identity import Separator, keep_tokenizer
 from tokmap.errors import TokMapError, UsageError, warn
-from tokmap.format.manifest import BuildRecord, Manifest
+from tokmap.format.manifest import BuildRecord, Manifest, escaped
 from tokmap.sources.revision import REVISION
 from tokmap.storage.base import LOCK, MANIFEST, UNFINISHED, Store
 from tokmap.storage.sink import SHARD_TOKENS
@@ -110,7 +110,7 @@ def build(
                 job.number_rows(held.store)
             fill_streams(manifest, jobs, recipe, held.store)
             inputs = held.store.attach(stamps, ".inputs.json")
-            manifest.build = BuildRecord(recipe=settings | {RULES: REVISION}, inputs=inputs, notes=notes)
+            manifest.build = BuildRecord(recipe=settings | {RULES: REVISION}, inputs=inputs, notes=escaped(notes))
             held.commit(manifest)
         except BaseException:
             _keep_finished_work(held, jobs)

@@ -13,7 +13,7 @@ from tokmap.encoders.chat.settings import chat_settings, setup_of
 from tokmap.encoders.encoder import ENGINES, Encoder, load_encoder
 from tokmap.encoders.identity import Separator
 from tokmap.errors import TokMapError, UsageError
-from tokmap.format.manifest import Manifest, checked_metadata
+from tokmap.format.manifest import Manifest, checked_metadata, escaped
 from tokmap.storage.base import Store
 from tokmap.storage.opening import open_store
 from tokmap.writers.jobs.journal import entry_name
@@ -93,7 +93,7 @@ def prepare(
     elif chat_template is not None or chat_options is not None:
         raise UsageError("chat_template and chat_options apply to chat rows. Give Source(chat=True) (--chat).")
     jobs = [SourceJob(source, recipe, encoder, chat) for source in planned]
-    return Prepared(store, recipe, encoder, jobs, settings, overwrite)
+    return Prepared(store, recipe, encoder, jobs, escaped(settings), overwrite)
 
 
 def _date(store: Store, stored: Manifest | None) -> str:
