@@ -106,8 +106,10 @@ def test_lost_text_and_dropout_are_reported(tmp_path):
 @needs_0x
 def test_a_folder_without_a_vocabulary_is_refused(tmp_path):
     (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "GPT2Tokenizer"}')
-    with pytest.raises(TokMapError, match="vocabulary"):
+    # transformers 5 makes a blank tokenizer of such a folder, and transformers 4 fails on it.
+    with pytest.raises(TokMapError, match="holds no (vocabulary|tokenizer that loads)"):
         written(tmp_path / "out", tmp_path)
+    assert not (tmp_path / "out").exists()
 
 
 JSON_SHAPES = [name for name in FAST | SLOW if not name.startswith(("tiktoken", "tekken", "mistral", "sentencepiece"))]
