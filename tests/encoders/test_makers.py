@@ -2,6 +2,7 @@
 
 import base64
 import json
+from importlib.metadata import version
 
 import pytest
 import sentencepiece
@@ -107,7 +108,8 @@ def test_lost_text_and_dropout_are_reported(tmp_path):
 def test_a_folder_without_a_vocabulary_is_refused(tmp_path):
     (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "GPT2Tokenizer"}')
     # transformers 5 makes a blank tokenizer of such a folder, and transformers 4 fails on it.
-    with pytest.raises(TokMapError, match="holds no (vocabulary|tokenizer that loads)"):
+    message = "holds no tokenizer that loads" if version("transformers").startswith("4.") else "holds no vocabulary"
+    with pytest.raises(TokMapError, match=message):
         written(tmp_path / "out", tmp_path)
     assert not (tmp_path / "out").exists()
 
