@@ -20,7 +20,6 @@ SEQ_LEN, GLOBAL_BATCH = 16, 12
 
 def main(cache: str, checkpoints: Path, steps: int) -> None:
     torch.manual_seed(0)
-    distributed.init_process_group("gloo")
     group = distributed.group.WORLD  # with tensor or pipeline parallelism, the data-parallel group
     model = DistributedDataParallel(TinyGPT(tokmap.open(cache).vocab_size, SEQ_LEN))
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
@@ -43,11 +42,11 @@ def main(cache: str, checkpoints: Path, steps: int) -> None:
                 dcp.save(everything(), checkpoint_id=checkpoints / f"step-{loader.step:09}")
             if loader.step == steps:
                 break
-    distributed.barrier()  # gloo can hang if it is shut down straight after a save
-    distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
     if len(sys.argv) != 4:
         sys.exit(__doc__)
+    distributed.init_process_group("gloo")
     main(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]))
+    distributed.destroy_process_group()  # only now: gloo can hang if a DDP model outlives its group

@@ -41,7 +41,6 @@ def main(cache: str, checkpoint: Path, steps: int, global_batch: int, seq_len: i
                 os.replace(f"{checkpoint}.tmp", checkpoint)
             if loader.step == steps:
                 break
-    dist.destroy_process_group()
 
 
 if __name__ == "__main__":
@@ -51,3 +50,4 @@ if __name__ == "__main__":
     for flag, default in (("--steps", 1000), ("--global-batch", 32), ("--seq-len", 128), ("--save-every", 100)):
         parser.add_argument(flag, type=int, default=default)
     main(**vars(parser.parse_args()))
+    dist.destroy_process_group()  # only now: gloo can hang if a DDP model outlives its group
