@@ -1,25 +1,26 @@
 """From text to a falling loss: tokenize Python's own standard library, and train a tiny GPT on it."""
 
+import sys
 import sysconfig
 import tempfile
 from pathlib import Path
 
+import tiktoken
 import train
-from tokenizers import ByteLevelBPETokenizer
 
 import tokmap
 
 
-def main() -> None:
+def main(seconds: str = "20") -> None:
     files = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
-    # A small vocabulary needs no download and lets a CPU learn in seconds.
+    # A token for each byte needs no download and lets a CPU learn in seconds.
     # For a real one, pass tokenizer="openai-community/gpt2".
-    tokenizer = ByteLevelBPETokenizer()
-    tokenizer.train([str(file) for file in files], vocab_size=2048, special_tokens=["<eos>"], show_progress=False)
+    ranks = {bytes([byte]): byte for byte in range(256)}
+    tokenizer = tiktoken.Encoding("bytes", pat_str=r"\S+|\s+", mergeable_ranks=ranks, special_tokens={"<eos>": 256})
     with tempfile.TemporaryDirectory() as cache:
         print(tokmap.build(cache, files, tokenizer=tokenizer))
-        train.main(cache, "20")
+        train.main(cache, seconds)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

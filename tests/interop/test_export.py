@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import tokmap
+from tests.encoders.vocabularies import needs_0x
 from tests.interop.layouts import DOCS, IDS, ids, jtok, llmc, put, raw, tree
 from tests.support import TOKENIZER, documents, write_ids
 from tokmap.errors import TokMapError, UsageError
@@ -116,6 +117,14 @@ def test_nanogpt_gets_its_characters_back_and_is_told_of_any_other_vocabulary(tm
     assert "give it vocab_size=600" in str(tokmap.export(cache, tmp_path / "b", format="bin"))
 
 
+def test_a_datatrove_export_holds_a_local_tokenizer_with_its_eos(tmp_path):
+    cache = tokmap.build(tmp_path / "cache", iter(["Some text."]), tokenizer=TOKENIZER).path
+    tokmap.export(cache, tmp_path / "out", format="datatrove")
+    config = json.loads((tmp_path / "out/tokenizer/tokenizer_config.json").read_text())
+    assert config["eos_token"] == "<eos>"
+
+
+@needs_0x
 @pytest.mark.slow
 def test_transformers_loads_the_tokenizer_that_a_datatrove_export_names(tmp_path, cache):
     from transformers import AutoTokenizer

@@ -36,6 +36,10 @@ def test_the_loss_falls(cache):
     assert losses[-1] < losses[0] - 1
 
 
+def test_the_demo_builds_a_cache_and_trains_on_it():
+    assert re.search(r"written: [\d,]+ tokens.*step +0 +loss", python(ROOT / "readers" / "quickstart.py", 1), re.S)
+
+
 def test_ddp_resumes_on_other_numbers_of_ranks_with_the_same_global_batches(cache, tmp_path):
     def train(ranks, checkpoint, steps):
         launch = ["-m", "torch.distributed.run", "--nproc-per-node", ranks, "--master-addr", "127.0.0.1"]

@@ -80,8 +80,11 @@ class JsonTokenizer(Tokenizer):
     def _backend(self, parse_special: bool) -> Backend:
         if parse_special not in self._backends:
             hides = not parse_special and self._spec["model"]["type"] != "BPE"
+            spec = self._hiding_specials() if hides else self._spec
+            if self._omits_unknown:
+                spec = spec | {"model": spec["model"] | {"unk_token": None}}
             try:
-                backend = Backend.of(self._hiding_specials() if hides else self._spec, parse_special)
+                backend = Backend.of(spec, parse_special)
             except LibraryError as error:
                 raise TokMapError(
                     f"{self.name}: tokenizers {VERSION} cannot load it ({error}). Save the tokenizer again, or "
@@ -95,6 +98,12 @@ class JsonTokenizer(Tokenizer):
                     )
             self._backends[parse_special] = backend
         return self._backends[parse_special]
+
+    @cached_property
+    def _omits_unknown(self) -> bool:
+        """1.x loads no BPE whose unknown token has no id. 0.x fails only on text that needs it, as `encode` does."""
+        model = self._spec["model"]
+        return IS_V1 and model["type"] == "BPE" and model["unk_token"] is not None and self.unknown is None
 
     def _hiding_specials(self) -> Spec:
         """Other models than BPE can match a special token's spelling by themselves, as T5's does `</s>`."""
@@ -115,6 +124,8 @@ class JsonTokenizer(Tokenizer):
                 f"tokenizers {VERSION} reads U+{ord(character):04X} by a newer Unicode than 0.23 does, and would give "
                 "other ids; for those of 0.23, pip install 'tokenizers<1'"
             )
+        if self._omits_unknown and self._unspellable() and any(self.dropped(texts)):
+            raise LibraryError(f"the unknown token {self._spec['model']['unk_token']!r} is not in the vocabulary")
         return self._backend(self.parse_special).encode(texts)
 
     def version_dependent(self, text: str) -> str | None:
@@ -162,9 +173,10 @@ class JsonTokenizer(Tokenizer):
     def droppable(self) -> bytes:
         """A BPE that has no unknown token passes over what it cannot spell."""
         model = self._spec["model"]
-        if model["type"] != "BPE" or model["unk_token"] is not None:
-            return b""
-        if model["byte_fallback"] and all(token in self._ids for token in BYTE_TOKENS):
+        return self._unspellable() if model["type"] == "BPE" and model["unk_token"] is None else b""
+
+    def _unspellable(self) -> bytes:
+        if self._spec["model"]["byte_fallback"] and all(token in self._ids for token in BYTE_TOKENS):
             return b""
         if not self._spells_bytes:
             return ANY_BYTE

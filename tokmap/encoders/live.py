@@ -6,6 +6,7 @@ from typing import Any
 
 import tokenizers
 
+from tokmap.encoders.backend import IS_V1
 from tokmap.encoders.custom import from_custom_class, from_custom_components
 from tokmap.encoders.huggingface import JsonTokenizer
 from tokmap.encoders.sentencepiece import SentencePieceTokenizer
@@ -41,7 +42,10 @@ def from_backend(live: Any, name: str, parse_special: bool) -> Tokenizer:
     except Exception:  # the library raises nothing narrower for a step that it cannot save
         return from_custom_components(live, name, parse_special)
     try:
-        return JsonTokenizer(read_spec(data), name, parse_special)
+        spec = read_spec(data)
+        if IS_V1:  # it numbers added tokens only when it compiles, and lists other ids until then
+            spec["added_tokens"] = [token | {"id": None} for token in spec["added_tokens"]]
+        return JsonTokenizer(spec, name, parse_special)
     except ValueError as error:
         raise TokMapError(f"{name}: cannot be used ({error}). Give the tokenizer.json that it came from.") from error
 

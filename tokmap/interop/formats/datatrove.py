@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 import numpy as np
-import tokenizers
 
 from tokmap.arrays import Int64s
+from tokmap.encoders.spec import read_spec, token_ids
 from tokmap.errors import TokMapError
 from tokmap.interop.convert_job import ConvertJob, Dtype, Folder, Part, check_size, damaged, mapped, rises
 from tokmap.interop.export_job import ExportJob
@@ -47,9 +47,11 @@ def _loadable_name(job: ExportJob) -> str:
             "if transformers does not know it, put a hub name or a folder there"
         )
         return name
-    backend = tokenizers.Tokenizer.from_buffer(job.tokenizer_json)
+    spec = read_spec(job.tokenizer_json)
+    spellings = {at: token for token, at in token_ids(spec["model"]).items()}
+    spellings |= {token["id"]: token["content"] for token in spec["added_tokens"]}
     separators = {role: job.tokenizer[f"{role}_id"] for role in ("bos", "eos")}
-    tokens = {f"{role}_token": backend.id_to_token(at) for role, at in separators.items() if at is not None}
+    tokens = {f"{role}_token": spellings.get(at) for role, at in separators.items() if at is not None}
     job.write_json(f"{TOKENIZER_FOLDER}/tokenizer_config.json", {"tokenizer_class": "PreTrainedTokenizerFast"} | tokens)
     with job.create(f"{TOKENIZER_FOLDER}/tokenizer.json") as file:
         file.write(job.tokenizer_json)
