@@ -10,6 +10,7 @@ from tokmap.arguments import PathLike, Size, whole
 from tokmap.encoders.identity import Separator, keep_tokenizer
 from tokmap.errors import TokMapError, UsageError, warn
 from tokmap.format.manifest import BuildRecord, Manifest, escaped
+from tokmap.notes import note_texts
 from tokmap.sources.revision import REVISION
 from tokmap.storage.base import LOCK, MANIFEST, UNFINISHED, Store
 from tokmap.storage.sink import SHARD_TOKENS
@@ -86,7 +87,7 @@ def build(
     stamps = pack_stamps(jobs)
     mark = entry_name(settings, stamps).encode()
     if not overwrite and (existing := store.manifest()):
-        return _reuse(store, existing, settings, jobs, mark, encoder.notes())
+        return _reuse(store, existing, settings, jobs, mark, note_texts(encoder.notes()))
     prepared.check_sources()
     for module in ("pyarrow.parquet", "pyarrow.compute"):  # for the columns, while the engine is still loading
         import_module(module)
@@ -105,7 +106,7 @@ def build(
             )
             short = _shortfalls(jobs, recipe.strict)
             losses = [(job.source.name, work.losses) for job in jobs for work in job.accepted]
-            notes = [note for job in jobs for note in job.notes()] + encoder.notes(losses) + short
+            notes = [note for job in jobs for note in job.notes()] + note_texts(encoder.notes(losses)) + short
             for job in jobs:
                 job.number_rows(held.store)
             fill_streams(manifest, jobs, recipe, held.store)

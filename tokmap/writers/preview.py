@@ -8,6 +8,7 @@ from typing import Any
 
 from tokmap.arguments import redact
 from tokmap.encoders.encoder import Encoder
+from tokmap.notes import note_texts
 from tokmap.writers.build import build
 from tokmap.writers.jobs.source_job import SourceJob
 from tokmap.writers.preparation import Prepared, prepare
@@ -88,7 +89,7 @@ def _source(job: SourceJob, prepared: Prepared) -> SourcePreview:
     source, sample = job.source, sample_of(job, prepared.encoder)
     files = {redact(entry.path): entry.size for entry in source.listing.files}
     # The listing's first note would repeat what is shown in full here.
-    notes = [note for note in source.notes if not note.startswith(f"{source.name}: left out ")] + sample.notes
+    notes = [note for note in source.notes if not str(note).startswith(f"{source.name}: left out ")]
     result = SourcePreview(
         split=source.split,
         source=source.name,
@@ -101,7 +102,7 @@ def _source(job: SourceJob, prepared: Prepared) -> SourcePreview:
         is_exact=False,
         sampled_rows=sample.rows,
         skipped=dict(sample.skipped),
-        notes=list(dict.fromkeys([*notes, *filter(None, [source.refusal])])),
+        notes=note_texts([*notes, *sample.notes, *filter(None, [source.refusal])]),
     )
     tokens, documents = round(sample.tokens), round(sample.documents)
     if source.budget and (tokens > source.budget or not sample.is_known):

@@ -13,6 +13,7 @@ from tokmap.encoders.chat.encoder import chat_encoder
 from tokmap.encoders.chat.records import Rendered
 from tokmap.encoders.encoder import Encoder
 from tokmap.errors import TokMapError
+from tokmap.notes import Note
 from tokmap.sources.batch import Batch
 from tokmap.sources.files import FilePart, open_stored
 from tokmap.sources.formats import can_cut
@@ -48,7 +49,8 @@ class Sample:
     is_exact: bool = True  # all of it was read and tokenized
     skipped: Counter[str] = field(default_factory=Counter)  # of the rows that were read
     rows: int = 0
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note | str] = field(default_factory=list)
+    fault: TokMapError | None = None  # the first that was met
 
 
 @dataclass
@@ -175,7 +177,8 @@ class _Sampler:
         return reading
 
     def _note(self, error: TokMapError) -> None:
-        if not any(note.startswith("the build would stop") for note in self.sample.notes):
+        if self.sample.fault is None:
+            self.sample.fault = error
             self.sample.notes.append(f"the build would stop if it got to this: {error}")
 
 

@@ -1,9 +1,10 @@
 """What a write did."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tokmap.format.manifest import Manifest
+from tokmap.notes import Note, note_texts
 
 
 @dataclass(frozen=True)
@@ -54,11 +55,11 @@ def summarise(
     engine: str | None = None,
     engine_reason: str | None = None,
     reused: bool = False,
-    notes: Sequence[str] = (),
+    notes: Iterable[Note | str] = (),
 ) -> Summary:
     streams = tuple(
         StreamSummary(stream.split, stream.source, stream.documents, stream.tokens, dict(stream.skipped))
         for stream in manifest.streams
     )
     documents, tokens = sum(s.documents for s in streams), sum(s.tokens for s in streams)
-    return Summary(path, documents, tokens, streams, engine, engine_reason, reused, tuple(notes))
+    return Summary(path, documents, tokens, streams, engine, engine_reason, reused, tuple(note_texts(notes)))

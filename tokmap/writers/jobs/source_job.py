@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from tokmap._version import __version__
 from tokmap.encoders.encoder import Encoder
+from tokmap.notes import note_texts
 from tokmap.sources.files import FilePart
 from tokmap.sources.planning import PlannedSource
 from tokmap.sources.records import lines_before
@@ -188,4 +189,4 @@ class SourceJob:
         """Those of planning, and the first of those that reading gave."""
         read = list(dict.fromkeys(note for work in self.accepted for note in work.notes))
         more = [f"{self.source.name}: {len(read) - _NOTES:,} more notes like these"] if len(read) > _NOTES else []
-        return [*self.source.notes, *read[:_NOTES], *more]
+        return note_texts([*self.source.notes, *read[:_NOTES], *more])

@@ -17,6 +17,7 @@ from tokmap.encoders.chat.records import Rendered
 from tokmap.encoders.encoder import Encoder
 from tokmap.encoders.losses import Losses
 from tokmap.encoders.tokenizer import well_formed
+from tokmap.notes import note_texts
 from tokmap.order.hashing import Keys
 from tokmap.sources.batch import Batch
 from tokmap.sources.source import ReadOptions
@@ -78,7 +79,7 @@ def _tokenize(task: Task, encoder: Encoder, writer: "_SegmentWriter", report: Re
     with closing(encode_unit(task.unit, task.options.read, task.options.chat, task.done, encoder, threads)) as results:
         for batch, encoded, refused, _ in results:
             work.refused = work.refused | refused
-            work.notes = list(dict.fromkeys(work.notes + batch.notes))
+            work.notes = note_texts([*work.notes, *batch.notes])
             room = None if task.budget is None else task.budget - work.tokens
             if room is None or encoded.edges[-1] < room:
                 skipped += batch.skipped()
