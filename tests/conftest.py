@@ -10,7 +10,7 @@ import pytest
 
 from tests.servers import SECRET, WebServer
 from tests.support import GPT2, SMOLLM2, free_port, wait_for
-from tokmap.storage import retry
+from tokmap.remote import retry
 
 ON_THE_HUB = (GPT2, SMOLLM2, "gpt-2", "smollm 2")
 

@@ -18,7 +18,7 @@ from tokmap import TokMapError
 from tokmap.format.header import parse_header
 from tokmap.sources.planning import plan_all
 from tokmap.sources.units import read_unit
-from tokmap.sources.where import parse_where
+from tokmap.where import parse_where
 from tokmap.writers import recipe_file
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

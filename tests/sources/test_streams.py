@@ -6,7 +6,7 @@ import pytest
 import tokmap
 from tests.support import TOKENIZER, documents, encoded, manifest, texts, write_jsonl
 from tokmap import Source, TokMapError
-from tokmap.storage import retry
+from tokmap.remote import retry
 
 TEXTS = texts(60)
 

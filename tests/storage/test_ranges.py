@@ -18,7 +18,8 @@ from tests import servers
 from tests.servers import SECRET, Cut
 from tests.support import wait_for, write_ids
 from tokmap import Curriculum, Mixture, Stage, TokMapDataset, TokMapError, TokMapLoader, TokMapSampler
-from tokmap.storage import range_clients, ranges
+from tokmap.remote import range_clients
+from tokmap.storage import ranges
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has a loss mask")
 

@@ -11,9 +11,9 @@ import fsspec
 import pytest
 
 from tests.servers import Cut
-from tokmap.storage import retry
+from tokmap.remote import retry
+from tokmap.remote.retry import NotFound, RemoteError
 from tokmap.storage.remote_files import list_remote, open_remote, stat_remote
-from tokmap.storage.retry import NotFound, RemoteError
 
 DATA = random.Random(0).randbytes(3_000_000)
 

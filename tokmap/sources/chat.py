@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tokmap.conversation import BrokenRow, Completion, Conversation, Message, to_text
-from tokmap.sources.fields import ABSENT, look_up
+from tokmap.inputs.fields import ABSENT, look_up
 
 MESSAGE_FIELDS = ("messages", "conversations")
 OTHER_FIELDS = ("prompt", "completion", "system", "tools", "chat_template_kwargs")

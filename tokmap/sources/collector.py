@@ -6,13 +6,13 @@ from typing import Any
 
 from tokmap.conversation import BrokenRow
 from tokmap.errors import TokMapError
+from tokmap.inputs.fields import ABSENT, look_up, names_in, no_field
 from tokmap.sources.batch import BATCH_SIZE, DOCUMENT_COST, Batch, Origin
 from tokmap.sources.chat import chat_text, has_chat
-from tokmap.sources.fields import ABSENT, look_up, names_in, no_field
 from tokmap.sources.files import File
 from tokmap.sources.source import ReadOptions
-from tokmap.sources.where import Unreadable, Where
 from tokmap.storage.naming import partition_values
+from tokmap.where import Unreadable, Where
 
 SKIP = 'pass on_error="skip" (--on-error skip)'
 _PATIENCE = 100_000  # rows after which a field that none has had is taken to be misnamed

@@ -7,9 +7,9 @@ from typing import Any
 
 from jiter import from_json
 
+from tokmap.inputs.fields import ABSENT
 from tokmap.sources.batch import Batch
 from tokmap.sources.collector import Collector
-from tokmap.sources.fields import ABSENT
 from tokmap.sources.files import Content, FilePart
 from tokmap.sources.records import NEWLINE, Records, separator_of
 from tokmap.sources.signs import is_full_of_nuls

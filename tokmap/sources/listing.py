@@ -11,12 +11,12 @@ from xxhash import xxh3_128
 
 from tokmap.arguments import is_url, is_web, redact
 from tokmap.errors import TokMapError, os_errors
+from tokmap.remote.retry import RemoteError
 from tokmap.sources.archives import members
 from tokmap.sources.compression import decompressed
 from tokmap.sources.files import ARCHIVES, Content, File, open_stored
 from tokmap.storage import naming
 from tokmap.storage.listing import Listing, list_files, shown
-from tokmap.storage.retry import RemoteError
 from tokmap.storage.walking import Entry
 
 _HASHED = 1 << 28  # the files of a source are known by content up to this many bytes in all

@@ -7,6 +7,7 @@ from typing import Any
 
 from tokmap.arguments import redact
 from tokmap.errors import TokMapError
+from tokmap.remote.retry import RemoteError
 from tokmap.sources.listing import file_of, is_blind, list_inputs, listing_notes, stamped
 from tokmap.sources.overlaps import Claim, settle
 from tokmap.sources.source import ReadOptions, Source, is_opaque, paths_of, read_options, settings_of
@@ -14,7 +15,6 @@ from tokmap.sources.streams import StreamPart, hub_parts
 from tokmap.sources.units import Unit, group, is_heavy, read_unit
 from tokmap.storage.listing import Listing
 from tokmap.storage.naming import STATE, some
-from tokmap.storage.retry import RemoteError
 
 _NOT_IDENTITY = ("path", "share", "max_tokens", "fallback")  # settings that leave a unit's documents as they are
 

@@ -5,7 +5,7 @@ import json
 import re
 
 from tokmap.errors import TokMapError
-from tokmap.sources.fields import look_up
+from tokmap.inputs.fields import look_up
 from tokmap.sources.files import Content
 from tokmap.sources.source import ReadOptions
 

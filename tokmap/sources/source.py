@@ -11,7 +11,7 @@ from tokmap.arguments import Size, choice, column_names, flag, gives_items, labe
 from tokmap.conversation import TRAIN_ON
 from tokmap.errors import UsageError
 from tokmap.sources.chat import MESSAGE_FIELDS, OTHER_FIELDS
-from tokmap.sources.where import Where, parse_where
+from tokmap.where import Where, parse_where
 
 FORMATS = ("text", "jsonl", "csv", "parquet", "arrow", "wet")
 _HUB_OPTIONS = ("config", "data_dir", "data_files", "revision")

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from tokmap.arguments import is_url, redact
 from tokmap.errors import TokMapError, require
+from tokmap.inputs.fields import look_up
+from tokmap.remote import retry
 from tokmap.sources.batch import Batch, Origin
 from tokmap.sources.collector import Collector
-from tokmap.sources.fields import look_up
 from tokmap.sources.listing import find_files
 from tokmap.sources.source import ReadOptions, Source
-from tokmap.storage import retry
 
 _NOTHING = object()
 

@@ -9,13 +9,13 @@ import pyarrow.parquet
 
 from tokmap.errors import TokMapError
 from tokmap.format.columns import plain
+from tokmap.inputs.fields import ABSENT, Column, look_up, no_field
 from tokmap.sources.archives import seekable
 from tokmap.sources.batch import BATCH_SIZE, Batch, Origin
 from tokmap.sources.collector import Collector
-from tokmap.sources.fields import ABSENT, Column, look_up, no_field
 from tokmap.sources.files import Content, FilePart
 from tokmap.sources.source import ReadOptions
-from tokmap.sources.where import Where
+from tokmap.where import Where
 
 _MOST_ROWS = 8192  # in a batch, however small the sizes in the metadata make them look
 _FEW_ROWS = 128  # in a batch that is large enough at that

@@ -11,9 +11,9 @@ from typing import Any
 
 from tokmap.arguments import url_in
 from tokmap.format.header import RESTORE
+from tokmap.remote.range_clients import Answer, RangeClient, range_client
+from tokmap.remote.retry import NotFound, RemoteError, explained, is_transient, retried
 from tokmap.storage.base import Range
-from tokmap.storage.range_clients import Answer, RangeClient, range_client
-from tokmap.storage.retry import NotFound, RemoteError, explained, is_transient, retried
 
 IN_FLIGHT = 128  # requests of one process
 PATIENCE = 10.0  # seconds for a request, and one more for each 100 kB of it

@@ -10,11 +10,11 @@ from typing import Any, BinaryIO
 from tokmap.arguments import is_web, named_part, redact, url_in, without_caching
 from tokmap.errors import TokMapError
 from tokmap.format.manifest import FileEntry
+from tokmap.remote.clients import S3, client_of
+from tokmap.remote.retry import NotFound, remote_errors, retried, status_of
 from tokmap.storage.base import MANIFEST, Store, require_room
-from tokmap.storage.clients import S3, client_of
 from tokmap.storage.local_copies import LocalCopies
 from tokmap.storage.remote_files import list_remote, open_remote
-from tokmap.storage.retry import NotFound, remote_errors, retried, status_of
 
 
 @contextmanager

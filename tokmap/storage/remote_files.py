@@ -17,9 +17,9 @@ import fsspec
 from fsspec.utils import infer_compression
 
 from tokmap.arguments import is_url, is_web, redact, without_caching
-from tokmap.storage.clients import RemoteFile, client_of
-from tokmap.storage.remote_reader import RemoteReader
-from tokmap.storage.retry import remote_errors, retried
+from tokmap.remote.clients import RemoteFile, client_of
+from tokmap.remote.retry import remote_errors, retried
+from tokmap.remote.stream import RemoteReader
 
 __all__ = ["RemoteFile", "list_remote", "open_remote", "stat_remote"]
 

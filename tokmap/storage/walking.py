@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from tokmap.arguments import is_url, is_web, without_caching
 from tokmap.errors import os_errors
-from tokmap.storage.retry import NotFound
+from tokmap.remote.retry import NotFound
 
 if TYPE_CHECKING:
     from tokmap.storage.remote_files import RemoteFile

@@ -11,9 +11,9 @@ from tokmap.arguments import gives_items
 from tokmap.arrays import Bools, Documents, Tokens, edges
 from tokmap.conversation import BrokenRow
 from tokmap.errors import TokMapError, UsageError
+from tokmap.inputs.fields import ABSENT, look_up
 from tokmap.sources.batch import BATCH_SIZE, DOCUMENT_COST
 from tokmap.sources.chat import MESSAGE_FIELDS, chat_text, has_chat
-from tokmap.sources.fields import ABSENT, look_up
 
 Kind = Literal["text", "chat", "ids"]
 _UNTRAINED = -100

@@ -11,9 +11,9 @@ from tokmap.arrays import Int64s
 from tokmap.errors import UsageError
 from tokmap.format.columns import conform, no_columns
 from tokmap.readers.view import FROM_THE_INDEX, CacheView
-from tokmap.sources.where import parse_where
-from tokmap.sources.where.tables import columns_needed, passing
 from tokmap.storage.columns import stored_schema
+from tokmap.where import parse_where
+from tokmap.where.tables import columns_needed, passing
 
 Numbers = range | Int64s  # of documents in a view
 

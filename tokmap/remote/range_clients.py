@@ -14,8 +14,8 @@ import fsspec
 from yarl import URL
 
 from tokmap.arguments import is_web
-from tokmap.storage.clients import S3, client_of, extent_of
-from tokmap.storage.retry import is_transient
+from tokmap.remote.clients import S3, client_of, extent_of
+from tokmap.remote.retry import is_transient
 from tokmap.threads import in_background
 
 T = TypeVar("T")

@@ -3,8 +3,8 @@
 `conditions` says what a filter means for one row. `tables` gives the same answers for a whole Arrow table.
 """
 
-from tokmap.sources.where.conditions import Where
-from tokmap.sources.where.parsing import parse_where
-from tokmap.sources.where.values import Unreadable
+from tokmap.where.conditions import Where
+from tokmap.where.parsing import parse_where
+from tokmap.where.values import Unreadable
 
 __all__ = ["Unreadable", "Where", "parse_where"]

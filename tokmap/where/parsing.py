@@ -11,8 +11,8 @@ No word is reserved. What may come next decides, so `not == 1` tests a column ca
 import re
 
 from tokmap.errors import UsageError
-from tokmap.sources.where.conditions import ORDERS, Comparison, Condition, Junction, Not, Value, Where
-from tokmap.sources.where.values import NUMBER, OTHER_DATE
+from tokmap.where.conditions import ORDERS, Comparison, Condition, Junction, Not, Value, Where
+from tokmap.where.values import NUMBER, OTHER_DATE
 
 DEEPEST = 50  # brackets and "not"s inside each other
 

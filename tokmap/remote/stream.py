@@ -6,8 +6,8 @@ from typing import Any
 from xxhash import xxh3_64
 
 from tokmap.arguments import redact
-from tokmap.storage.clients import Reply, client_of
-from tokmap.storage.retry import RemoteError, remote_errors, retried
+from tokmap.remote.clients import Reply, client_of
+from tokmap.remote.retry import RemoteError, remote_errors, retried
 
 _SMALLEST, _LARGEST = 1 << 20, 1 << 28  # bytes in a request; they grow while the file is read in order
 _OVERLAP = 1 << 12

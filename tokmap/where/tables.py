@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from pyarrow import types
 
 from tokmap.errors import TokMapError, UsageError
-from tokmap.sources.fields import Column, names_in
-from tokmap.sources.where.conditions import NULL_TEXTS, Comparison, Condition, Not, Where
-from tokmap.sources.where.values import Unreadable, float_kind
+from tokmap.inputs.fields import Column, names_in
+from tokmap.where.conditions import NULL_TEXTS, Comparison, Condition, Not, Where
+from tokmap.where.values import Unreadable, float_kind
 
 _KERNELS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal", "in": "equal"}
 _MICROSECONDS = pyarrow.timestamp("us")

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tokmap.sources.fields import ABSENT, Column, look_up
-from tokmap.sources.where.values import (
+from tokmap.inputs.fields import ABSENT, Column, look_up
+from tokmap.where.values import (
     NUMBER,
     OTHER_DATE,
     Unreadable,

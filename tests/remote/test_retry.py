@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support import free_port
-from tokmap.storage import retry
+from tokmap.remote import retry
+from tokmap.remote.retry import RemoteError, retried
 from tokmap.storage.remote_files import stat_remote
-from tokmap.storage.retry import RemoteError, retried
 
 
 def failing(*errors):

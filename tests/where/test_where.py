@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from tests.support import fuzz
 from tokmap.errors import TokMapError, UsageError
-from tokmap.sources.fields import ABSENT
-from tokmap.sources.where import Unreadable, parse_where
-from tokmap.sources.where.tables import columns_needed, passing
+from tokmap.inputs.fields import ABSENT
+from tokmap.where import Unreadable, parse_where
+from tokmap.where.tables import columns_needed, passing
 
 NAN = float("nan")
 

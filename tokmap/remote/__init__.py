@@ -1,0 +1,1 @@
+"""Requests to web servers and object stores: one retry policy, a file as a stream, and many ranges at once."""
