@@ -10,10 +10,9 @@ from urllib.parse import urldefrag, urljoin
 import fsspec
 from fsspec.asyn import sync
 
-from tokmap.arguments import is_web, url_in
 from tokmap.errors import require
+from tokmap.remote.address import Address
 
-S3 = ("s3://", "s3a://")
 _VERSION_KEYS = ("ETag", "md5Hash", "blob_id", "mtime", "Last-Modified")  # builds have stored stamps made of these
 _LINK = re.compile(r"""<a\s[^>]*?href=["']([^"']+)""", re.IGNORECASE)
 
@@ -39,7 +38,8 @@ class Reply(NamedTuple):
 
 def client_of(url: str) -> "Client":
     """Make one for each use: fsspec keeps a file system for each process, and one inherited through a fork is dead."""
-    return (_WebClient if is_web(url) else _S3Client if url.startswith(S3) else Client)(url)
+    address = Address.parse(url)
+    return (_WebClient if address.is_web else _S3Client if address.is_s3 else Client)(url)
 
 
 def _described(url: str, info: dict[str, Any]) -> RemoteFile:
@@ -56,7 +56,7 @@ class Client:
     replies_name_version = False  # if not, only a `stat` after a read shows that the file stayed the same
 
     def __init__(self, url: str, **options: Any) -> None:
-        self.url = url
+        self.url, self.address = url, Address.parse(url)
         self.fs, self.path = fsspec.url_to_fs(url, **options)
 
     def stat(self) -> RemoteFile:
@@ -124,15 +124,15 @@ class _WebClient(Client):
 
     def children(self) -> list[RemoteFile]:
         """Those that an index page links to. It gives no sizes."""
-        folder = url_in(self.url, "").partition("?")[0]
+        folder = self.address.child("").path
         page = sync(self.fs.loop, sync(self.fs.loop, self._get, {}).text, errors="replace")
         names = set()
         for link in _LINK.findall(page):
             with suppress(ValueError):
-                target = urldefrag(urljoin(folder, unescape(link))).url.partition("?")[0]
+                target = Address.parse(urldefrag(urljoin(folder, unescape(link))).url).path
                 if target.startswith(folder) and re.fullmatch("[^/]+/?", name := target.removeprefix(folder)):
                     names.add(name)
-        return [RemoteFile(url_in(self.url, name), None, is_folder=name.endswith("/")) for name in sorted(names)]
+        return [RemoteFile(str(self.address.child(name)), None, is_folder=name.endswith("/")) for name in sorted(names)]
 
     def fetch(self, start: int, stop: int | None) -> Reply:
         asked = {} if stop is None else {"Range": f"bytes={start}-{stop - 1}"}
@@ -155,7 +155,7 @@ class _WebClient(Client):
     @property
     def _decodes(self) -> bool:
         """Some servers call a .gz file a gzip encoding of what it holds."""
-        return not self.url.partition("?")[0].endswith((".gz", ".tgz"))
+        return not self.address.path.endswith((".gz", ".tgz"))
 
     async def _begin(self, headers: dict[str, str]) -> tuple[Any, bytes]:
         """The first bytes are taken at once: aiohttp discards what it holds when a connection drops."""

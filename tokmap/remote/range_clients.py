@@ -13,8 +13,8 @@ import aiohttp
 import fsspec
 from yarl import URL
 
-from tokmap.arguments import is_web
-from tokmap.remote.clients import S3, client_of, extent_of
+from tokmap.remote.address import Address
+from tokmap.remote.clients import client_of, extent_of
 from tokmap.remote.retry import is_transient
 from tokmap.threads import in_background
 
@@ -137,9 +137,10 @@ def _through_s3fs(url: str, start: int, stop: int) -> Answer:
 
 def range_client(location: str, sessions: list[aiohttp.ClientSession]) -> RangeClient:
     """To be called on the loop that it will run on. Any session that it opens is added to `sessions`."""
-    if not is_web(location) and not location.startswith(S3):
+    address = Address.parse(location)
+    if not address.is_web and not address.is_s3:
         return RangeClient()
-    settings = client_of(location).fs if is_web(location) else None
+    settings = client_of(location).fs if address.is_web else None
     options = {"timeout": aiohttp.ClientTimeout(), "auto_decompress": False} | (
         settings.client_kwargs if settings else {}
     )

@@ -9,8 +9,8 @@ from functools import cache
 from threading import Thread
 from typing import Any
 
-from tokmap.arguments import url_in
 from tokmap.format.header import RESTORE
+from tokmap.remote.address import Address
 from tokmap.remote.range_clients import Answer, RangeClient, range_client
 from tokmap.remote.retry import NotFound, RemoteError, explained, is_transient, retried
 from tokmap.storage.base import Range
@@ -57,7 +57,7 @@ class _Requests:
         except RemoteError:
             raise
         except Exception as error:  # each client has exceptions of its own
-            fault = explained(url_in(store.location, entry.name), error)
+            fault = explained(str(Address.parse(store.location).child(entry.name)), error)
             raise store.missing(entry) if isinstance(fault, NotFound) else fault from None
         # A shard is named by its content, so its first answer says what all later ones must.
         if store.versions.setdefault(entry.name, answer.version) != answer.version:
@@ -72,7 +72,9 @@ class _Requests:
         if store.location not in self._clients:
             self._clients[store.location] = range_client(store.location, self._sessions)
         async with self._slots, asyncio.timeout(PATIENCE + (stop - start) / 1e5):
-            answer = await self._clients[store.location].get(url_in(store.location, entry.name), start, stop)
+            answer = await self._clients[store.location].get(
+                str(Address.parse(store.location).child(entry.name)), start, stop
+            )
         place = f"{store.place}/{entry.name}"
         if answer.start is None:
             raise RemoteError(f'{place}: the server sends no ranges. Pass read="map", which keeps a local copy.')

@@ -7,10 +7,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tokmap.arguments import is_web, named_part, redact, url_in, without_caching
 from tokmap.errors import TokMapError
 from tokmap.format.manifest import FileEntry
-from tokmap.remote.clients import S3, client_of
+from tokmap.remote.address import Address
+from tokmap.remote.clients import client_of
 from tokmap.remote.retry import NotFound, remote_errors, retried, status_of
 from tokmap.storage.base import MANIFEST, Store, require_room
 from tokmap.storage.local_copies import LocalCopies
@@ -27,22 +27,26 @@ def connected(url: str) -> Iterator[tuple[Any, str]]:
 
 class ObjectStore(Store):
     def __init__(self, url: str) -> None:
-        url = without_caching(url)
-        super().__init__(redact(url).rstrip("/"), url if "?" in url else url.rstrip("/"))
+        self._address = Address.parse(url)
+        url = str(self._address)
+        super().__init__(self._address.shown.rstrip("/"), url if "?" in url else url.rstrip("/"))
         self._copies = LocalCopies(self.place)
         self._etag: str | None = None
+
+    def _url(self, name: str) -> str:
+        return str(self._address.child(name))
 
     def staging(self) -> Path:
         return self._copies.folder()
 
     def sizes(self) -> dict[str, int]:
-        if not is_web(self.location):  # a web server need not list its folders
+        if not self._address.is_web:  # a web server need not list its folders
             with suppress(NotFound):
-                return {named_part(file.url).rpartition("/")[2]: file.size or 0 for file in list_remote(self.location)}
+                return {Address.parse(file.url).name: file.size or 0 for file in list_remote(self.location)}
         return {}
 
     def read(self, name: str) -> bytes | None:
-        with suppress(NotFound), open_remote(url_in(self.location, name)) as file:
+        with suppress(NotFound), open_remote(self._url(name)) as file:
             return file.read()
         return None
 
@@ -63,7 +67,7 @@ class ObjectStore(Store):
     @contextmanager
     def _opened(self, entry: FileEntry) -> Iterator[BinaryIO]:
         try:
-            with open_remote(url_in(self.location, entry.name)) as file:
+            with open_remote(self._url(entry.name)) as file:
                 yield file
         except NotFound:
             raise self.missing(entry) from None
@@ -78,29 +82,29 @@ class ObjectStore(Store):
         return self.read_mode == "ranges"
 
     def put(self, staged: Path, name: str) -> None:
-        with connected(url_in(self.location, name)) as (fs, path):
+        with connected(self._url(name)) as (fs, path):
             self.added.add(name)
             retried(fs.put_file)(str(staged), path)
         staged.unlink()
 
     def remove(self, name: str) -> None:
-        with connected(url_in(self.location, name)) as (fs, path), suppress(FileNotFoundError):
+        with connected(self._url(name)) as (fs, path), suppress(FileNotFoundError):
             retried(fs.rm_file)(path)
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        if not self.location.startswith(S3):
+        if not self._address.is_s3:
             raise TokMapError(
                 f"{self.place}: only folders and s3:// can be written to, because a commit needs a lock or a "
                 "conditional write. Write to a folder and upload it."
             )
-        with connected(url_in(self.location, MANIFEST)) as (fs, path), suppress(FileNotFoundError):
+        with connected(self._url(MANIFEST)) as (fs, path), suppress(FileNotFoundError):
             self._etag = retried(fs.info, first_contact=True)(path)["ETag"]
         yield
 
     def commit(self, manifest: bytes) -> None:
         condition = {"IfMatch": self._etag} if self._etag else {"IfNoneMatch": "*"}
-        with connected(url_in(self.location, MANIFEST)) as (fs, path):
+        with connected(self._url(MANIFEST)) as (fs, path):
             bucket, key, _ = fs.split_path(path)
             try:
                 retried(fs.call_s3)("put_object", Bucket=bucket, Key=key, Body=manifest, **condition)
