@@ -6,8 +6,8 @@ import pytest
 
 from tests.support import free_port
 from tokmap.remote import retry
+from tokmap.remote.files import stat_remote
 from tokmap.remote.retry import RemoteError, retried
-from tokmap.storage.remote_files import stat_remote
 
 
 def failing(*errors):

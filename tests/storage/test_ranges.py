@@ -18,8 +18,7 @@ from tests import servers
 from tests.servers import SECRET, Cut
 from tests.support import wait_for, write_ids
 from tokmap import Curriculum, Mixture, Stage, TokMapDataset, TokMapError, TokMapLoader, TokMapSampler
-from tokmap.remote import range_clients
-from tokmap.storage import ranges
+from tokmap.remote import range_clients, ranges
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has a loss mask")
 

@@ -1,15 +1,14 @@
 """The second back end of the gather: just the bytes that are needed, by requests or by `pread`."""
 
 import io
-import os
 from collections.abc import Sequence
+from itertools import chain, islice
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokmap.arguments import is_url
 from tokmap.arrays import Int64s, edges
 from tokmap.errors import TokMapError, os_errors
 from tokmap.format.header import RESTORE, SIZE, Header
@@ -17,7 +16,7 @@ from tokmap.format.shard import read_header
 from tokmap.mapped import mapping
 from tokmap.mapped.shard_maps import Section, StoredShards
 from tokmap.mapped.spans import Pieces, copy_spans
-from tokmap.storage.base import Range, Store
+from tokmap.storage.base import Range, Store, read_ranges
 from tokmap.storage.local_copies import LocalCopies
 
 _LARGEST = 1 << 21  # bytes in a request
@@ -108,29 +107,10 @@ class ShardRanges:
 
 
 def _fetch(ranges: Sequence[Range]) -> list[bytes]:
-    remote: list[Range] = []
-    results: list[bytes | slice] = []
-    for one in ranges:
-        if is_url(one.store.location):
-            parts = [
-                one._replace(start=at, stop=min(at + _LARGEST, one.stop)) for at in range(one.start, one.stop, _LARGEST)
-            ]
-            results.append(slice(len(remote), len(remote) + len(parts)))
-            remote += parts
-        else:
-            results.append(_pread(one))
-    fetched = []
-    if remote:
-        from tokmap.storage.ranges import fetch_remote
-
-        fetched = fetch_remote(remote)
-    return [b"".join(fetched[result]) if isinstance(result, slice) else result for result in results]
-
-
-def _pread(one: Range) -> bytes:
-    with one.store.open(one.entry) as (file, size):
-        places = range(one.start, one.stop, 1 << 30)
-        data = b"".join(os.pread(file.fileno(), min(1 << 30, one.stop - at), at) for at in places)
-    if size != one.entry.size or len(data) != one.stop - one.start:
-        raise TokMapError(f"{one.store.place}/{one.entry.name}: has {size:,} bytes, not {one.entry.size:,}. {RESTORE}")
-    return data
+    """Long ranges are read in parts, which a remote store fetches side by side."""
+    parts = [
+        [one._replace(start=at, stop=min(at + _LARGEST, one.stop)) for at in range(one.start, one.stop, _LARGEST)]
+        for one in ranges
+    ]
+    results = iter(read_ranges([*chain.from_iterable(parts)]))
+    return [b"".join(islice(results, len(some))) for some in parts]

@@ -39,7 +39,7 @@ class Reply(NamedTuple):
 def client_of(url: str) -> "Client":
     """Make one for each use: fsspec keeps a file system for each process, and one inherited through a fork is dead."""
     address = Address.parse(url)
-    return (_WebClient if address.is_web else _S3Client if address.is_s3 else Client)(url)
+    return (_WebClient if address.is_web else _S3Client if address.is_s3 else Client)(str(address))
 
 
 def _described(url: str, info: dict[str, Any]) -> RemoteFile:

@@ -94,6 +94,8 @@ def remote_errors(url: str) -> Iterator[None]:
 
 
 def explained(url: str, error: Exception) -> TokMapError:
+    if isinstance(error, TokMapError):
+        return error
     status = status_of(error)
     said = redact(f"{type(error).__name__}: {error}").rstrip(".: ")
     cause = f"status {status} ({said})" if status else said

@@ -3,7 +3,8 @@
 import re
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -31,6 +32,8 @@ def is_own(name: str) -> bool:
 
 
 class Range(NamedTuple):
+    """Some bytes of a stored file."""
+
     store: "Store"
     entry: FileEntry
     start: int
@@ -47,7 +50,6 @@ class Store(ABC):
         self.location = location  # still right after a change of working directory
         self.added: set[str] = set()  # what was put through this object
         self.read_mode = "auto"  # as in `tokmap.open`
-        self.versions: dict[str, str | None] = {}  # the ETag of each file whose ranges have been read
 
     @abstractmethod
     def staging(self) -> Path:
@@ -67,6 +69,10 @@ class Store(ABC):
     @abstractmethod
     def open(self, entry: FileEntry) -> AbstractContextManager[tuple[BinaryIO, int]]:
         """The stored file itself, and its size."""
+
+    @abstractmethod
+    def read_ranges(self, ranges: Sequence[Range]) -> Future[list[bytes]]:
+        """Start to read these ranges of its files."""
 
     @abstractmethod
     def local(self, entry: FileEntry) -> Path:
@@ -132,6 +138,25 @@ class Store(ABC):
             f"{self.place}/{entry.name}: missing. If the cache was replaced after it was opened, "
             "open it again; otherwise restore the file from a copy, or build the cache again."
         )
+
+    def wrong_size(self, entry: FileEntry, size: int) -> TokMapError:
+        return TokMapError(f"{self.place}/{entry.name}: has {size:,} bytes, not {entry.size:,}. {RESTORE}")
+
+
+def read_ranges(ranges: Sequence[Range]) -> list[bytes]:
+    """The bytes of each range. Those of several stores are asked for at the same time."""
+    wanted: dict[Store, list[Range]] = {}
+    for one in ranges:
+        wanted.setdefault(one.store, []).append(one)
+    reads: dict[Store, Future[list[bytes]]] = {}
+    try:
+        for store, some in wanted.items():
+            reads[store] = store.read_ranges(some)
+        results = {store: iter(read.result()) for store, read in reads.items()}
+    finally:
+        for read in reads.values():
+            read.cancel()  # after Ctrl-C, or another store's error
+    return [next(results[one.store]) for one in ranges]
 
 
 def require_room(files: Iterable[tuple[Store, FileEntry]]) -> None:

@@ -1,14 +1,15 @@
 """A cache in a local folder, and the locks and fsyncs that make a change to a folder safe."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from tokmap.errors import TokMapError, os_errors
 from tokmap.format.manifest import FileEntry
-from tokmap.storage.base import LOCK, MANIFEST, Store
+from tokmap.storage.base import LOCK, MANIFEST, Range, Store
 
 
 class FolderStore(Store):
@@ -38,6 +39,19 @@ class FolderStore(Store):
     def open(self, entry: FileEntry) -> Iterator[tuple[BinaryIO, int]]:
         with os_errors(f"{self.place}/{entry.name}"), self.local(entry).open("rb") as file:
             yield file, os.fstat(file.fileno()).st_size
+
+    def read_ranges(self, ranges: Sequence[Range]) -> Future[list[bytes]]:
+        done: Future[list[bytes]] = Future()
+        done.set_result([*map(self._read_range, ranges)])
+        return done
+
+    def _read_range(self, one: Range) -> bytes:
+        with self.open(one.entry) as (file, size):
+            places = range(one.start, one.stop, 1 << 30)
+            data = b"".join(os.pread(file.fileno(), min(1 << 30, one.stop - at), at) for at in places)
+        if size != one.entry.size or len(data) != one.stop - one.start:
+            raise self.wrong_size(one.entry, size)
+        return data
 
     def local(self, entry: FileEntry) -> Path:
         path = self._root / entry.name

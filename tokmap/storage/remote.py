@@ -2,7 +2,8 @@
 
 import io
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -11,10 +12,10 @@ from tokmap.errors import TokMapError
 from tokmap.format.manifest import FileEntry
 from tokmap.remote.address import Address
 from tokmap.remote.clients import client_of
-from tokmap.remote.retry import NotFound, remote_errors, retried, status_of
-from tokmap.storage.base import MANIFEST, Store, require_room
+from tokmap.remote.files import list_remote, open_remote
+from tokmap.remote.retry import NotFound, RemoteError, remote_errors, retried, status_of
+from tokmap.storage.base import MANIFEST, Range, Store, require_room
 from tokmap.storage.local_copies import LocalCopies
-from tokmap.storage.remote_files import list_remote, open_remote
 
 
 @contextmanager
@@ -32,6 +33,7 @@ class ObjectStore(Store):
         super().__init__(self._address.shown.rstrip("/"), url if "?" in url else url.rstrip("/"))
         self._copies = LocalCopies(self.place)
         self._etag: str | None = None
+        self._versions: dict[str, str | None] = {}  # the first ETag of each file whose ranges have been read
 
     def _url(self, name: str) -> str:
         return str(self._address.child(name))
@@ -56,6 +58,29 @@ class ObjectStore(Store):
             size = file.seek(0, io.SEEK_END)
             file.seek(0)
             yield file, size
+
+    def read_ranges(self, ranges: Sequence[Range]) -> Future[list[bytes]]:
+        from tokmap.remote.ranges import run_all
+
+        return run_all(self._read_range, ranges)
+
+    async def _read_range(self, one: Range) -> bytes:
+        from tokmap.remote.ranges import fetch_range
+
+        entry, place = one.entry, f"{self.place}/{one.entry.name}"
+        try:
+            answer = await fetch_range(self._address, entry.name, one.start, one.stop)
+        except NotFound:
+            raise self.missing(entry) from None
+        if answer.start is None:
+            raise RemoteError(f'{place}: the server sends no ranges. Pass read="map", which keeps a local copy.')
+        if answer.size is not None and answer.size != entry.size:
+            raise self.wrong_size(entry, answer.size)
+        if self._versions.setdefault(entry.name, answer.version) != answer.version:
+            raise RemoteError(
+                f"{place}: its ETag has changed since it was first read. If it was uploaded again, open it again."
+            )
+        return answer.data
 
     def local(self, entry: FileEntry) -> Path:
         return self._copies.get(entry, self._download)

@@ -7,18 +7,17 @@ through this module like any other file, and its stamp is that of each member.
 import io
 import os
 import threading
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import lru_cache
 from typing import Any, BinaryIO
 
 import fsspec
 from fsspec.utils import infer_compression
 
-from tokmap.arguments import is_url, is_web, redact, without_caching
-from tokmap.remote.clients import RemoteFile, client_of
-from tokmap.remote.retry import remote_errors, retried
+from tokmap.arguments import is_url, redact, without_caching
+from tokmap.remote import files
+from tokmap.remote.clients import RemoteFile
+from tokmap.remote.retry import remote_errors
 from tokmap.remote.stream import RemoteReader
 
 __all__ = ["RemoteFile", "list_remote", "open_remote", "stat_remote"]
@@ -27,51 +26,24 @@ _BUFFER = 1 << 18
 
 
 def stat_remote(url: str) -> RemoteFile:
-    """A file or a folder. On the web, a folder is an HTML page whose address ends in a slash."""
-    url = without_caching(url)
     with remote_errors(url):
-        if member := _Member.at(url):
-            return member.stat()
-        return retried(client_of(url).stat, first_contact=True)()
+        return member.stat() if (member := _Member.at(url)) else files.stat_remote(url)
 
 
 def list_remote(url: str, *, recursive: bool = False) -> list[RemoteFile]:
-    """The files and folders in a folder, hidden ones too; with `recursive`, the files at any depth. Sorted by URL."""
-    url = without_caching(url)
+    if not (member := _Member.at(url)):
+        return files.list_remote(url, recursive=recursive)
     with remote_errors(url):
-        if member := _Member.at(url):
-            found = member.children()
-        elif recursive and (files := retried(client_of(url).all_files, first_contact=True)()) is not None:
-            return sorted(files)
-        else:
-            found = retried(client_of(url).children, first_contact=True)()
-    if is_web(url):
-        with ThreadPoolExecutor(8) as pool:
-            found = list(pool.map(lambda each: each if each.is_folder else stat_remote(each.url), found))
+        found = member.children()
     if recursive:
         nested = (list_remote(each.url, recursive=True) if each.is_folder else [each] for each in found)
-        found = [file for files in nested for file in files]
+        found = [file for some in nested for file in some]
     return sorted(found)
 
 
-@contextmanager
-def open_remote(url: str, stamp: str | None = None) -> Iterator[BinaryIO]:
-    """A buffered, seekable stream of one version of a file: that of `stamp`, if it is given."""
-    url = without_caching(url)
-    if member := _Member.at(url):
-        with remote_errors(url):
-            stream = member.open(stamp)
-        with stream:
-            yield stream
-        return
-    reader = RemoteReader(url, stamp)
-    with io.BufferedReader(reader, _BUFFER) as stream:
-        try:
-            yield stream
-        except GeneratorExit:  # what was read so far may be used
-            reader.check_unchanged()
-            raise
-        reader.check_unchanged()
+def open_remote(url: str, stamp: str | None = None) -> AbstractContextManager[BinaryIO]:
+    with remote_errors(url):
+        return member.open(stamp) if (member := _Member.at(url)) else files.open_remote(url, stamp)
 
 
 class _Member:
@@ -83,7 +55,7 @@ class _Member:
 
     @classmethod
     def at(cls, url: str) -> "_Member | None":
-        outer, chained, archive = url.partition("::")
+        outer, chained, archive = without_caching(url).partition("::")
         kind, _, name = outer.partition("://")
         return cls(kind, name, archive) if chained and kind in ("zip", "tar") else None
 
