@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from tokmap.arguments import choice
 from tokmap.errors import TokMapError, UsageError, os_errors, require
+from tokmap.readers.plans.plan import Data, RunPlan, plan_of
 from tokmap.readers.pytorch.loader import TokMapLoader
-from tokmap.readers.sampling.spec import Data, DataSpec, spec_of
 
 if TYPE_CHECKING:
     transformers: Any
@@ -70,7 +70,7 @@ class TokMapTrainer(Trainer):
         if not isinstance(self.train_dataset, Data):
             return super().get_train_dataloader()
         seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
-        is_shuffled = spec_of(self.train_dataset).stages[0].layout.shuffled
+        is_shuffled = plan_of(self.train_dataset).stages[0].layout.shuffled
         self.loader = self._loader(
             self.train_dataset, self._train_batch_size, self.args.gradient_accumulation_steps,
             seed=0 if is_shuffled else seed, on_change=self._on_change,
@@ -137,10 +137,10 @@ class TokMapTrainer(Trainer):
         return result
 
     def _loader(self, data: Data, batch_size: int, parts: int, **options: Any) -> "_Steps":
-        spec, args = spec_of(data), self.args
-        if spec.output != "hf":
-            raise UsageError(f'TokMapTrainer needs input_ids and labels. Pass output="hf", not "{spec.output}".')
-        if spec.mask_documents and getattr(getattr(self.model, "config", None), "use_cache", False):
+        plan, args = plan_of(data), self.args
+        if plan.output != "hf":
+            raise UsageError(f'TokMapTrainer needs input_ids and labels. Pass output="hf", not "{plan.output}".')
+        if plan.mask_documents and getattr(getattr(self.model, "config", None), "use_cache", False):
             raise UsageError(
                 "position_ids keep documents apart only without a key-value cache. Set model.config.use_cache = False."
             )
@@ -162,15 +162,15 @@ class _Steps(TokMapLoader):
     def __init__(self, data: Data, batch_size: int, parts: int, **options: Any) -> None:
         self.parts = parts
         super().__init__(data, batch_size * parts, **options)
-        self.is_curriculum = self._order.spec.curriculum is not None
-        self.samples = sum(stage.size for stage in self._order.spec.stages)
+        self.is_curriculum = self._order.plan.has_an_end
+        self.samples = sum(stage.size for stage in self._order.plan.stages)
 
-    def _spec_of(self, dataset: Data) -> DataSpec:
-        spec = super()._spec_of(dataset)
+    def _plan_of(self, dataset: Data) -> RunPlan:
+        plan = super()._plan_of(dataset)
         stages = (
-            replace(stage, batch_size=stage.batch_size and stage.batch_size * self.parts) for stage in spec.stages
+            replace(stage, batch_size=stage.batch_size and stage.batch_size * self.parts) for stage in plan.stages
         )
-        return replace(spec, stages=tuple(stages))
+        return replace(plan, stages=tuple(stages))
 
     def step_after(self, epochs: float) -> int:
         whole = math.ceil(epochs)

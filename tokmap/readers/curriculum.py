@@ -10,12 +10,12 @@ from tokmap.errors import TokMapError, UsageError
 from tokmap.format.manifest import check_same_vocabulary
 from tokmap.readers.batches import row_width
 from tokmap.readers.cache import TokMap, open, view_of
-from tokmap.readers.plan import Plan, plan_of
+from tokmap.readers.plan import Plan, report
+from tokmap.readers.plans.curriculum import StageRecord, Staging
+from tokmap.readers.plans.plan import Data, RunPlan, StageSpec
 from tokmap.readers.sampling.layout import Transform
 from tokmap.readers.sampling.modes import check_targets
 from tokmap.readers.sampling.packed import check_padding
-from tokmap.readers.sampling.spec import Data, DataSpec, StageSpec
-from tokmap.readers.sampling.staging import StageRecord, Staging
 from tokmap.readers.sampling.transform import check_transform
 from tokmap.readers.stage import Stage, shares_of
 from tokmap.readers.view import check_boundaries, check_room
@@ -117,7 +117,7 @@ class Curriculum(Data):
         20
         """
         sizes = whole("batch_size", batch_size), whole("world_size", world_size)
-        return plan_of(self.stages, self._unchecked_spec(), *sizes, state)
+        return report(self.stages, self._unchecked_plan(), *sizes, state)
 
     def _open(self, caches: Mapping[str, PathLike | TokMap]) -> dict[str, TokMap]:
         for stage in self.stages:
@@ -130,21 +130,21 @@ class Curriculum(Data):
             check_boundaries(view_of(cache), "mask_documents")
         return used
 
-    def _spec(self) -> DataSpec:
+    def _plan(self) -> RunPlan:
         check_room(map(view_of, self.caches.values()))
-        return self._unchecked_spec()
+        return self._unchecked_plan()
 
-    def _unchecked_spec(self) -> DataSpec:
+    def _unchecked_plan(self) -> RunPlan:
         pairs = zip(self._staging.plain.layouts, self.stages, strict=True)
         stages = tuple(StageSpec(layout, layout.size, stage.seq_len, stage.batch_size) for layout, stage in pairs)
-        return DataSpec(stages, self.output, self.mask_documents, self._staging)
+        return RunPlan(stages, self.output, self.mask_documents, self._staging)
 
     @cached_property
     def _datasets(self) -> list["Samples"]:
         from tokmap.readers.pytorch.samples import StageSamples  # planning needs neither torch nor the shards
 
-        spec = self._spec()
-        return [StageSamples(spec, number) for number in range(len(self))]
+        plan = self._plan()
+        return [StageSamples(plan, number) for number in range(len(self))]
 
     def __len__(self) -> int:
         return len(self.stages)

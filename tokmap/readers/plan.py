@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from tokmap.order.schedule import Position, count_steps
-from tokmap.readers.sampling.change import continued
-from tokmap.readers.sampling.course import Course
-from tokmap.readers.sampling.spec import DataSpec
+from tokmap.readers.plans.course import Course
+from tokmap.readers.plans.plan import RunPlan
+from tokmap.readers.plans.resume import continued
+from tokmap.readers.plans.saved import read_state
 from tokmap.readers.sampling.standing import Standing
-from tokmap.readers.sampling.state import read_state
 from tokmap.readers.stage import Stage
 
 
@@ -63,8 +63,8 @@ class Plan:
         return "\n".join([*lines, f"total: {steps:,} steps, {tokens:,} tokens, in extents of {self.extent:,}"])
 
 
-def plan_of(
-    stages: Sequence[Stage], spec: DataSpec, batch_size: int, world_size: int, state: Mapping[str, Any] | None
+def report(
+    stages: Sequence[Stage], spec: RunPlan, batch_size: int, world_size: int, state: Mapping[str, Any] | None
 ) -> Plan:
     course, position = Course(spec), Position()
     warnings: list[str] = []

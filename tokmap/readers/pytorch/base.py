@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 from tokmap.arguments import choice, flag, seed_number, whole
 from tokmap.errors import UsageError, warn
+from tokmap.readers.plans.batch_order import BatchOrder
+from tokmap.readers.plans.plan import Data, RunPlan, plan_of
+from tokmap.readers.plans.saved import not_a_state
 from tokmap.readers.pytorch.optional import HAS_TORCH, torch
-from tokmap.readers.sampling.batch_order import BatchOrder
 from tokmap.readers.sampling.locate import Location
-from tokmap.readers.sampling.spec import Data, DataSpec, spec_of
-from tokmap.readers.sampling.state import not_a_state
 
 
 class Resumable:
@@ -29,18 +29,18 @@ class Resumable:
         on_change: Literal["raise", "continue"] = "raise",
     ) -> None:
         self._may_change = choice("on_change", on_change, ("raise", "continue")) == "continue"
-        spec = self._spec_of(dataset)
+        plan = self._plan_of(dataset)
         self.dataset: Any = dataset
         self.batch_size = whole("batch_size", batch_size)
         self.rank, self.world_size = (
             _rank_and_world(rank, world_size) if group is None else _in_group(group, rank, world_size)
         )
         if choice("shuffle", shuffle, (True, False, "auto")) == "auto":
-            shuffle = not spec.stages[0].layout.shuffled
+            shuffle = not plan.stages[0].layout.shuffled
         if seed and not shuffle:
             warn("seed has no effect, as nothing is shuffled here. A Mixture or Curriculum takes its own.")
         key = seed_number(seed) if shuffle else None
-        self._order = BatchOrder(spec, self.batch_size, key, flag("drop_last", drop_last), self.rank, self.world_size)
+        self._order = BatchOrder(plan, self.batch_size, key, flag("drop_last", drop_last), self.rank, self.world_size)
 
     def __len__(self) -> int:
         """The steps in a full pass."""
@@ -133,8 +133,8 @@ class Resumable:
         """
         return self._order.sources(step)
 
-    def _spec_of(self, dataset: Data) -> DataSpec:
-        return spec_of(dataset)
+    def _plan_of(self, dataset: Data) -> RunPlan:
+        return plan_of(dataset)
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         self._order.restore(state, self._may_change)

@@ -11,12 +11,12 @@ from tokmap.format.manifest import check_same_vocabulary
 from tokmap.order.blend import Blend
 from tokmap.readers.batches import row_width
 from tokmap.readers.cache import TokMap, open, view_of
+from tokmap.readers.plans.plan import plan_of
 from tokmap.readers.pytorch.samples import Samples, is_customised
 from tokmap.readers.sampling.layout import Layout, Transform
 from tokmap.readers.sampling.mixture import MixtureLayout, by_size, normalised
 from tokmap.readers.sampling.modes import Cutting, check_targets
 from tokmap.readers.sampling.packed import check_padding, checked_overlong
-from tokmap.readers.sampling.spec import spec_of
 from tokmap.readers.sampling.standing import Leg
 from tokmap.readers.sampling.transform import check_transform
 from tokmap.readers.view import check_boundaries, check_room
@@ -132,7 +132,7 @@ class Mixture(Samples):
         else:
             first, cutting = _common(datasets), None
             shares = _shares(tuple(datasets), weights)
-            parts = {name: spec_of(datasets[name]).stages[0].layout for name in shares}
+            parts = {name: plan_of(datasets[name]).stages[0].layout for name in shares}
             check_same_vocabulary({name: part.caches[0].tokenizer for name, part in parts.items()})
         total, uncorrected = sum(part.size for part in parts.values()), None
         if weights is None and cutting and cutting.num_samples:
@@ -144,7 +144,7 @@ class Mixture(Samples):
             parts, Leg(first.seq_len, count, normalised(shares)), seed_number(seed), repeat, uncorrected
         )
         if not isinstance(datasets, TokMapDataset):
-            layout.idle = {name: spec_of(datasets[name]).stages[0].layout for name in datasets if name not in parts}
+            layout.idle = {name: plan_of(datasets[name]).stages[0].layout for name in datasets if name not in parts}
         check_room(layout.caches)
         super().__init__(layout, first.seq_len, first.output, first.mask_documents)
 

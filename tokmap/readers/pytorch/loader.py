@@ -9,12 +9,12 @@ from tokmap.arguments import choice, flag
 from tokmap.arrays import Tokens
 from tokmap.errors import UsageError
 from tokmap.readers.batches import FLAT, to_batch
-from tokmap.readers.loader import ReadAhead
+from tokmap.readers.plans.plan import Data, RunPlan, plan_of
 from tokmap.readers.pytorch.base import Resumable
 from tokmap.readers.pytorch.optional import need_torch, torch
 from tokmap.readers.pytorch.repeats import check_validation
 from tokmap.readers.pytorch.samples import go_to, is_customised, one_by_one
-from tokmap.readers.sampling.spec import Data, DataSpec, spec_of
+from tokmap.readers.read_ahead import ReadAhead
 
 
 class TokMapLoader(Resumable):
@@ -76,12 +76,12 @@ class TokMapLoader(Resumable):
             group=group, on_change=on_change,
         )  # fmt: skip
         self._ahead = ReadAhead(self._order)
-        self._output = FLAT if flag("cu_seqlens", cu_seqlens) else self._order.spec.output
-        if cu_seqlens and not self._order.spec.mask_documents:
+        self._output = FLAT if flag("cu_seqlens", cu_seqlens) else self._order.plan.output
+        if cu_seqlens and not self._order.plan.mask_documents:
             raise UsageError('cu_seqlens says where documents start, so it needs output="hf", mask_documents=True.')
         if cu_seqlens and is_customised(dataset):
             raise UsageError(f"cu_seqlens would bypass the __getitem__ of {type(dataset).__name__}. Leave one out.")
-        self._dtype = _checked_dtype(dtype, self._order.spec.stages[0].layout.caches[0].tokenizer.vocab_size)
+        self._dtype = _checked_dtype(dtype, self._order.plan.stages[0].layout.caches[0].tokenizer.vocab_size)
         self._gives_numpy = choice("arrays", arrays, ("torch", "numpy")) == "numpy"
         if self._gives_numpy and device is not None:
             raise UsageError('device applies to arrays="torch". Leave it out, and move the numpy arrays yourself.')
@@ -129,16 +129,16 @@ class TokMapLoader(Resumable):
             rows = self._ahead.rows(step)
         return to_batch(rows if rows.pending is None else rows.transformed(), self._output, self._wrap, self._dtype)
 
-    def _spec_of(self, dataset: Data) -> DataSpec:
-        spec = spec_of(dataset)
+    def _plan_of(self, dataset: Data) -> RunPlan:
+        plan = plan_of(dataset)
         if not self._evaluates:
-            return spec
-        if is_customised(dataset) or spec.stages[0].size != spec.stages[0].layout.size:
+            return plan
+        if is_customised(dataset) or plan.stages[0].size != plan.stages[0].layout.size:
             raise UsageError(
                 f"evaluate=True cuts rows of its own, which would bypass the __getitem__ or __len__ of "
                 f"{type(dataset).__name__}. Use a plain dataset, or pass shuffle=False, drop_last=False instead."
             )
-        return spec.for_evaluation()
+        return plan.for_evaluation()
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         if not self._evaluates:  # an evaluation has no position to go back to

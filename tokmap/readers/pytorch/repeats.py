@@ -7,9 +7,9 @@ from multiprocessing.context import get_spawning_popen
 from typing import Any
 
 from tokmap.errors import RepeatWarning, warn
+from tokmap.readers.plans.batch_order import BatchOrder
 from tokmap.readers.pytorch.collate import NewPass, in_trainers_validation
 from tokmap.readers.pytorch.optional import HAS_TORCH, torch
-from tokmap.readers.sampling.batch_order import BatchOrder
 from tokmap.readers.sampling.layout import Layout
 
 _HELD_OUT = ("val", "dev", "eval", "test")  # splits that begin so are meant to give the same samples each time

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tokmap.errors import UsageError
+from tokmap.readers.plans.batch_order import BatchOrder, StepRun
 from tokmap.readers.pytorch.base import Resumable
 from tokmap.readers.pytorch.collate import Prefetching, Step, asked_by_dataloader, prefetching
 from tokmap.readers.pytorch.repeats import check_validation
 from tokmap.readers.pytorch.samples import Samples, go_to
-from tokmap.readers.sampling.batch_order import BatchOrder, StepRun
 
 _UNSEEN = (
     "A DataLoader's workers have drawn batches ahead from this sampler, through a wrapper or with in_order=False, "

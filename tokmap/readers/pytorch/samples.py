@@ -19,13 +19,13 @@ from tokmap.arrays import Int64s
 from tokmap.errors import UsageError
 from tokmap.readers.batches import Rows, read_rows, to_batch
 from tokmap.readers.cache import OutOfRange
+from tokmap.readers.plans.batch_order import BatchOrder
+from tokmap.readers.plans.course import Course
+from tokmap.readers.plans.plan import Data, RunPlan, StageSpec
 from tokmap.readers.pytorch.collate import Step, new_pass, whole_batch
 from tokmap.readers.pytorch.optional import Dataset, need_torch, torch
 from tokmap.readers.pytorch.repeats import RepeatWatch
-from tokmap.readers.sampling.batch_order import BatchOrder
-from tokmap.readers.sampling.course import Course
 from tokmap.readers.sampling.layout import FILLER, Layout
-from tokmap.readers.sampling.spec import Data, DataSpec, StageSpec
 
 # While a subclass's `__getitem__` makes a filler row: the request for it.
 _filler: ContextVar["_FillerRequest | None"] = ContextVar("filler", default=None)
@@ -119,8 +119,8 @@ class Samples(Data, Dataset):
         batch = whole_batch(rows, self.output)
         return self._items(rows) if batch is None else [batch]
 
-    def _spec(self) -> DataSpec:
-        return DataSpec((StageSpec(self._layout, len(self), self.seq_len),), self.output, self.mask_documents)
+    def _plan(self) -> RunPlan:
+        return RunPlan((StageSpec(self._layout, len(self), self.seq_len),), self.output, self.mask_documents)
 
     def _read(self, indices: Sequence[int], when: Step | _Cell) -> Rows:
         layout = self._layout.uncorrected if when.is_uncorrected else self._layout
@@ -147,7 +147,7 @@ class Samples(Data, Dataset):
         return known[1]
 
     def _changed_layout(self, change: bytes) -> Layout:
-        return Course.unpacked(self._spec(), change).spec.stages[0].layout
+        return Course.unpacked(self._plan(), change).spec.stages[0].layout
 
     def _from_the_end(self, index: Int64s) -> Int64s:
         size, real = self._layout.size, index != FILLER
@@ -168,7 +168,7 @@ class Samples(Data, Dataset):
 class StageSamples(Samples):
     """One stage of a curriculum."""
 
-    def __init__(self, curriculum: DataSpec, number: int) -> None:
+    def __init__(self, curriculum: RunPlan, number: int) -> None:
         stage = curriculum.stages[number]
         super().__init__(stage.layout, stage.seq_len, curriculum.output, curriculum.mask_documents)
         self._curriculum, self._number = curriculum, number

@@ -6,16 +6,16 @@ import msgspec
 from msgspec.structs import replace
 
 from tokmap.order.schedule import Position
+from tokmap.readers.plans.plan import RunPlan
 from tokmap.readers.sampling.layout import Layout
 from tokmap.readers.sampling.mixture import ChangedStage, MixtureLayout
-from tokmap.readers.sampling.spec import DataSpec
 from tokmap.readers.sampling.standing import Leg, Standing, Tally, counted, through_stages
 
 
 class Course:
     """Without a `change`, the plan is followed from its start."""
 
-    def __init__(self, plan: DataSpec, change: Standing | None = None) -> None:
+    def __init__(self, plan: RunPlan, change: Standing | None = None) -> None:
         self.plan, self.spec, self.change = plan, plan, change
         self.notes: list[tuple[int, str]] = []  # by stage: what will repeat or wait
         layout, staging = plan.stages[0].layout, plan.curriculum
@@ -33,7 +33,7 @@ class Course:
         self.packed = msgspec.json.encode(change) if change else None
 
     @classmethod
-    def unpacked(cls, plan: DataSpec, packed: bytes) -> "Course":
+    def unpacked(cls, plan: RunPlan, packed: bytes) -> "Course":
         return cls(plan, msgspec.json.decode(packed, type=Standing))
 
     def legs_in(self, epoch: int) -> list[Leg]:
@@ -67,7 +67,7 @@ class Course:
         }
 
 
-def tallies_of(plan: DataSpec) -> dict[str, Tally]:
+def tallies_of(plan: RunPlan) -> dict[str, Tally]:
     """An empty one for each source."""
     if plan.curriculum:
         return plan.curriculum.tallies()
@@ -79,7 +79,7 @@ def tallies_of(plan: DataSpec) -> dict[str, Tally]:
     return {name: Tally(cut.get("data"), supply=size * seq_len, cut=cut) for name, (size, cut) in cuts.items()}
 
 
-def with_tallies(sources: dict[str, Tally], plan: DataSpec) -> dict[str, Tally]:
+def with_tallies(sources: dict[str, Tally], plan: RunPlan) -> dict[str, Tally]:
     """With the plan's sources added. One that has given nothing may have become other data."""
     tallies = dict(sources)
     for name, empty in tallies_of(plan).items():

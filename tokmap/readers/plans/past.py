@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from tokmap.errors import TokMapError
 from tokmap.order.hashing import child_keys, key_text, root_key
+from tokmap.readers.plans.curriculum import StageRecord, Staging
+from tokmap.readers.plans.saved import State
 from tokmap.readers.sampling.extents import deal, packed_cut, pool_name
 from tokmap.readers.sampling.mixture import normalised
-from tokmap.readers.sampling.staging import StageRecord, Staging
 from tokmap.readers.sampling.standing import Ledger, Leg, Shuffle, Standing, Tally, counted, through_stages
-from tokmap.readers.sampling.state import State
 
 LONE = "the dataset"  # the name of one that ran alone, until a plan names it
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tokmap.errors import TokMapError
 from tokmap.readers.batches import Rows, read_rows
-from tokmap.readers.sampling.batch_order import BatchOrder, StepRun
+from tokmap.readers.plans.batch_order import BatchOrder, StepRun
 from tokmap.readers.sampling.layout import Spans
 from tokmap.threads import in_background
 
@@ -72,8 +72,8 @@ class ReadAhead:
         Only that goes to the thread: the many small numpy calls of planning would each fight for the interpreter.
         """
         run, planned = self._run_with(step)
-        spec = self._order.spec
-        stage, per_step, done = spec.stages[run.stage], run.samples.shape[1], step - run.steps.start
+        plan = self._order.plan
+        stage, per_step, done = plan.stages[run.stage], run.samples.shape[1], step - run.steps.start
         fitting = max(_MOST_TOKENS // (per_step * stage.seq_len), 1)
         if self._fetches(run.stage):
             fitting = min(fitting, max(_MOST_FETCHED // per_step, 1))
@@ -82,13 +82,13 @@ class ReadAhead:
         samples = run.samples[done : done + len(steps)].ravel()
 
         def read() -> RowsByStep:
-            rows = read_rows(stage.layout, spans, samples, spec.mask_documents)
+            rows = read_rows(stage.layout, spans, samples, plan.mask_documents)
             return dict(zip(steps, rows.cut(len(steps)), strict=True))
 
         return read
 
     def _fetches(self, stage: int) -> bool:
-        return any(cache.opened.store.read_mode == "ranges" for cache in self._order.spec.stages[stage].layout.caches)
+        return any(cache.opened.store.read_mode == "ranges" for cache in self._order.plan.stages[stage].layout.caches)
 
     def _is_last_fetched(self, run: StepRun, stop: int) -> bool:
         return stop == self._order.end_of(run.epoch) and self._fetches(run.stage)

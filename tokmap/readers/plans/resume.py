@@ -4,13 +4,13 @@ from msgspec.structs import replace
 
 from tokmap.errors import TokMapError
 from tokmap.order.schedule import Position
-from tokmap.readers.sampling.course import Course, with_tallies
+from tokmap.readers.plans.course import Course, with_tallies
+from tokmap.readers.plans.curriculum import Staging
+from tokmap.readers.plans.past import LONE, standing_of, width_of
+from tokmap.readers.plans.plan import RunPlan
+from tokmap.readers.plans.saved import OTHER_DATA, State, differences, not_a_state, objection
 from tokmap.readers.sampling.mixture import MixtureLayout, shuffle_of
-from tokmap.readers.sampling.past import LONE, standing_of, width_of
-from tokmap.readers.sampling.spec import DataSpec
-from tokmap.readers.sampling.staging import Staging
 from tokmap.readers.sampling.standing import Standing
-from tokmap.readers.sampling.state import OTHER_DATA, State, differences, not_a_state, objection
 
 _AFRESH = "or start afresh without the state"
 _LONE_IS_GONE = (
@@ -23,7 +23,7 @@ _UNCORRECTED = (
 )
 
 
-def continued(state: State, plan: DataSpec, seed: int | None, may_change: bool) -> tuple[Course, Position, list[str]]:
+def continued(state: State, plan: RunPlan, seed: int | None, may_change: bool) -> tuple[Course, Position, list[str]]:
     """The course that a state goes on with under a plan, its position there, and what to warn of."""
     reason = objection(state, plan.settings(seed))
     if reason is None:
@@ -49,7 +49,7 @@ def continued(state: State, plan: DataSpec, seed: int | None, may_change: bool) 
     return course, position, notes
 
 
-def _changed(state: State, plan: DataSpec, is_shuffled: bool) -> tuple[Course, list[str]]:
+def _changed(state: State, plan: RunPlan, is_shuffled: bool) -> tuple[Course, list[str]]:
     """The course that starts at the state, and notes of what will repeat or wait. Or an error with the way out."""
     saved, stage = state.settings, plan.stages[0]
     notes: list[str] = []
@@ -81,7 +81,7 @@ def _new_notes(course: Course, state: State) -> list[str]:
     ]
 
 
-def _check_kinds(state: State, plan: DataSpec, is_shuffled: bool) -> None:
+def _check_kinds(state: State, plan: RunPlan, is_shuffled: bool) -> None:
     saved, stage = state.settings, plan.stages[0]
     is_lone = "stages" not in saved and "sources" not in saved
     if not plan.curriculum and (not isinstance(stage.layout, MixtureLayout) or "stages" in saved):

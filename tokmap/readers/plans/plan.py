@@ -1,12 +1,12 @@
-"""`DataSpec`: all that a loader or sampler needs to know of a dataset, a mixture or a curriculum."""
+"""`RunPlan`: all that a loader or sampler needs to know of a dataset, a mixture or a curriculum."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tokmap.errors import UsageError
+from tokmap.readers.plans.curriculum import Staging
 from tokmap.readers.sampling.layout import Layout
-from tokmap.readers.sampling.staging import Staging
 
 
 @dataclass(frozen=True)
@@ -18,13 +18,17 @@ class StageSpec:
 
 
 @dataclass(frozen=True)
-class DataSpec:
+class RunPlan:
     """A dataset or a mixture is a single stage."""
 
     stages: tuple[StageSpec, ...]
     output: str
     mask_documents: bool
     curriculum: Staging | None = None
+
+    @property
+    def has_an_end(self) -> bool:
+        return self.curriculum is not None
 
     def settings(self, seed: int | None) -> dict[str, Any]:
         """All that decides the order, if it is shuffled by `seed` or, with None, left as it is."""
@@ -38,29 +42,29 @@ class DataSpec:
             settings["samples"] = layouts[0].size
         return settings | layouts[0].settings()
 
-    def for_evaluation(self) -> "DataSpec":
+    def for_evaluation(self) -> "RunPlan":
         layout = self.stages[0].layout.for_evaluation()
         if self.output == "tokens":
             raise UsageError('evaluate=True pads rows, and output="tokens" cannot say where. Use "xy" or "hf".')
         return replace(self, stages=(replace(self.stages[0], layout=layout, size=layout.size),))
 
-    def uncorrected(self) -> "DataSpec":
+    def uncorrected(self) -> "RunPlan":
         return self.with_layouts(stage.layout.uncorrected for stage in self.stages)
 
-    def with_layouts(self, layouts: Iterable[Layout]) -> "DataSpec":
+    def with_layouts(self, layouts: Iterable[Layout]) -> "RunPlan":
         return replace(self, stages=tuple(replace(s, layout=one) for s, one in zip(self.stages, layouts, strict=True)))
 
 
 class Data:
     """What a loader or sampler takes."""
 
-    def _spec(self) -> DataSpec:
+    def _plan(self) -> RunPlan:
         raise NotImplementedError
 
 
-def spec_of(data: object) -> DataSpec:
+def plan_of(data: object) -> RunPlan:
     """A function, because a method of the public classes would be a public name."""
     if not isinstance(data, Data):
         kind = type(data).__name__
         raise UsageError(f"Give a TokMapDataset, a Mixture, a Curriculum or one of its stages, not a {kind}.")
-    return data._spec()  # noqa: SLF001
+    return data._plan()  # noqa: SLF001

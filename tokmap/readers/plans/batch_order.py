@@ -10,13 +10,13 @@ from tokmap.errors import TokMapError, UsageError, warn
 from tokmap.order.hashing import child_keys, root_key
 from tokmap.order.permutation import permute
 from tokmap.order.schedule import Position, Schedule
-from tokmap.readers.sampling.change import continued
-from tokmap.readers.sampling.course import Course
+from tokmap.readers.plans.course import Course
+from tokmap.readers.plans.plan import RunPlan
+from tokmap.readers.plans.resume import continued
+from tokmap.readers.plans.saved import read_state, save_state
 from tokmap.readers.sampling.layout import FILLER, Spans
 from tokmap.readers.sampling.locate import Location, locate, source_names
 from tokmap.readers.sampling.mixture import InTurn, Joined
-from tokmap.readers.sampling.spec import DataSpec
-from tokmap.readers.sampling.state import read_state, save_state
 
 # Order arithmetic has a fixed cost per call, so it is done for many steps at once.
 _RUN_ROWS, _RUN_TOKENS = 1 << 13, 1 << 25
@@ -33,11 +33,11 @@ class StepRun(NamedTuple):
 
 class BatchOrder:
     def __init__(
-        self, spec: DataSpec, batch_size: int, seed: int | None, drop_last: bool, rank: int, world_size: int
+        self, spec: RunPlan, batch_size: int, seed: int | None, drop_last: bool, rank: int, world_size: int
     ) -> None:
         """With a seed of None, the samples are taken in their own order."""
         self.course, self._given = Course(spec), spec
-        self.spec = spec
+        self.plan = spec
         self._seed, self._rank, self._world_size = seed, rank, world_size
         batches = [(stage.batch_size or batch_size) * world_size for stage in spec.stages]
         self._schedule = Schedule([stage.size for stage in spec.stages], batches, drop_last, Position())
@@ -50,10 +50,10 @@ class BatchOrder:
         for number, (size, batch) in enumerate(zip(schedule.sizes, schedule.batches, strict=True)):
             if schedule.drop_last and size < batch:
                 raise TokMapError(
-                    f"{f'Stage {number}' if len(self.spec.stages) > 1 else 'The dataset'} has {size:,} samples, "
+                    f"{f'Stage {number}' if len(self.plan.stages) > 1 else 'The dataset'} has {size:,} samples, "
                     f"less than one step of {batch:,} over all ranks. Lower batch_size, or pass drop_last=False."
                 )
-            if not schedule.drop_last and size % self._world_size and self.spec.output == "tokens":
+            if not schedule.drop_last and size % self._world_size and self.plan.output == "tokens":
                 raise UsageError(
                     'With drop_last=False some rank needs filler rows, and output="tokens" has no targets '
                     'to mark them by. Use "xy" or "hf".'
@@ -96,14 +96,14 @@ class BatchOrder:
         schedule = self._schedule
         position = schedule.position(step)
         # A mixture or curriculum can be lengthened, so the end of one is not saved as the next epoch's start.
-        if not self.spec.stages[0].layout.shuffled and step == schedule.end_of(position.epoch):
+        if not self.plan.stages[0].layout.shuffled and step == schedule.end_of(position.epoch):
             position = Position(step, position.epoch + 1, 0)
         change = self.course.change
         now = self.course.standing(position) if change else None
         return save_state(position, sum(schedule.sizes), self.course.plan.settings(self._seed), change, now)
 
     def progress(self, step: int) -> dict[str, dict[str, Any]]:
-        layout = self.spec.stages[0].layout
+        layout = self.plan.stages[0].layout
         if isinstance(layout, InTurn) or (self._seed is not None and isinstance(layout, Joined)):
             raise UsageError("With shuffle=True or evaluate=True, no count is kept for each source. Leave that out.")
         return self.course.progress(self._schedule.position(step))
@@ -112,7 +112,7 @@ class BatchOrder:
         course, position, notes = continued(read_state(given), self._given, self._seed, may_change)
         for note in notes:  # first, so that a warning which is made an error leaves all as it was
             warn(note)
-        self.course, self.spec = course, course.spec
+        self.course, self.plan = course, course.spec
         self._schedule = self._schedule.resumed(position, course.start)
         self.seek(position.step)
 
@@ -127,7 +127,7 @@ class BatchOrder:
     def begin_pass(self) -> int:
         """Start a `for`, and give the step at which it ends."""
         self._epoch = self._schedule.run(self.step).epoch
-        if self.spec.curriculum and not self._finished:
+        if self.plan.curriculum and not self._finished:
             # Resuming from a final checkpoint must not train the whole curriculum again.
             self._epoch = self._schedule.position(self.step).epoch
         self._finished = False
@@ -143,7 +143,7 @@ class BatchOrder:
         rows, count = batch // self._world_size, (size - first) // batch
         if not count:  # an incomplete last batch, shared out evenly
             rows = -(-(size - first) // self._world_size)
-        fitting = min(_RUN_ROWS, _RUN_TOKENS // self.spec.stages[stage].seq_len) // rows
+        fitting = min(_RUN_ROWS, _RUN_TOKENS // self.plan.stages[stage].seq_len) // rows
         count = max(min(count, most, fitting), 1)
         index = first + self._rank * rows + np.arange(count, dtype=np.int64)[:, None] * batch + np.arange(rows)
         real = index < size
@@ -154,12 +154,12 @@ class BatchOrder:
 
     def spans(self, run: StepRun) -> Spans:
         """Where the run's samples lie, step after step."""
-        return self.spec.stages[run.stage].layout.spans_or_filler(run.samples.ravel(), run.epoch)
+        return self.plan.stages[run.stage].layout.spans_or_filler(run.samples.ravel(), run.epoch)
 
     def locate(self, step: int) -> list[Location]:
         run = self.run(self.checked(step), most=1)
-        return locate(self.spec.stages[run.stage].layout, self.spans(run))
+        return locate(self.plan.stages[run.stage].layout, self.spans(run))
 
     def sources(self, step: int) -> list[str | None]:
         run = self.run(self.checked(step), most=1)
-        return source_names(self.spec.stages[run.stage].layout, self.spans(run))
+        return source_names(self.plan.stages[run.stage].layout, self.spans(run))

@@ -1,0 +1,1 @@
+"""What a run reads, and going on from a state."""
