@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from tokmap.encoders.spec_v2 import to_format_1
 from tokmap.encoders.tokenizer import Spec
+from tokmap.encoders.tokenizer_json_v2 import to_format_1
 
 Step = dict[str, Any]
 
