@@ -5,6 +5,7 @@ import pytest
 from torch.utils.data import DataLoader
 
 import tokmap
+from tests.support import write_ids
 from tokmap.readers import batches
 
 APART = {"output": "hf", "mask_documents": True}
@@ -24,7 +25,17 @@ def served(dataset):
 
 @pytest.mark.parametrize("seq_len", [7, 36, 100])
 @pytest.mark.parametrize(
-    "options", [PACKED, PACKED | {"output": "hf"}, APART, PACKED | APART, PACKED | {"transform": backwards}]
+    "options",
+    [
+        PACKED,
+        PACKED | {"output": "hf"},
+        APART,
+        PACKED | APART,
+        PACKED | {"transform": backwards},
+        {"mode": "documents"},
+        {"mask_documents": True},
+        PACKED | {"mask_documents": True, "transform": backwards},
+    ],
 )
 def test_both_give_the_same_batches(cache, monkeypatch, options, seq_len):
     dataset = tokmap.TokMapDataset(cache, seq_len, **options)
@@ -33,3 +44,21 @@ def test_both_give_the_same_batches(cache, monkeypatch, options, seq_len):
     assert any(batches.IGNORE in np.ravel(batch[1]) for batch in by_labels)
     monkeypatch.setattr(batches, "_SPARSE", 0)
     assert served(dataset) == by_labels
+
+
+@pytest.mark.parametrize("sparse", [0, 10**9])
+def test_xy_with_positions_has_no_target_that_starts_a_document(tmp_path, monkeypatch, sparse):
+    monkeypatch.setattr(batches, "_SPARSE", sparse)
+    dataset = tokmap.TokMapDataset(
+        write_ids(tmp_path, [[1, 2, 3], [4], [5, 6, 7, 8, 9, 10], [11, 12, 13]]), 4, mask_documents=True
+    )
+    wanted = [
+        [[1, 2, 3, 4], [5, 6, 7, 8], [9, 10, 11, 12]],
+        [[2, 3, -100, -100], [6, 7, 8, 9], [10, -100, 12, 13]],
+        [[0, 1, 2, 0], [0, 1, 2, 3], [0, 1, 0, 1]],
+    ]
+    for loader in (tokmap.TokMapLoader(dataset, 3, shuffle=False), DataLoader(dataset, 3)):
+        assert [part.tolist() for part in next(iter(loader))] == wanted
+    assert [part.tolist() for part in dataset[2]] == [part[2] for part in wanted]
+    with pytest.raises(tokmap.TokMapError, match='cu_seqlens .* output="hf"'):
+        tokmap.TokMapLoader(dataset, 3, cu_seqlens=True)

@@ -24,7 +24,7 @@ _INPUTS, _TARGETS = np.s_[:, :-1], np.s_[:, 1:]
 
 
 class Rows(Struct):  # one is made for each batch, and a NamedTuple's cost would show
-    """All in narrow types, and ready but for that: reading them can be left to a thread or a worker."""
+    """The rows of a batch in the cache's narrow types, as a thread or a worker reads them. `to_batch` widens them."""
 
     tokens: Tokens
     # The targets less IGNORE, so 0 for none: unsigned, they stay as narrow as the tokens. None if few are no targets.
@@ -46,9 +46,9 @@ class Rows(Struct):  # one is made for each batch, and a NamedTuple's cost would
         """A step of its own, so that a user's function runs on the user's thread, and only for rows that are served."""
         if self.pending is None:
             return self
-        tokens = self.pending.apply(self.tokens)
+        tokens = self.pending.apply(self.tokens, self.positions)
         labels = None if self.labels is None else (tokens.astype(np.int64) - IGNORE) * (self.labels > 0)
-        return Rows(tokens, labels, ignored=self.ignored)
+        return Rows(tokens, labels, self.positions, self.ignored)
 
 
 def _cut_places(rows: Int64s, columns: Int64s, count: int, size: int) -> list[tuple[Int64s, Int64s] | None]:
@@ -58,23 +58,23 @@ def _cut_places(rows: Int64s, columns: Int64s, count: int, size: int) -> list[tu
 
 def row_width(seq_len: int, output: str, mask_documents: bool) -> int:
     choice("output", output, ("xy", "tokens", "hf"))
-    if flag("mask_documents", mask_documents) and output != "hf":
-        raise UsageError(f'mask_documents needs output="hf", which has position_ids; {output!r} has none.')
+    if flag("mask_documents", mask_documents) and output == "tokens":
+        raise UsageError('mask_documents needs output="hf" or "xy", which have position_ids; "tokens" has none.')
     return seq_len + (output == "xy")
 
 
-def read_rows(layout: Layout, spans: Spans, samples: Int64s, mask_documents: bool) -> Rows:
-    """`samples` are the rows' numbers, for errors to name."""
+def read_rows(layout: Layout, spans: Spans, samples: Int64s, output: str, mask_documents: bool) -> Rows:
+    """Reads the rows that these spans make. `samples` are the rows' numbers, for errors to name."""
     if spans.length is None and spans.context is None and not (mask_documents or layout.tokens.has_mask):
         rows = Rows(layout.tokens.gather(spans.start, layout.width))
     else:
-        rows = _read_padded_or_masked(layout, spans, mask_documents)
+        rows = _read_padded_or_masked(layout, spans, output, mask_documents)
     if spans.keys is not None:
         rows.pending = Pending.of(layout, spans, samples, rows.tokens)
     return rows
 
 
-def _read_padded_or_masked(layout: Layout, spans: Spans, mask_documents: bool) -> Rows:
+def _read_padded_or_masked(layout: Layout, spans: Spans, output: str, mask_documents: bool) -> Rows:
     """Places are counted through all the rows, end to end."""
     reader, width, tokenizer = layout.tokens, layout.width, layout.caches[0].tokenizer
     lengths, bounds = spans.in_full(width)
@@ -98,6 +98,8 @@ def _read_padded_or_masked(layout: Layout, spans: Spans, mask_documents: bool) -
         firsts = reader.starts_within(spans.start[is_first], lengths[is_first], places[is_first])
         firsts = np.concatenate([firsts, places[~is_first]])
         positions = _positions(np.concatenate([row_starts, firsts, padding[0]]), tokens.shape)
+        if output == "xy":
+            firsts = firsts[firsts % width > 0]  # `y` lacks the first column
 
     is_few = _SPARSE * (len(firsts) + padding[1].sum()) <= tokens.size
     # An empty row is left to the labels, since `y` lacks its first column.
@@ -142,7 +144,9 @@ def to_batch(rows: Rows, output: str, wrap: Any, dtype: np.dtype[Any] = _INT64) 
         targets = tokens[_TARGETS].astype(dtype) if labels is None else _targets(labels[_TARGETS], dtype)
         if rows.ignored is not None:
             targets[rows.ignored] = IGNORE
-        return wrap(tokens[_INPUTS].astype(dtype)), wrap(targets)
+        if rows.positions is None:
+            return wrap(tokens[_INPUTS].astype(dtype)), wrap(targets)
+        return wrap(tokens[_INPUTS].astype(dtype)), wrap(targets), wrap(rows.positions[_INPUTS].astype(dtype))
     if output == "tokens":
         return wrap(tokens.astype(dtype))
     if output == FLAT:

@@ -15,7 +15,7 @@ from tokmap.readers.plans.curriculum import StageRecord, Staging
 from tokmap.readers.plans.plan import Data, RunPlan, StageSpec
 from tokmap.readers.sampling.layout import Transform
 from tokmap.readers.sampling.modes import check_targets
-from tokmap.readers.sampling.packed import check_padding
+from tokmap.readers.sampling.padded import PADDED_MODES, check_padding
 from tokmap.readers.sampling.transform import check_transform
 from tokmap.readers.stage import Stage, shares_of
 from tokmap.readers.view import check_boundaries, check_room
@@ -69,12 +69,11 @@ class Curriculum(Data):
         overlap = row_width(0, output, mask_documents)
         self.output, self.mask_documents, self.seed = output, mask_documents, seed_number(seed)
         given = None if extent is None else size("extent", extent)
-        checked = _checked_transforms(transforms, caches, mask_documents)
+        checked = _checked_transforms(transforms, caches)
         self.caches = self._open(caches)
         views = {name: view_of(cache) for name, cache in self.caches.items()}
         for stage in self.stages:
-            if stage.mode == "packed":
-                check_padding(output)
+            check_padding(stage.mode, output)
             for name in shares_of(stage):
                 check_targets(views[name], stage.mode, output)
         self._staging = Staging(views, [*map(_record, self.stages)], overlap, self.seed, given, checked)
@@ -136,7 +135,10 @@ class Curriculum(Data):
 
     def _unchecked_plan(self) -> RunPlan:
         pairs = zip(self._staging.plain.layouts, self.stages, strict=True)
-        stages = tuple(StageSpec(layout, layout.size, stage.seq_len, stage.batch_size) for layout, stage in pairs)
+        stages = tuple(
+            StageSpec(layout, layout.size, stage.seq_len, frozenset([stage.mode]), stage.batch_size)
+            for layout, stage in pairs
+        )
         return RunPlan(stages, self.output, self.mask_documents, self._staging)
 
     @cached_property
@@ -164,7 +166,7 @@ class Curriculum(Data):
         return self[step.stage].__getitems__(step)
 
 
-def _checked_transforms(given: object, caches: Mapping[str, object], mask_documents: bool) -> dict[str, Transform]:
+def _checked_transforms(given: object, caches: Mapping[str, object]) -> dict[str, Transform]:
     if given is None:
         return {}
     if not isinstance(given, Mapping):
@@ -172,14 +174,13 @@ def _checked_transforms(given: object, caches: Mapping[str, object], mask_docume
     for name, transform in given.items():
         if name not in caches:
             raise UsageError(f"transforms: no cache {name!r}. Choose from: {', '.join(caches)}.")
-        check_transform(f"The transform of {name}", transform, mask_documents)
+        check_transform(f"The transform of {name}", transform)
     return dict(given)
 
 
 def _record(stage: Stage) -> StageRecord:
-    return StageRecord(
-        stage.seq_len, shares_of(stage), stage.tokens, stage.overlong if stage.mode == "packed" else None
-    )
+    overlong = stage.overlong if stage.mode in PADDED_MODES else None
+    return StageRecord(stage.seq_len, shares_of(stage), stage.tokens, overlong, stage.mode)
 
 
 def _cache_from_toml(file: PathLike, name: str, given: object) -> TokMap:

@@ -82,7 +82,7 @@ class ReadAhead:
         samples = run.samples[done : done + len(steps)].ravel()
 
         def read() -> RowsByStep:
-            rows = read_rows(stage.layout, spans, samples, plan.mask_documents)
+            rows = read_rows(stage.layout, spans, samples, plan.output, plan.mask_documents)
             return dict(zip(steps, rows.cut(len(steps)), strict=True))
 
         return read

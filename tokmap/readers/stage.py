@@ -6,7 +6,7 @@ from typing import Literal
 
 from tokmap.arguments import Size, choice, label, size, weight, whole
 from tokmap.errors import UsageError
-from tokmap.readers.sampling.packed import checked_overlong
+from tokmap.readers.sampling.padded import checked_overlong
 
 Names = str | Sequence[str] | Mapping[str, float]
 
@@ -25,8 +25,9 @@ class Stage:
         replay_ratio: The share of the stage that is replay.
         batch_size: Per rank, in place of the loader's.
         name: For plans and logs. By default, the names in `main`.
-        mode: "blocks", or "packed" for rows of whole documents, as fine-tuning needs. It applies to the replay too.
-        overlong: For "packed", as for `TokMapDataset`.
+        mode: "blocks", or for whole documents, as fine-tuning needs, "packed" or "documents". It applies to the
+            replay too.
+        overlong: For "packed" and "documents", as for `TokMapDataset`.
     """
 
     mode, overlong = "blocks", "auto"  # for a pickle that lacks them
@@ -41,10 +42,11 @@ class Stage:
         replay_ratio: float | None = None,
         batch_size: int | None = None,
         name: str | None = None,
-        mode: Literal["blocks", "packed"] = "blocks",
+        mode: Literal["blocks", "packed", "documents"] = "blocks",
         overlong: Literal["auto", "split", "truncate", "drop", "raise"] = "auto",
     ) -> None:
-        self.mode, self.overlong = choice("mode", mode, ("blocks", "packed")), checked_overlong(overlong, mode)
+        self.mode = choice("mode", mode, ("blocks", "packed", "documents"))
+        self.overlong = checked_overlong(overlong, mode)
         self._main = _normalised("main", main)
         self.name = "+".join(self._main) if name is None else label("name", name)
         self.seq_len = whole("seq_len", seq_len)
@@ -69,7 +71,8 @@ class Stage:
 
     def __repr__(self) -> str:
         shares = ", ".join(f"{cache} {float(share):.0%}" for cache, share in self._shares.items())
-        return f"<Stage {self.name}: seq_len {self.seq_len}{' packed' * (self.mode == 'packed')}, {shares}>"
+        mode = "" if self.mode == "blocks" else f" {self.mode}"
+        return f"<Stage {self.name}: seq_len {self.seq_len}{mode}, {shares}>"
 
 
 def shares_of(stage: Stage) -> dict[str, Fraction]:

@@ -123,7 +123,8 @@ def test_packed_padding_has_the_ignored_target(tmp_path):
         ({"num_samples": 5}, "num_samples applies to"),
         ({"seed": 1}, "seed applies to"),
         ({"mode": "packed", "output": "tokens"}, "cannot say where"),
-        ({"mask_documents": True}, 'needs output="hf"'),
+        ({"mode": "documents", "output": "tokens"}, "cannot say where"),
+        ({"mask_documents": True, "output": "tokens"}, 'needs output="hf" or "xy"'),
         ({"output": "pairs"}, "'xy', 'tokens', 'hf'"),
     ],
 )
@@ -135,7 +136,7 @@ def test_arguments_that_do_not_apply_are_refused(cache, options, message):
 def test_unknown_boundaries_refuse_packing_and_masking(counting):
     path = counting(100)
     rewrite_manifest(path, lambda m: m["streams"][0].update(boundaries="none"))
-    for options in ({"mode": "packed"}, {"output": "hf", "mask_documents": True}):
+    for options in ({"mode": "packed"}, {"mode": "documents"}, {"output": "hf", "mask_documents": True}):
         with pytest.raises(TokMapError, match="needs document boundaries"):
             TokMapDataset(path, 8, **options)
 

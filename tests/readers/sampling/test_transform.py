@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
+import tokmap
 from tests.support import write_ids
 from tokmap import Curriculum, Mixture, Stage, TokMapDataset, TokMapError, TokMapLoader, TokMapSampler
 
@@ -85,6 +86,40 @@ def test_targets_are_shifted_after_the_transform_and_padding_stays_out_of_it(tmp
     assert TokMapLoader(data, drop_last=False, rank=1, world_size=2).batch(0)[1].tolist() == [[-100] * 5]
 
 
+@pytest.mark.parametrize("output", ["xy", "hf"])
+@pytest.mark.parametrize("mode", ["blocks", "packed", "documents"])
+@pytest.mark.parametrize("seq_len", [8, 120])
+def test_with_mask_documents_each_piece_is_transformed_in_its_own_place(cache, mode, output, seq_len):
+    def arrays(data):
+        batch = TokMapLoader(data, len(data), arrays="numpy").batch(0)
+        return batch if output == "xy" else batch.values()
+
+    def mirror(tokens, rng):
+        pieces.append(tokens.tolist())
+        return tokens[::-1]
+
+    pieces, options = [], {"output": output, "mask_documents": True}
+    _, plain_targets, plain_positions = arrays(TokMapDataset(cache, seq_len, mode=mode, **options))
+    ids, targets, positions = arrays(TokMapDataset(cache, seq_len, mode=mode, transform=mirror, **options))
+    firsts = {int(document[0]) for document in tokmap.open(cache)}
+    assert all(piece == [*range(piece[0], piece[-1] + 1)] and not firsts & {*piece[1:]} for piece in pieces)
+    assert (positions == plain_positions).all() and ((targets == -100) == (plain_targets == -100)).all()
+    following = targets[:, :-1] if output == "xy" else targets[:, 1:]
+    assert (following == ids[:, :-1] - 1)[following != -100].all()
+    pieces.clear()
+    stages = [Stage("a", seq_len, mode=mode, tokens=2 * seq_len)]
+    TokMapLoader(Curriculum({"a": cache}, stages, transforms={"a": mirror}, **options), 2).batch(0)
+    assert len(pieces) >= 2 and not any(firsts & {*piece[1:]} for piece in pieces)
+
+
+def test_the_pieces_of_a_row_have_draws_of_their_own_and_a_wrong_length_is_that_of_the_piece(tmp_path):
+    path = write_ids(tmp_path, [[1, 2, 3, 4], [5, 6, 7]], 2**20)
+    x, _, _ = TokMapDataset(path, 8, mode="packed", mask_documents=True, transform=stamp)[0]
+    assert (x[0], x[4]) == (1, 5) and x[1:3].tolist() != x[5:7].tolist()
+    with pytest.raises(TokMapError, match="sample 0 .*returned 4 ids.*given, 3"):
+        TokMapDataset(path, 8, mode="packed", mask_documents=True, transform=lambda ids, rng: [1, 2, 3, 4])[0]
+
+
 def test_it_runs_once_for_each_row_served_on_the_callers_thread_and_on_a_copy(cache):
     threads = []
 
@@ -133,11 +168,9 @@ def test_a_transforms_own_error_names_the_sample(cache):
 
 
 def test_wrong_arguments_are_refused(cache):
-    stages, masked = [Stage("a", 4)], {"output": "hf", "mask_documents": True}
+    stages = [Stage("a", 4)]
     for make, message in (
         (lambda: TokMapDataset(cache, 4, transform="fim"), "must be a function"),
-        (lambda: TokMapDataset(cache, 4, transform=stamp, **masked), "mask_documents"),
-        (lambda: Curriculum({"a": cache}, stages, transforms={"a": stamp}, **masked), "mask_documents"),
         (lambda: Curriculum({"a": cache}, stages, transforms={"b": stamp}), "no cache 'b'"),
         (lambda: Curriculum({"a": cache}, stages, transforms=stamp), "must be a dict"),
     ):

@@ -11,8 +11,7 @@ from tokmap.order.hashing import key_text, root_key
 from tokmap.readers.sampling.extents import DealtLayout, ExtentPool, Pool, RowPool, at_length, deal, pool_name
 from tokmap.readers.sampling.layout import Layout, Transform
 from tokmap.readers.sampling.mixture import WeightedLayout, shuffle_of
-from tokmap.readers.sampling.modes import check_fit
-from tokmap.readers.sampling.packed import Packed
+from tokmap.readers.sampling.modes import check_fit, padded_rows
 from tokmap.readers.sampling.standing import Ledger, Leg, Piece, Standing, Tally, leg_from
 from tokmap.readers.sampling.transform import Transformed
 from tokmap.readers.view import CacheView
@@ -26,7 +25,8 @@ class StageRecord:
     seq_len: int
     shares: Mapping[str, Fraction]
     tokens: int | None
-    overlong: str | None  # None unless it is packed
+    overlong: str | None  # None unless its rows are padded
+    mode: str
 
 
 @dataclass
@@ -123,11 +123,11 @@ class Staging:
         cache, width = self.caches[name], stage.seq_len + self.overlap
         extent = self.cut(stage, standing)
         extent = extent if self._fits(name, extent) else stage.seq_len  # a small cache that joined in mid-run
-        key = (cache.fingerprint, extent) if stage.overlong is None else (cache.fingerprint, width, stage.overlong)
+        key = (cache.fingerprint, stage.mode, extent if stage.overlong is None else width, stage.overlong)
         if key not in self._pools and stage.overlong is None:
             self._pools[key] = ExtentPool(cache, extent, self.overlap)
         elif key not in self._pools:
-            self._pools[key] = RowPool(Packed(cache, width, str(stage.overlong)))
+            self._pools[key] = RowPool(padded_rows(cache, stage.mode, width, str(stage.overlong)))
         return self._pools[key]
 
     def _fits(self, name: str, extent: int) -> bool:

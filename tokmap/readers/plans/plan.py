@@ -14,6 +14,7 @@ class StageSpec:
     layout: Layout
     size: int  # samples; the layout's, unless a subclass of the dataset has its own `__len__`
     seq_len: int
+    modes: frozenset[str]  # of its rows; several if a mixture's datasets differ
     batch_size: int | None = None  # per rank, in place of the loader's
 
 

@@ -16,7 +16,7 @@ from tokmap.readers.pytorch.samples import Samples, is_customised
 from tokmap.readers.sampling.layout import Layout, Transform
 from tokmap.readers.sampling.mixture import MixtureLayout, by_size, normalised
 from tokmap.readers.sampling.modes import Cutting, check_targets
-from tokmap.readers.sampling.packed import check_padding, checked_overlong
+from tokmap.readers.sampling.padded import check_padding, checked_overlong
 from tokmap.readers.sampling.standing import Leg
 from tokmap.readers.sampling.transform import check_transform
 from tokmap.readers.view import check_boundaries, check_room
@@ -36,17 +36,19 @@ class TokMapDataset(Samples):
         split, source: What to read. By default, every source of "train", or what the `TokMap` was opened for.
         mode: "blocks" start every `stride` tokens. "random" windows are drawn by seed, epoch and index; under
             a stock sampler, call `set_epoch` for new ones. "packed" rows hold whole documents, and padding
-            whose target is -100.
+            whose target is -100. "documents" rows hold one document each, padded in the same way.
         output: "xy" gives inputs and targets shifted by one, "tokens" one tensor, and "hf" a dict of
             `input_ids` and unshifted `labels`. Each tensor is `seq_len` long.
         stride: For "blocks". By default `seq_len`.
         num_samples: For "random". By default there are as many samples as blocks.
         seed: For "random", and for a transform.
-        mask_documents: For "hf". Adds `position_ids` that restart at each document, whose first label is -100.
+        mask_documents: Adds `position_ids` that restart at each document, whose first token is no target. With
+            "xy", a sample is then `(x, y, position_ids)`.
         transform: `transform(tokens, rng)` gets one row's ids, without padding, and returns as many. `rng` is a
-            numpy generator keyed by seed, source, pass and sample, and is valid during the call.
-        overlong: For "packed": what becomes of a document that is longer than a row. "auto" splits it, but raises
-            if its source has a loss mask.
+            numpy generator keyed by seed, source, pass and sample, and is valid during the call. With
+            `mask_documents`, it is called for each document's piece of the row in turn.
+        overlong: For "packed" and "documents": what becomes of a document that is longer than a row. "auto" splits
+            it, but raises if its source has a loss mask.
     """
 
     def __init__(
@@ -56,7 +58,7 @@ class TokMapDataset(Samples):
         *,
         split: str | None = None,
         source: str | None = None,
-        mode: Literal["blocks", "random", "packed"] = "blocks",
+        mode: Literal["blocks", "random", "packed", "documents"] = "blocks",
         output: Literal["xy", "tokens", "hf"] = "xy",
         stride: int | None = None,
         num_samples: Size | None = None,
@@ -67,7 +69,7 @@ class TokMapDataset(Samples):
     ) -> None:
         seq_len = whole("seq_len", seq_len)
         width = row_width(seq_len, output, mask_documents)
-        self.mode = choice("mode", mode, ("blocks", "random", "packed"))
+        self.mode = choice("mode", mode, ("blocks", "random", "packed", "documents"))
         for name, is_given, its_mode in (
             ("stride", stride is not None, "blocks"),
             ("num_samples", num_samples is not None, "random"),
@@ -75,10 +77,9 @@ class TokMapDataset(Samples):
         ):
             if is_given and mode != its_mode:
                 raise UsageError(f'{name} applies to mode="{its_mode}", not "{mode}". Leave it out.')
-        if mode == "packed":
-            check_padding(output)
+        check_padding(mode, output)
         if transform is not None:
-            check_transform("transform", transform, mask_documents)
+            check_transform("transform", transform)
         stride = seq_len if stride is None else whole("stride", stride)
         count = None if num_samples is None else size("num_samples", num_samples)
         self._cutting = Cutting(
@@ -91,7 +92,7 @@ class TokMapDataset(Samples):
         check_targets(view, mode, output)
         if mask_documents:
             check_boundaries(view, "mask_documents")
-        super().__init__(self._cutting.lay_out(view), seq_len, output, mask_documents)
+        super().__init__(self._cutting.lay_out(view), seq_len, frozenset([mode]), output, mask_documents)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.cache.path}: {len(self):,} {self.mode} samples of {self.seq_len}>"
@@ -146,7 +147,9 @@ class Mixture(Samples):
         if not isinstance(datasets, TokMapDataset):
             layout.idle = {name: plan_of(datasets[name]).stages[0].layout for name in datasets if name not in parts}
         check_room(layout.caches)
-        super().__init__(layout, first.seq_len, first.output, first.mask_documents)
+        used = [datasets] if isinstance(datasets, TokMapDataset) else [datasets[name] for name in parts]
+        modes = frozenset(mode for dataset in used for mode in plan_of(dataset).stages[0].modes)
+        super().__init__(layout, first.seq_len, modes, first.output, first.mask_documents)
 
 
 def _windows_by_size(

@@ -77,7 +77,7 @@ class TokMapLoader(Resumable):
         )  # fmt: skip
         self._ahead = ReadAhead(self._order)
         self._output = FLAT if flag("cu_seqlens", cu_seqlens) else self._order.plan.output
-        if cu_seqlens and not self._order.plan.mask_documents:
+        if cu_seqlens and not (self._order.plan.mask_documents and self._order.plan.output == "hf"):
             raise UsageError('cu_seqlens says where documents start, so it needs output="hf", mask_documents=True.')
         if cu_seqlens and is_customised(dataset):
             raise UsageError(f"cu_seqlens would bypass the __getitem__ of {type(dataset).__name__}. Leave one out.")

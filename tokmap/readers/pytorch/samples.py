@@ -77,8 +77,8 @@ def _hashed(change: bytes | None) -> int:
 class Samples(Data, Dataset):
     _changed: tuple[bytes | None, Layout] | None = None  # the latest change of course, and its layout
 
-    def __init__(self, layout: Layout, seq_len: int, output: str, mask_documents: bool) -> None:
-        self._layout = layout
+    def __init__(self, layout: Layout, seq_len: int, modes: frozenset[str], output: str, mask_documents: bool) -> None:
+        self._layout, self._modes = layout, modes
         self.seq_len = seq_len
         self.output = output
         self.mask_documents = mask_documents
@@ -120,7 +120,8 @@ class Samples(Data, Dataset):
         return self._items(rows) if batch is None else [batch]
 
     def _plan(self) -> RunPlan:
-        return RunPlan((StageSpec(self._layout, len(self), self.seq_len),), self.output, self.mask_documents)
+        stage = StageSpec(self._layout, len(self), self.seq_len, self._modes)
+        return RunPlan((stage,), self.output, self.mask_documents)
 
     def _read(self, indices: Sequence[int], when: Step | _Cell) -> Rows:
         layout = self._layout.uncorrected if when.is_uncorrected else self._layout
@@ -137,7 +138,7 @@ class Samples(Data, Dataset):
         else:
             samples = self._from_the_end(np.array(array("q", indices), np.int64))
             spans = layout.spans_or_filler(samples, when.epoch)
-        rows = read_rows(layout, spans, samples, self.mask_documents)
+        rows = read_rows(layout, spans, samples, self.output, self.mask_documents)
         return rows if rows.pending is None else rows.transformed()
 
     def _after(self, change: bytes | None) -> Layout:
@@ -170,7 +171,7 @@ class StageSamples(Samples):
 
     def __init__(self, curriculum: RunPlan, number: int) -> None:
         stage = curriculum.stages[number]
-        super().__init__(stage.layout, stage.seq_len, curriculum.output, curriculum.mask_documents)
+        super().__init__(stage.layout, stage.seq_len, stage.modes, curriculum.output, curriculum.mask_documents)
         self._curriculum, self._number = curriculum, number
 
     def _changed_layout(self, change: bytes) -> Layout:

@@ -2,7 +2,7 @@
 
 A cache is cut into extents, each a whole number of blocks at every `seq_len`. The extents are shuffled once
 into a pool. Each stage takes the next ones, starting again when they run out, and shuffles the blocks within them.
-So whatever it gets is unseen, or else was seen the longest ago. For packed stages, each row is an extent.
+So whatever it gets is unseen, or else was seen the longest ago. For padded stages, each row is an extent.
 """
 
 from abc import ABC, abstractmethod
@@ -16,7 +16,7 @@ from tokmap.order.hashing import child_keys, key_from
 from tokmap.order.permutation import permute
 from tokmap.readers.sampling.layout import Layout, Spans
 from tokmap.readers.sampling.modes import Blocks, Grid
-from tokmap.readers.sampling.packed import Packed
+from tokmap.readers.sampling.padded import Padded
 from tokmap.readers.sampling.standing import Deal, Ledger, Piece, split
 from tokmap.readers.view import CacheView
 
@@ -26,7 +26,7 @@ def pool_name(data: str, cut: object) -> str:
 
 
 def packed_cut(settings: dict[str, Any]) -> str:
-    return f"packed {settings['row width']} {settings.get('overlong', '')}".strip()
+    return f"{settings['mode']} {settings['row width']} {settings.get('overlong', '')}".strip()
 
 
 class Pool(ABC):
@@ -69,7 +69,7 @@ class ExtentPool(Pool):
 
 
 class RowPool(Pool):
-    def __init__(self, rows: Packed) -> None:
+    def __init__(self, rows: Padded) -> None:
         self.cache, self.cut, self.size, self._rows = rows.caches[0], packed_cut(rows.settings()), rows.size, rows
 
     def per_extent(self, seq_len: int) -> int:

@@ -1,4 +1,4 @@
-"""The ways to cut one cache into samples: blocks, random windows and packed documents."""
+"""The ways to cut one cache into samples: blocks, random windows, and padded rows of whole documents."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,9 +8,11 @@ import numpy as np
 from tokmap.arrays import Int64s, edges
 from tokmap.errors import TokMapError, UsageError, warn
 from tokmap.order.hashing import child_keys, root_key
+from tokmap.readers.sampling.documents import OnePerRow
 from tokmap.readers.sampling.evaluation import EveryTarget
 from tokmap.readers.sampling.layout import Layout, Spans, Transform
 from tokmap.readers.sampling.packed import Packed
+from tokmap.readers.sampling.padded import PADDED_MODES, Padded
 from tokmap.readers.sampling.transform import Transformed
 from tokmap.readers.view import CacheView
 
@@ -50,7 +52,7 @@ def check_fit(cache: CacheView, width: int, stride: int) -> None:
 
 def check_targets(cache: CacheView, mode: str, output: str) -> None:
     """Refuse an output that would lose a loss mask, and warn of a mode that suits none."""
-    if (output == "tokens" or mode != "packed") and cache.tokens.has_mask:
+    if (output == "tokens" or mode not in PADDED_MODES) and cache.tokens.has_mask:
         if output == "tokens":
             raise UsageError(
                 f'{cache.path}: has a loss mask, and output="tokens" has no targets to apply it to. Use "xy" or "hf".'
@@ -103,6 +105,10 @@ class Windows(Layout):
         return {"data": self.caches[0].fingerprint, "mode": "random", "row width": self.width} | draws
 
 
+def padded_rows(cache: CacheView, mode: str, width: int, overlong: str) -> Padded:
+    return (Packed if mode == "packed" else OnePerRow)(cache, width, overlong)
+
+
 @dataclass(frozen=True)
 class Cutting:
     """How a dataset's arguments cut a cache, or any one of its sources, into samples."""
@@ -122,8 +128,8 @@ class Cutting:
     def _plain(self, cache: CacheView) -> Layout:
         if self.mode == "blocks":
             return Blocks(cache, self.width, self.stride)
-        if self.mode == "packed":
-            return Packed(cache, self.width, self.overlong)
+        if self.mode in PADDED_MODES:
+            return padded_rows(cache, self.mode, self.width, self.overlong)
         return Windows(cache, self.width, self.num_samples or self.blocks(cache), self.seed)
 
     def blocks(self, cache: CacheView) -> int:

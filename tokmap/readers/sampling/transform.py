@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,9 @@ from tokmap.readers.sampling.layout import Layout, Spans, Transform
 from tokmap.readers.sampling.locate import locate
 
 
-def check_transform(name: str, transform: object, mask_documents: bool) -> None:
+def check_transform(name: str, transform: object) -> None:
     if not callable(transform):
         raise UsageError(f"{name} must be a function of (tokens, rng), not {transform!r}.")
-    if mask_documents:
-        raise UsageError(
-            f"{name} may move tokens, and the masks and position_ids of mask_documents would not move with them. "
-            "Leave one of the two out."
-        )
 
 
 class Transformed(Layout):
@@ -95,21 +91,26 @@ class Pending(Struct):
                 self.layout, self.spans, self.samples, self.rows[first : first + each], self.vocab_size, first
             )
 
-    def apply(self, stored: Tokens) -> Int64s:
-        """A new array. It is int64, in which a transform's arithmetic cannot wrap round to a valid id."""
+    def apply(self, stored: Tokens, positions: Tokens | None) -> Int64s:
+        """The transformed rows. They are int64, in which a transform's arithmetic cannot wrap round to a valid id.
+
+        With `positions`, each document's piece of a row has a call of its own, and the pieces share the generator.
+        """
         tokens, width, keyed = stored.astype(np.int64), stored.shape[1], _generators.keyed
-        for number, (row, ids) in enumerate(zip(self.rows, tokens, strict=True)):
+        for number, (row, whole) in enumerate(zip(self.rows, tokens, strict=True)):
             if row.transform is None or not row.length:
                 continue
             if row.length < width:
-                ids = ids[: row.length]
-            try:
-                result = row.transform(ids, keyed(row.key))
-            except Exception as error:
-                error.add_note(f"This came from the transform of {self._name(number)}.")
-                raise
-            if result is not ids:
-                ids[:] = self._checked(result, number)
+                whole = whole[: row.length]
+            rng = keyed(row.key)
+            for ids in (whole,) if positions is None else _pieces(whole, positions[number]):
+                try:
+                    result = row.transform(ids, rng)
+                except Exception as error:
+                    error.add_note(f"This came from the transform of {self._name(number)}.")
+                    raise
+                if result is not ids:
+                    ids[:] = self._checked(result, len(ids), number)
         if tokens.view(np.uint64).max() >= self.vocab_size:  # a negative id is huge when unsigned
             number, column = np.argwhere(tokens.view(np.uint64) >= self.vocab_size)[0].tolist()
             raise TokMapError(
@@ -118,8 +119,7 @@ class Pending(Struct):
             )
         return tokens
 
-    def _checked(self, result: Any, number: int) -> Any:
-        length = self.rows[number].length
+    def _checked(self, result: Any, length: int, number: int) -> Any:
         try:
             ids = np.asarray(result)
         except (ValueError, TypeError):  # such as a list of pieces that were not joined
@@ -141,6 +141,12 @@ class Pending(Struct):
         row = self.first + number
         place = locate(self.layout, self.spans.part(row, row + 1))[0]
         return f"sample {self.samples[row]} ({place.cache}, source {place.source!r}, from token {place.start})"
+
+
+def _pieces(ids: Int64s, positions: Tokens) -> list[Int64s]:
+    """A view of each document's piece of a row."""
+    starts = np.flatnonzero(positions[: len(ids)] == 0).tolist()
+    return [ids[start:stop] for start, stop in pairwise([*starts, len(ids)])]
 
 
 class _NoSpawning(ISeedSequence):
