@@ -25,6 +25,10 @@ class UsageError(TokMapError):
     """An argument that is wrong whatever the data. The command exits with 2 instead of 1."""
 
 
+class WrongType(UsageError, TypeError):
+    """An argument of the wrong kind, where Python's own containers would raise `TypeError`."""
+
+
 class RepeatWarning(UserWarning):
     """A set-up serves the same samples again, or leaves some out, without the program having asked for that."""
 

@@ -2,6 +2,7 @@
 
 import copy
 import operator
+import reprlib
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -10,7 +11,7 @@ import numpy as np
 
 from tokmap.arguments import PathLike, Size, seed_number, size, weight
 from tokmap.arrays import Bools, Int64s, Tokens
-from tokmap.errors import TokMapError, UsageError
+from tokmap.errors import TokMapError, UsageError, WrongType
 from tokmap.readers.choosing.search import Match, find
 from tokmap.readers.choosing.selection import at_random, by_numbers, with_documents
 from tokmap.readers.view import CacheView, reopen
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from pyarrow import Table
 
     from tokmap.readers.choosing.columns import Columns
+
+_UNTRAINED = -100  # as a target
 
 
 class OutOfRange(TokMapError, IndexError):
@@ -61,7 +64,7 @@ class TokMap:
         return self._view.tokens.read(*self._span(index))
 
     def _number(self, index: int) -> int:
-        number = operator.index(index)
+        number = _index(index, "A document", "For several, use select; for a column, columns.")
         if not -len(self) <= number < len(self):
             raise OutOfRange(f"{self.path}: no document {number:,}. Choose from 0 to {len(self) - 1:,}.")
         return number % len(self)
@@ -79,7 +82,8 @@ class TokMap:
         >>> tokmap.open("data/wiki").tokens(0, 3)
         array([14906,   657,   468], dtype=uint16)
         """
-        start, stop = operator.index(start), self.num_tokens if stop is None else operator.index(stop)
+        stop = self.num_tokens if stop is None else stop
+        start, stop = (_index(end, "A token", "Pass a start and a stop.") for end in (start, stop))
         if not 0 <= start <= stop <= self.num_tokens:
             raise OutOfRange(f"{self.path}: no tokens {start:,} to {stop:,}. It has {self.num_tokens:,}.")
         return self._view.tokens.read(start, stop)
@@ -105,8 +109,10 @@ class TokMap:
 
         >>> tokmap.open("data/wiki").decode([15496, 50256])
         'Hello<|endoftext|>'
+
+        The -100 of an untrained target is left out, so a row of labels gives the text that is trained.
         """
-        return self._view.kept.decode(ids.tolist() if hasattr(ids, "tolist") else [int(index) for index in ids])
+        return self._view.kept.decode(_ids_to_decode(ids))
 
     def encode(self, text: str) -> Tokens:
         """A text's ids, without BOS or EOS, by the tokenizer that the cache keeps.
@@ -159,7 +165,7 @@ class TokMap:
         3
 
         `which` is a condition on the columns, such as "score >= 3"; a bool for each document; or the numbers of
-        documents, whose order is kept within each source.
+        documents, whose order is kept within each source. A number that is repeated gives its document again.
         """
         if isinstance(which, str):
             return TokMap(with_documents(self._view, self._columns.where(which)))
@@ -198,6 +204,26 @@ class TokMap:
 
     def __repr__(self) -> str:
         return f"<TokMap {self.path}, {self.split}: {len(self):,} documents, {self.num_tokens:,} tokens>"
+
+
+def _index(value: Any, what: str, remedy: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise WrongType(f"{what} is chosen by one whole number, not by {reprlib.repr(value)}. {remedy}") from None
+
+
+def _ids_to_decode(given: Any) -> list[int]:
+    try:
+        ids = [int(one) for one in (given.tolist() if hasattr(given, "tolist") else given)]
+    except (TypeError, ValueError, OverflowError):
+        raise WrongType(
+            f"decode takes one list of ids, not {reprlib.repr(given)}. For a batch, decode each row."
+        ) from None
+    ids = [one for one in ids if one != _UNTRAINED]
+    if wrong := [one for one in ids if not 0 <= one < 2**32]:
+        raise UsageError(f"decode got {wrong[0]}, which is no id: ids are not negative, and are below 2**32.")
+    return ids
 
 
 def open(

@@ -2,6 +2,7 @@ import itertools
 import json
 import pickle
 import tracemalloc
+import warnings
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ import pytest
 import torch
 
 import tokmap
-from tests.support import GOLDEN, documents, litter, record, run, write_documents, write_ids
+from tests.support import GOLDEN, TOKENIZER, documents, litter, record, run, write_documents, write_ids
 from tokmap import Curriculum, TokMapDataset, TokMapError, TokMapLoader
 from tokmap.readers.choosing import columns, selection
 
@@ -109,6 +110,81 @@ def test_sorted_indices_give_an_order_from_easy_to_hard(cache):
 def test_a_bad_choice_is_refused(cache, which, message):
     with pytest.raises(TokMapError, match=message):
         cache.select(which)
+
+
+@pytest.mark.parametrize("kind", [list, np.uint8, torch.tensor, pa.array, iter])
+@pytest.mark.parametrize("flags", [[1, 0, 1, 1, 0, 0, 1], [1] * 7, [0] * 7])
+def test_a_0_or_1_for_each_document_is_refused(cache, kind, flags):
+    with pytest.raises(TokMapError, match="all 0 or 1.*bools"):
+        cache.select(kind(flags))
+
+
+@pytest.mark.parametrize(
+    ("size", "numbers", "warns"),
+    [
+        (2, [1, 0], False),
+        (1, [0], False),
+        (3, [0, 1, 2], False),
+        (3, [0, 1, -1], False),
+        (3, [0, 1] * 4, False),
+        (3, [0, 1] * 4 + [1], True),
+        (2, [0, 1] * 5, True),
+        (3, [1] * 9, False),
+        (3, [0, 1] * 5 + [2], False),
+    ],
+)
+def test_other_lists_are_numbers_and_a_long_one_of_0_and_1_gets_a_warning(tmp_path, size, numbers, warns):
+    cache = tokmap.open(write_ids(tmp_path, [[number] for number in range(size)]))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert ids(cache.select(numbers)) == [[number % size] for number in numbers]
+    assert ["bools" in str(warning.message) for warning in caught] == [True] * warns
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda cache: cache[1:3], "one whole number, not by slice.*use select"),
+        (lambda cache: cache["score"], "not by 'score'.*columns"),
+        (lambda cache: cache.row(1.0), "not by 1.0"),
+        (lambda cache: cache.mask([0, 1]), "select"),
+        (lambda cache: cache.tokens(0, 1e3), "A token"),
+        (lambda cache: cache.columns(0), "by its name, not by 0.*score, lang"),
+        (lambda cache: cache.columns([["score"]]), "by its name"),
+        (lambda cache: cache.select(3), "not int"),
+    ],
+)
+def test_an_index_or_column_of_the_wrong_kind_is_a_type_error_that_says_what_to_pass(cache, call, message):
+    with pytest.raises(TypeError, match=message) as caught:
+        call(cache)
+    assert isinstance(caught.value, TokMapError)
+
+
+def test_decode_leaves_out_untrained_targets_and_refuses_what_is_no_id(tmp_path):
+    tokmap.TokMapWriter(tmp_path, TOKENIZER).add_docs(["the baker"])
+    cache = tokmap.open(tmp_path)
+    _, y = TokMapLoader(TokMapDataset(cache, 16, mode="packed"), 1).batch(0)
+    assert -100 in y
+    assert cache.decode([cache[0][0]]) + cache.decode(y[0]) == "the baker<eos>"
+    for wrong, message in ((y, "each row"), (5, "one list"), ("text", "one list"), ([-1], "-1"), ([2**32], "no id")):
+        with pytest.raises(TokMapError, match=message):
+            cache.decode(wrong)
+
+
+@pytest.mark.parametrize("narrow", ["float16", "float32"])
+@pytest.mark.parametrize("condition", ["{} >= 0.7", "{} == 0.7", "{} in [0.7, 5]", "not ({0} < 0.7 or {0} > 0.7)"])
+def test_a_condition_compares_at_the_width_of_each_shard(tmp_path, narrow, condition):
+    def scored(dtype, **more):
+        scores = pa.array(np.array([0.1, 0.7], dtype))
+        meta = pa.StructArray.from_arrays([scores, *more.values()], ["score", *more])
+        return [record([[1], [2]], score=scores, meta=meta)]
+
+    sources = {"old": scored(narrow), "bare": [record([[3]])], "new": scored("float64", lang=pa.array(["en", "de"]))}
+    cache = tokmap.open(write_documents(tmp_path, sources))
+    for name in ("score", "meta.score"):
+        for view in (cache, cache.select([1, 0, 2, 4])):
+            assert view.select(condition.format(name)).columns()["_document"].to_pylist() == [1, 4]
+    assert len(cache.select("meta.lang is null")) == 3
 
 
 def test_a_view_never_stands_for_another_split(tmp_path):

@@ -1,15 +1,16 @@
 """A view's columns: those stored beside its shards, and those that follow from its index."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from tokmap.arrays import Int64s
-from tokmap.errors import UsageError
+from tokmap.arrays import Int64s, edges
+from tokmap.errors import UsageError, WrongType
 from tokmap.format.columns import conform, no_columns
+from tokmap.mapped.spans import groups
 from tokmap.readers.view import FROM_THE_INDEX, CacheView
 from tokmap.storage.columns import stored_schema
 from tokmap.where import parse_where
@@ -41,6 +42,14 @@ def _from_the_index(name: str, view: CacheView, documents: Numbers) -> pa.Array:
     return _sources(view, documents) if name == "_source" else pa.array(_lengths(view, documents))
 
 
+def _at_stored_width(common: pa.DataType, stored: pa.DataType) -> pa.DataType:
+    """A column's type across the cache, but with its numbers as wide as one shard stores them."""
+    if pa.types.is_struct(common) and pa.types.is_struct(stored):
+        own = {field.name: field.type for field in stored}
+        return pa.struct((one.name, _at_stored_width(one.type, own.get(one.name, one.type))) for one in common)
+    return stored if pa.types.is_floating(stored) or pa.types.is_integer(stored) else common
+
+
 class Columns:
     def __init__(self, view: CacheView) -> None:
         self._view = view
@@ -50,8 +59,13 @@ class Columns:
         self.schema = pa.schema([*stored, *FROM_THE_INDEX.items()])
 
     def checked(self, names: str | Sequence[str] | None) -> list[str]:
-        wanted = self.schema.names if names is None else [names] if isinstance(names, str) else list(names)
+        names = self.schema.names if names is None else names
+        wanted = list(names) if isinstance(names, Iterable) and not isinstance(names, str | bytes) else [names]
         for name in wanted:
+            if not isinstance(name, str):
+                raise WrongType(
+                    f"A column is chosen by its name, not by {name!r}. Use: {', '.join(self.schema.names)}."
+                )
             if name not in self.schema.names:
                 raise UsageError(
                     f"{self._view.path}: no column {name!r}. Choose from: {', '.join(self.schema.names)}. "
@@ -59,9 +73,12 @@ class Columns:
                 )
         return list(dict.fromkeys(wanted))
 
-    def read(self, documents: Numbers, names: Sequence[str]) -> pa.Table:
-        stored = pa.schema([self.schema.field(name) for name in names if name not in FROM_THE_INDEX])
-        table = conform(self._view.tokens.columns(documents, stored.names), stored) if stored else {}
+    def read(self, documents: Numbers, names: Sequence[str], at_stored_width: bool = False) -> pa.Table:
+        schema = pa.schema([self.schema.field(name) for name in names if name not in FROM_THE_INDEX])
+        table = self._view.tokens.columns(documents, schema.names) if schema else no_columns(0)
+        if at_stored_width:
+            schema = pa.schema(_at_stored_width(pa.struct(schema), pa.struct(table.schema)))
+        table = conform(table, schema)
         columns = {
             name: _from_the_index(name, self._view, documents) if name in FROM_THE_INDEX else table[name]
             for name in names
@@ -82,8 +99,28 @@ class Columns:
         where = parse_where(text)
         names = columns_needed(where, self.schema)
         for piece in self.pieces():
-            place = partial(self._place, piece.start)
-            yield np.flatnonzero(passing(where, self.read(piece, names), place)) + piece.start
+            passed = np.empty(len(piece), bool)
+            for rows, documents in self._by_stored_types(piece, names):
+                table = self.read(documents, names, at_stored_width=True)
+                passed[rows] = passing(where, table, partial(self._place, documents))
+            yield np.flatnonzero(passed) + piece.start
 
-    def _place(self, first: int, row: int) -> str:
-        return f"{self._view.path}, document {first + row:,}"
+    def _by_stored_types(self, piece: range, names: Sequence[str]) -> Iterator[tuple[Any, Numbers]]:
+        """The documents in groups whose shards store these columns alike, each after its places in the piece.
+
+        A condition is tested on each group apart, since a float32 0.7 is less than 0.7 once it is a float64.
+        """
+        shards = [shard for _, shard in self._view.tokens.shards]
+        types = [str([shard.columns and shard.columns.types.get(name) for name in names]) for shard in shards]
+        if len(set(types)) < 2 or not piece:
+            yield slice(None), piece
+            return
+        ends = edges([shard.documents for shard in shards])[1:]
+        kinds = np.unique(types, return_inverse=True)[1][
+            ends.searchsorted(self._view.in_base(_numbers(piece)), "right")
+        ]
+        for _, rows in groups(kinds):
+            yield rows, _numbers(piece)[rows]
+
+    def _place(self, documents: Numbers, row: int) -> str:
+        return f"{self._view.path}, document {documents[row]:,}"

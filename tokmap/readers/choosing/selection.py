@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from tokmap.arrays import Int64s
-from tokmap.errors import TokMapError, UsageError, warn
+from tokmap.errors import TokMapError, UsageError, WrongType, warn
 from tokmap.mapped.runs import Runs
 from tokmap.order.hashing import root_key
 from tokmap.order.permutation import permute
 from tokmap.readers.view import CacheView
 
 _AT_ONCE = 1 << 20  # documents
+_PLAUSIBLE_REPEATS = 8  # a longer list of only documents 0 and 1 is more likely to be flags
+_AS_BOOLS = 'If they are flags, pass bools, such as np.asarray(flags) == 1, or a condition, such as "flag == 1".'
 
 
 def with_documents(view: CacheView, pieces: Iterable[Int64s]) -> CacheView:
@@ -46,6 +48,7 @@ def by_numbers(view: CacheView, given: Any) -> CacheView:
         return with_documents(
             view, (np.flatnonzero(chosen[at : at + _AT_ONCE]) + at for at in range(0, total, _AT_ONCE))
         )
+    _check_for_flags(view, chosen)
     if len(wrong := chosen[(chosen >= total) | (chosen < -total)]):
         raise UsageError(f"{view.path}: no document {int(wrong[0]):,}. Choose from 0 to {total - 1:,}.")
     numbers = chosen.astype(np.int64) % max(total, 1)
@@ -57,6 +60,17 @@ def by_numbers(view: CacheView, given: Any) -> CacheView:
         )
         numbers = numbers[sources.argsort(kind="stable")]
     return with_documents(view, [numbers])
+
+
+def _check_for_flags(view: CacheView, numbers: Int64s) -> None:
+    """A classifier's 0 or 1 for each document would choose documents 0 and 1 over and over."""
+    if not len(numbers) or numbers.min() < 0 or numbers.max() > 1:
+        return
+    cause = f"{view.path}: got {len(numbers):,} numbers that are all 0 or 1"
+    if len(numbers) == view.tokens.num_documents > 2:
+        raise UsageError(f"{cause}, one for each document. They would choose only documents 0 and 1. {_AS_BOOLS}")
+    if len(numbers) > _PLAUSIBLE_REPEATS and numbers.min() < numbers.max():
+        warn(f"{cause}, so the view has only documents 0 and 1, over and over. {_AS_BOOLS}")
 
 
 def _as_array(given: Any) -> Any:
@@ -71,7 +85,7 @@ def _as_array(given: Any) -> Any:
     if array.shape == (0,) and array.dtype != bool:
         return array.astype(np.int64)
     if array.ndim != 1 or array.dtype.kind not in "biu":
-        raise UsageError(
+        raise WrongType(
             "select takes a condition as text, a bool for each document, or a list of document numbers, "
             f"not {f'{array.dtype} values of shape {array.shape}' if array.ndim else type(given).__name__}."
         )
