@@ -7,7 +7,7 @@ import os
 from collections.abc import Sequence
 from functools import cache
 from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
@@ -27,7 +27,9 @@ _SHARDS_AT_ONCE = 256  # a copy keeps so many mapped until it is done, whatever 
 _NOWHERE = 2**62  # a place beyond all memory, which numpy refuses with an IndexError
 
 StoredShards = Sequence[tuple[Store, ShardEntry]]
-Section = Literal["tokens", "mask"]
+Section = Literal["tokens", "documents", "mask"]
+_SECTIONS = get_args(Section)
+_INT64 = np.dtype("<i8")
 
 
 class _AddressSpace(np.ndarray[Any, Any]):
@@ -60,8 +62,8 @@ class MappedShard:
         self.tokens: Tokens = data[tokens.offset : tokens.end].view(dtype)
         self.starts: Int64s = data[starts.offset : starts.end].view("<i8")
         address: int = data.__array_interface__["data"][0]
-        mask = header.sections.get("mask")
-        self.addresses = {"tokens": address + tokens.offset, "mask": address + mask.offset if mask else 0}
+        sections = header.sections
+        self.addresses = {name: address + sections[name].offset if name in sections else 0 for name in _SECTIONS}
 
 
 class RowAddresses:
@@ -103,7 +105,7 @@ class _Held:
     def __init__(self, count: int) -> None:
         self.shards: dict[int, MappedShard] = {}
         self.origins = np.full(2 * count + 1, _NOWHERE, np.int64)
-        self.addresses = {section: np.zeros(count, np.int64) for section in ("tokens", "mask")}  # 0 if not mapped
+        self.addresses = {section: np.zeros(count, np.int64) for section in _SECTIONS}  # 0 if not mapped
         self.rows: dict[int, RowAddresses] = {}  # by width
 
 
@@ -144,6 +146,17 @@ class ShardMaps:
             addresses = np.array([shard.addresses[section] for shard in shards], np.int64)
             _copy_from(addresses[ranks[some] - first], pieces.some(some), out)
             del shards
+
+    def starts(self, numbers: Int64s, documents: Int64s) -> Int64s:
+        """The stored offsets of documents, which must exist. `numbers` has the shard of each, or one for all."""
+        held = self._holding()  # keeps its shards mapped until this returns
+        addresses = held.addresses["documents"][numbers]
+        if addresses.all():
+            return np.asarray(_address_space(_INT64)[(addresses >> 3) - 1 + documents])
+        del held
+        starts, places = np.empty(len(documents), _INT64), np.arange(len(documents))
+        self.copy("documents", Pieces(*np.broadcast_arrays(numbers, documents, 1, places)), starts)
+        return starts
 
     def prefetch(self, pieces: Pieces) -> None:
         size, spans = self._dtype.itemsize, []

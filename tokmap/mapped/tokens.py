@@ -30,6 +30,7 @@ class ShardedTokens(TokenReader):
         self.shards = shards
         self.dtype = dtype
         self._tokens = edges([entry.tokens for _, entry in shards])
+        self._lengths = np.diff(self._tokens).view(np.uint64)
         self._documents = edges([entry.documents for _, entry in shards])
         self._masked = np.array([entry.trained is not None for _, entry in shards], bool)
         self.num_tokens = int(self._tokens[-1])
@@ -130,15 +131,29 @@ class ShardedTokens(TokenReader):
         return counts
 
     def starts_of(self, documents: Int64s) -> Int64s:
-        starts = np.full(len(documents), self.num_tokens, np.int64)
-        numbers = self._documents[1:].searchsorted(documents, "right")
+        if not len(documents) or documents.max() >= self.num_documents:
+            starts, is_stored = np.full(len(documents), self.num_tokens, np.int64), documents < self.num_documents
+            if is_stored.any():
+                starts[is_stored] = self.starts_of(documents[is_stored])
+            return starts
+        if documents.min() < 0:
+            raise IndexError("A document lies before the first.")
+        # One number serves all if there is one shard, and numpy broadcasts it.
+        numbers = self._documents[1:].searchsorted(documents if len(self.shards) > 1 else documents[:1], "right")
+        starts = self._stored_starts(numbers, documents - self._documents[numbers])
+        is_outside = starts.view(np.uint64) > self._lengths[numbers]  # a negative offset is huge when unsigned
+        if is_outside.any():
+            raise self._damaged(int(np.broadcast_to(numbers, starts.shape)[is_outside.argmax()]))
+        return starts + self._tokens[numbers]
+
+    def _stored_starts(self, numbers: Int64s, documents: Int64s) -> Int64s:
+        """The offsets of documents within the shards with these numbers."""
+        if not (self._may_range and self._ranged(numbers).any()):
+            return self._maps.starts(numbers, documents)
         self._expect_starts(numbers)
+        starts = np.empty(len(documents), np.int64)
         for number, some in groups(numbers):
-            if number < len(self.shards):
-                within = self._starts(number)[documents[some] - self._documents[number]]
-                if within.min() < 0 or within.max() > self.shards[number][1].tokens:
-                    raise self._damaged(number)
-                starts[some] = within + self._tokens[number]
+            starts[some] = self._starts(number)[documents[some]]
         return starts
 
     def document_edges(self, first: int, stop: int) -> Int64s:
