@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from pyarrow import types
 
 from tokmap.errors import TokMapError, UsageError
+from tokmap.inputs.arrow_values import is_json, python_values
 from tokmap.inputs.fields import Column, names_in
 from tokmap.where.conditions import NULL_TEXTS, Comparison, Condition, Not, Where
 from tokmap.where.values import Unreadable, float_kind
@@ -77,6 +78,8 @@ def _compared(comparison: Comparison, values: Any) -> tuple[Any, Any]:
     if types.is_dictionary(values.type):
         chunks = getattr(values, "chunks", [values])
         return _expanded(comparison, [(chunk.dictionary, chunk.indices) for chunk in chunks], _compared)
+    if is_json(values.type):
+        return _one_by_one(comparison, values)
     values = _comparable(comparison, values)
     kind, is_null = values.type, values.is_null(nan_is_null=True)
     numbers, texts, dates = comparison.numbers(), comparison.texts, comparison.dates
@@ -196,7 +199,7 @@ def _expanded(
 
 def _python(values: Any) -> list[Any]:
     kind = float_kind(values.type)
-    return [kind(value) if kind and value is not None else value for value in values.to_pylist()]
+    return [kind(value) if kind and value is not None else value for value in python_values(values)]
 
 
 def _is_text(kind: Any) -> bool:

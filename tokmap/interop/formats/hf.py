@@ -1,8 +1,6 @@
 """Hugging Face datasets with a column of ids, one document a row: `save_to_disk` folders, and Parquet."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +12,7 @@ from xxhash import xxh3_64_hexdigest
 
 from tokmap.arrays import Documents, Int64s, edges
 from tokmap.errors import TokMapError
+from tokmap.inputs.arrow import NoEndMarker, TableFile, open_table
 from tokmap.interop.convert_job import ConvertJob, Dtype, Folder, Part, damaged, listed, mapped, read_json
 from tokmap.interop.export_job import INT32_MAX, ExportJob, Split
 from tokmap.interop.fields import UNTRAINED, Beside, Fields, Values, check_lengths, choose_fields, marked
@@ -21,11 +20,8 @@ from tokmap.interop.fields import UNTRAINED, Beside, Fields, Values, check_lengt
 _COLUMN = "input_ids"
 _PACKED_LENGTHS = "seq_lengths"  # of the documents in a row, as TRL packs them
 _ARROW_FILE = "data-00000-of-00001.arrow"
-_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
-_FILE_MAGIC = b"ARROW1"
-_PARQUET_ROWS = 1024
-
-Batches = Callable[[list[str]], Iterator[Any]]  # record batches that hold at least the named columns
+_BATCH_BYTES = 1 << 26
+_BATCH_ROWS = 1024  # padding takes next to no room in Parquet, so the file's own sizes cannot bound a batch
 
 
 class _DataFile(msgspec.Struct):
@@ -41,19 +37,11 @@ def read_saved(folder: Folder, job: ConvertJob) -> list[Part]:
     if folder.is_whole and state.is_file():  # `map` and `shuffle` leave other Arrow files there
         names = [(each.filename, None) for each in read_json(state, _State).files]
         paths = [each for each, _ in listed(folder, state, names)]
-    parts = []
-    for each in paths:
-        with _arrow_errors(each):
-            parts.append(_part(each, _open_arrow(each).schema, partial(_arrow_batches, each), job))
-    return parts
+    return [_part(each, "arrow", job) for each in paths]
 
 
 def read_parquet(folder: Folder, job: ConvertJob) -> list[Part]:
-    parts = []
-    for each in folder.files:
-        with _arrow_errors(each):
-            parts.append(_part(each, _open_parquet(each).schema_arrow, partial(_parquet_batches, each), job))
-    return parts
+    return [_part(each, "parquet", job) for each in folder.files]
 
 
 def write_saved(job: ExportJob) -> None:
@@ -108,7 +96,8 @@ def _batches(split: Split, job: ExportJob) -> Iterator[Any]:
         yield pa.record_batch([pa.ListArray.from_arrays(offsets, values) for values in columns], _schema(job))
 
 
-def _part(path: Path, schema: Any, batches: Batches, job: ConvertJob) -> Part:
+def _part(path: Path, format: str, job: ConvertJob) -> Part:
+    schema = _open(path, format).schema
     lists = [each.name for each in schema if _is_list_of(each.type, pa.types.is_integer)]
     flags = [each.name for each in schema if _is_list_of(each.type, pa.types.is_boolean, pa.types.is_floating)]
     packing = [_PACKED_LENGTHS] if _PACKED_LENGTHS in lists and job.field != _PACKED_LENGTHS else []
@@ -125,7 +114,7 @@ def _part(path: Path, schema: Any, batches: Batches, job: ConvertJob) -> Part:
             "each token. Name another with mask= (--mask)."
         )
     columns = [*dict.fromkeys([*filter(None, fields), *used])]
-    return Part(path, lambda: _chunks(path, batches(columns), fields, bool(packing), job), exact=True)
+    return Part(path, lambda: _chunks(path, _read(path, format, columns), fields, bool(packing), job), exact=True)
 
 
 def _is_list_of(kind: Any, *tests: Callable[[Any], bool]) -> bool:
@@ -149,33 +138,31 @@ def _chunks(
     path: Path, batches: Iterator[Any], fields: Fields, is_packed: bool, job: ConvertJob
 ) -> Iterator[Documents]:
     row = 0
-    with _arrow_errors(path):
-        for batch in batches:
-            ids, lengths = _lists(path, batch, fields.ids, row)
-            beside = {}
-            for name in filter(None, (fields.mask, fields.attention)):
-                values, counts = _lists(path, batch, name, row)
-                check_lengths(path, name, counts, lengths, row)
-                beside[name] = Beside(name, values)
-            kept = {name: _kept(batch, _kept_route(path, batch.schema, name)) for name in job.keep}
-            columns = pa.table(kept | {"_row": np.arange(len(batch)) + row + 1})
-            chunk = Documents(ids, edges(lengths), None, columns)
-            mask, attention = (beside.get(name or "") for name in (fields.mask, fields.attention))
-            (chunk,) = marked(iter([chunk]), path, mask, attention, job.notes, row)
-            if is_packed:
-                lengths, counts = _lists(path, batch, _PACKED_LENGTHS, row)
-                bounds = edges(lengths)
-                if lengths.min(initial=0) < 0 or not np.array_equal(bounds[edges(counts)], chunk.edges):
-                    raise damaged(f"{path}, from row {row + 1:,}", f"{_PACKED_LENGTHS} does not add up to the rows")
-                chunk = Documents(chunk.ids, bounds, chunk.mask, columns.take(np.arange(len(batch)).repeat(counts)))
-            yield chunk
-            row += len(batch)
+    for batch in batches:
+        ids, lengths = _lists(path, batch, fields.ids, row)
+        beside = {}
+        for name in filter(None, (fields.mask, fields.attention)):
+            values, counts = _lists(path, batch, name, row)
+            check_lengths(path, name, counts, lengths, row)
+            beside[name] = Beside(name, values)
+        kept = {name: _kept(path, batch, _kept_route(path, batch.schema, name)) for name in job.keep}
+        columns = pa.table(kept | {"_row": np.arange(len(batch)) + row + 1})
+        chunk = Documents(ids, edges(lengths), None, columns)
+        mask, attention = (beside.get(name or "") for name in (fields.mask, fields.attention))
+        (chunk,) = marked(iter([chunk]), path, mask, attention, job.notes, row)
+        if is_packed:
+            lengths, counts = _lists(path, batch, _PACKED_LENGTHS, row)
+            bounds = edges(lengths)
+            if lengths.min(initial=0) < 0 or not np.array_equal(bounds[edges(counts)], chunk.edges):
+                raise damaged(f"{path}, from row {row + 1:,}", f"{_PACKED_LENGTHS} does not add up to the rows")
+            chunk = Documents(chunk.ids, bounds, chunk.mask, columns.take(np.arange(len(batch)).repeat(counts)))
+        yield chunk
+        row += len(batch)
 
 
 def _lists(path: Path, batch: Any, name: str, first_row: int) -> tuple[Values, Int64s]:
     """A column's lists end to end, and the length of each."""
     column = batch.column(name)
-    column.validate(full=True)  # Arrow trusts a file's offsets unless it is asked to check them
     values = column.flatten()
     if column.null_count or values.null_count:
         at = next(at for at, each in enumerate(column.to_pylist(), 1) if each is None or None in each)
@@ -183,46 +170,24 @@ def _lists(path: Path, batch: Any, name: str, first_row: int) -> tuple[Values, I
     return values.to_numpy(zero_copy_only=False), column.value_lengths().to_numpy()
 
 
-def _kept(batch: Any, route: list[str]) -> Any:
+def _kept(path: Path, batch: Any, route: list[str]) -> Any:
     column = batch.column(route[0])
-    column.validate(full=True)
+    try:
+        column.validate(full=True)
+    except pa.ArrowInvalid as error:  # such as a text that is not UTF-8
+        raise damaged(path, f"{route[0]!r} holds a value that is not valid for its type ({error})") from None
     for step in route[1:]:
         column = column.flatten()[column.type.get_field_index(step)]  # unlike `field`, null where the struct is
     return column
 
 
-def _open_arrow(path: Path) -> Any:
-    """`datasets` writes Arrow's stream format, and most other tools its file format."""
+def _open(path: Path, format: str) -> TableFile:
     data = mapped(path)
-    if data[: len(_FILE_MAGIC)].tobytes() == _FILE_MAGIC:
-        return pa.ipc.open_file(pa.py_buffer(data))
-    if data[-8:].tobytes() != _END_OF_STREAM:  # pyarrow takes a cut between two batches for the end
-        raise damaged(path, "does not end as an Arrow stream does")
-    return pa.ipc.open_stream(pa.py_buffer(data))
+    return open_table(str(path), format, data[:8].tobytes(), pa.BufferReader(pa.py_buffer(data)))
 
 
-def _arrow_batches(path: Path, names: list[str]) -> Iterator[Any]:
-    file = _open_arrow(path)
-    is_file = isinstance(file, pa.ipc.RecordBatchFileReader)
-    yield from map(file.get_batch, range(file.num_record_batches)) if is_file else file
-
-
-def _open_parquet(path: Path) -> Any:
-    return pq.ParquetFile(pa.BufferReader(pa.py_buffer(mapped(path))), page_checksum_verification=True)
-
-
-def _parquet_batches(path: Path, names: list[str]) -> Iterator[Any]:
-    file, rows = _open_parquet(path), 0
-    for batch in file.iter_batches(_PARQUET_ROWS, columns=names, use_threads=False):
-        rows += len(batch)
-        yield batch
-    if rows != file.metadata.num_rows:
-        raise damaged(path, f"has {rows:,} rows, but its footer calls for {file.metadata.num_rows:,}")
-
-
-@contextmanager
-def _arrow_errors(path: Path) -> Iterator[None]:
+def _read(path: Path, format: str, columns: list[str]) -> Iterator[Any]:
     try:
-        yield
-    except (pa.ArrowException, OSError, ValueError, KeyError) as error:
-        raise damaged(path, f"pyarrow cannot read it ({error})") from error
+        yield from _open(path, format).batches(columns, _BATCH_BYTES, _BATCH_ROWS)
+    except NoEndMarker as fault:
+        raise TokMapError(f"{fault}. Restore it from a copy, or write it again.") from None

@@ -1,0 +1,185 @@
+"""Opening Parquet and Arrow files, for `build`, `convert` and `add_columns` alike.
+
+pyarrow trusts a file: a wrong offset crashes the process, and a stream that is cut between two batches seems whole.
+So every batch is checked before it is handed out, and a file must end as its format says.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tokmap.errors import TokMapError
+from tokmap.inputs.arrow_values import check_buffers, decoded_size
+
+_FILE_MAGIC = b"ARROW1"
+_MESSAGE_MAGIC = b"\xff" * 4  # starts each message of a stream
+_END_MARKER_SIZE = 8
+_MOST_ROWS = 8192  # in a batch, however small the sizes in the metadata make them look
+_FEW_ROWS = 128  # in a batch that is large enough at that
+
+
+class NoEndMarker(TokMapError):
+    """An Arrow stream stops after a whole batch, so the rows before that are sound. The message has no remedy."""
+
+
+def needs_seeking(format: str, head: bytes) -> bool:
+    """Whether a file that starts with `head` keeps its index at its end. Only Arrow's stream format does not."""
+    return format == "parquet" or head.startswith(_FILE_MAGIC)
+
+
+def open_table(name: str, format: str, head: bytes, stream: Any) -> "TableFile":
+    """A "parquet" or "arrow" file that starts with `head`, from a stream at its first byte. `name` is for messages."""
+    with _errors(name, format):
+        return ParquetFile(name, stream) if format == "parquet" else ArrowFile(name, head, stream)
+
+
+class TableFile(ABC):
+    """An open file of rows. It is read once, and any fault is a `TokMapError` that names it."""
+
+    name: str
+    format: str
+    schema: Any
+    first_row = 0  # the number of the first row that `batches` gives
+
+    def batches(self, columns: list[str], size: int, most_rows: int = _MOST_ROWS) -> Iterator[Any]:
+        """Record batches of these columns. Each has about `size` bytes at most, unless it is a single row."""
+        with _errors(self.name, self.format):
+            for batch in self._read(columns, size, most_rows):
+                check_buffers(batch)
+                count = min(_rows_in(size, len(batch), decoded_size(batch)), most_rows)
+                yield from (batch.slice(start, count) for start in range(0, len(batch), count))
+
+    @abstractmethod
+    def _read(self, columns: list[str], size: int, most_rows: int) -> Iterator[Any]:
+        """Unchecked batches, which may be larger."""
+
+
+class ArrowFile(TableFile):
+    """`datasets` writes Arrow's stream format, and most other tools its file format."""
+
+    format = "arrow"
+
+    def __init__(self, name: str, head: bytes, stream: Any) -> None:
+        if not head.startswith((_FILE_MAGIC, _MESSAGE_MAGIC)):  # pyarrow would take these bytes for a length
+            raise ValueError(f"it starts with {head[:6]!r}")
+        self.name, self._stream = name, stream
+        self._reader = (pa.ipc.open_file if head.startswith(_FILE_MAGIC) else pa.ipc.open_stream)(stream)
+        self.schema = _readable(self._reader.schema)
+
+    def _read(self, columns: list[str], size: int, most_rows: int) -> Iterator[Any]:
+        if isinstance(self._reader, pa.ipc.RecordBatchFileReader):
+            yield from (self._reader.get_batch(at).select(columns) for at in range(self._reader.num_record_batches))
+            return
+        rows, end = 0, self._stream.tell()
+        for batch in self._reader:
+            rows, end = rows + len(batch), self._stream.tell()
+            yield batch.select(columns)
+        has_marker = self._stream.tell() - end == _END_MARKER_SIZE
+        if self._stream.read(1):
+            raise ValueError(f"its stream ends after {rows:,} rows, and more bytes follow, as when files are joined")
+        if not has_marker:
+            raise NoEndMarker(
+                f"{self.name}: does not end as an Arrow stream does. It has no end marker after its {rows:,} rows, "
+                "so it is cut short, or its writer was never closed"
+            )
+
+
+class ParquetFile(TableFile):
+    format = "parquet"
+
+    def __init__(self, name: str, stream: Any) -> None:
+        self.name, self._stream, self._metadata = name, stream, None
+        self._file = self._opened()
+        self._metadata, self.schema = self._file.metadata, _readable(self._file.schema_arrow)
+        self.num_rows: int = self._metadata.num_rows
+        self._counts = [self._metadata.row_group(at).num_rows for at in range(self._metadata.num_row_groups)]
+        if sum(self._counts) != self.num_rows or min(self._counts, default=0) < 0:
+            raise ValueError(f"its row groups have {sum(self._counts):,} rows, and its footer says {self.num_rows:,}")
+        self.row_groups = range(len(self._counts))
+
+    def narrow(self, index: int, count: int) -> None:
+        """Read only part `index` of `count` about equal runs of row groups."""
+        self.row_groups = range(*(len(self._counts) * at // count for at in (index, index + 1)))
+        self.first_row = sum(self._counts[: self.row_groups.start])
+
+    def _opened(self, unit: str = "us", **options: Any) -> Any:
+        return pq.ParquetFile(
+            self._stream,
+            metadata=self._metadata,
+            pre_buffer=False,
+            buffer_size=1 << 20,  # unbuffered, a whole row group is read at once, and those can be gigabytes
+            page_checksum_verification=True,
+            arrow_extensions_enabled=True,
+            coerce_int96_timestamp_unit=unit,
+            **options,
+        )
+
+    def _read(self, columns: list[str], size: int, most_rows: int) -> Iterator[Any]:
+        int96 = [
+            leaf.path
+            for leaf in map(self._file.schema.column, range(len(self._file.schema)))
+            if leaf.physical_type == "INT96" and any(f"{leaf.path}.".startswith(f"{name}.") for name in columns)
+        ]
+        for group in self.row_groups:
+            file = self._opened("ns") if int96 and self._needs_nanoseconds(group, int96) else self._file
+            count, rows = min(self._rows_at_once(group, columns, size), most_rows), 0
+            for batch in file.iter_batches(count, row_groups=[group], columns=columns, use_threads=False):
+                rows += len(batch)
+                yield batch
+            if rows != self._counts[group]:
+                raise ValueError(f"a row group has {rows:,} rows, and its footer says {self._counts[group]:,}")
+
+    def _needs_nanoseconds(self, group: int, paths: list[str]) -> bool:
+        """Whether these INT96 timestamps have nanoseconds, and can keep them.
+
+        Arrow's nanoseconds wrap round outside the years 1677 to 2262. Its microseconds hold every date.
+        """
+        coarse, fine = (self._opened(unit).read_row_group(group, paths, use_threads=False) for unit in ("us", "ns"))
+        try:
+            return not coarse.cast(fine.schema).equals(fine)
+        except pa.ArrowInvalid:
+            return False
+
+    def _rows_at_once(self, group: int, columns: list[str], size: int) -> int:
+        described = self._file.metadata.row_group(group)
+        count = min(_rows_in(size, described.num_rows, described.total_byte_size), _MOST_ROWS)
+        # That size is as encoded, and a dictionary holds a text once however many rows repeat it.
+        coded = [
+            chunk.path_in_schema
+            for chunk in map(described.column, range(described.num_columns))
+            if chunk.path_in_schema in columns and chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page
+        ]
+        if not coded:
+            return count
+        if count < 16 * _FEW_ROWS:
+            return min(count, _FEW_ROWS)
+        probe = self._opened(read_dictionary=coded)
+        for row in probe.iter_batches(1, row_groups=[group], columns=coded, use_threads=False):
+            return min(count, _rows_in(size, 4, decoded_size(row)))
+        return count
+
+
+def _rows_in(size: int, rows: int, their_size: int) -> int:
+    """How many rows fit in `size` bytes, if `rows` of them take `their_size`. At least one."""
+    return max(size * rows // max(their_size, 1), 1)
+
+
+def _readable(schema: Any) -> Any:
+    """Names are decoded only when they are used, which would be outside of `_errors`."""
+    for field in schema:
+        str(field.type), field.name
+    return schema
+
+
+@contextmanager
+def _errors(name: str, format: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, EOFError, MemoryError, OverflowError, ValueError, KeyError) as error:
+        raise TokMapError(
+            f"{name}: cannot be read as {format} ({str(error).strip()}). If it is cut or damaged, fetch it again."
+        ) from error
