@@ -120,9 +120,10 @@ def test_sound_columns_of_every_type_pass_the_check():
 
 def test_a_row_group_with_fewer_rows_than_its_footer_says_is_an_error():
     pq.write_table(pa.table({"text": ["a"] * 1234}), file := io.BytesIO())
-    # Counts are varints of twice their value, in fields that start with 0x16.
-    start, file_to_column, column_to_group, end = file.getvalue().split(b"\x16\xa4\x13")
-    data = b"\x16\xa6\x13".join([start, file_to_column + b"\x16\xa4\x13" + column_to_group, end])
+    # The count is a varint of twice its value. The first in the footer is the file's, and the last the row group's.
+    count, more = b"\x16\xa4\x13", b"\x16\xa6\x13"
+    start, *between, end = file.getvalue().split(count)
+    data = start + more + count.join(between) + more + end
     with pytest.raises(TokMapError, match="has 1,234 rows, and its footer says 1,235"):
         batches(data, "parquet")
 
