@@ -3,84 +3,22 @@
 Set TOKMAP_TEST_LONG for twenty times as many examples.
 """
 
-import gzip
-import io
 import os
-import pickle
 import shutil
 import tracemalloc
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tokmap
-from tests.interop.layouts import DOCS, IDS, PEERS, jtok, llmc, mds, megatron, put, raw, tree
-from tests.support import LEGACY
+from tests.faults.seeds import TOKEN_FILES
+from tests.interop.layouts import put, raw
 from tokmap.errors import TokMapError
 
 EXAMPLES = 40 * (20 if os.environ.get("TOKMAP_TEST_LONG") else 1)
 MEMORY = 20 * 2**20
 ABSURD = [b"\xff" * 8, b"\xff\xff\xff\x7f", raw([2**62], "<u8"), raw([2**30], "<u4"), b"9" * 12, b"\0" * 8]
-
-
-def saved(save, value):
-    file = io.BytesIO()
-    save(value, file)
-    return file.getvalue()
-
-
-def torch_file(_):
-    import torch
-
-    return {"a.pt": saved(torch.save, torch.tensor(IDS))}
-
-
-def mds_arrays(folder):
-    cells = [b"\x10\x04" + bytes([len(document)]) + raw(document) for document in DOCS]
-    return tree(mds(folder, {"ids": ("ndarray", None, cells), "url": ("str", None, [b"x"] * 4)}))
-
-
-def mds_zstd(folder):
-    files = tree(mds(folder, {"ids": ("ndarray:uint16:1", 2, [raw([each]) for each in IDS])}, "zstd"))
-    packed = pa.compress(files.pop("shard.00000.mds"), "zstd", asbytes=True)
-    return files | {"shard.00000.mds.zstd": packed}
-
-
-# Each takes a scratch folder, and gives the bytes of sound files by name.
-SEEDS = {
-    "pkl lists": lambda _: {"a.pkl": pickle.dumps(DOCS)},
-    "pkl protocol 2": lambda _: {"a.pkl": pickle.dumps([IDS, np.array(IDS), IDS], 2)},
-    "pkl array": lambda _: {"a.pkl": pickle.dumps({"tokens": np.array([IDS, IDS], "u2")}, 4)},
-    "pkl protocol 5": lambda _: {"a.pkl": pickle.dumps(np.array(IDS, "u1"), 5)},
-    "pkl torch": torch_file,
-    "bin meta.json": lambda _: tree(LEGACY / "bin-with-meta"),
-    "bin meta.pkl": lambda _: {
-        "train.bin": raw(IDS * 4),
-        "meta.pkl": pickle.dumps({"vocab_size": 13, "itos": dict(enumerate("abcdefghijklm"))}),
-    },
-    "bin dolma": lambda _: {
-        "a.npy": raw(IDS),
-        "a.csv.gz": gzip.compress(b"0,4,a,x,1\n4,11,b,x,2\n", 0, mtime=0),
-        "meta.json": b'{"dtype": "uint16"}',
-    },
-    "npy alone": lambda _: {"a.npy": saved(lambda array, file: np.save(file, array), np.array([IDS], "u2"))},
-    "npy manifest": lambda _: tree(LEGACY / "npy-shards"),
-    "jtok": lambda _: {"a.bin": jtok(IDS)},
-    "llmc": lambda _: {"a.bin": llmc(IDS)},
-    "megatron": lambda folder: tree(megatron(folder / "a", DOCS, documents=[0, 2, 4]).parent),
-    "megatron fairseq": lambda folder: tree(megatron(folder / "a", DOCS, fairseq=True).parent),
-    "datatrove": lambda _: tree(PEERS / "datatrove"),
-    "hf": lambda _: tree(PEERS / "hf_datasets"),
-    "parquet": lambda _: {"a.parquet": saved(pq.write_table, pa.table({"input_ids": DOCS}))},
-    "litdata": lambda _: tree(PEERS / "litdata_uint16"),
-    "mds": lambda _: tree(PEERS / "mds_ndarray_uint16"),
-    "mds arrays": mds_arrays,
-    "mds zstd": mds_zstd,
-}
 
 
 @st.composite
@@ -112,10 +50,10 @@ def converts(folder, cache, format):
     return True
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", TOKEN_FILES)
 def test_a_damaged_file_converts_soundly_or_is_refused(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(os, "fsync", lambda _: None)  # it would be most of the time taken
-    files, folder, format = SEEDS[seed](tmp_path / "seed"), tmp_path / "in", seed.split()[0]
+    files, folder, format = TOKEN_FILES[seed](tmp_path / "seed"), tmp_path / "in", seed.split()[0]
     for name, data in files.items():
         put(folder / name, data)
     assert tokmap.convert(folder, tmp_path / "sound").tokens
