@@ -7,6 +7,7 @@ from importlib.metadata import version
 import pytest
 import sentencepiece
 import tiktoken
+import tokenizers
 from xxhash import xxh3_64_hexdigest
 
 import tokmap
@@ -25,7 +26,7 @@ from tests.encoders.vocabularies import (
     step,
     tangles,
 )
-from tests.support import GOLDEN, documents, texts, write_jsonl
+from tests.support import GOLDEN, documents, manifest, texts, write_jsonl
 from tokmap import Source, TokMapError, TokMapWriter
 from tokmap.encoders import bytelevel, cutting, encoder
 from tokmap.encoders import ranks as ranks_files
@@ -60,15 +61,50 @@ def test_tekken_s_special_tokens_come_first(tmp_path):
     assert documents(tmp_path / "out") == [[1, *(id + 30 for id in theirs.encode(text)), 2] for text in TEXTS]
 
 
-def test_a_ranks_file_is_known_by_its_content(tmp_path, monkeypatch):
-    file = tmp_path / "tokenizer.model"
+def write_ranks(file):
     file.write_bytes(b"".join(b"%s %d\n" % (base64.b64encode(token), rank) for token, rank in ranks().items()))
+    return file
+
+
+def test_a_ranks_file_is_known_by_its_content(tmp_path, monkeypatch):
+    file = write_ranks(tmp_path / "tokenizer.model")
     with pytest.raises(TokMapError, match="(?s)is a ranks file.*tiktoken.Encoding"):
         written(tmp_path / "out", file)
     monkeypatch.setitem(ranks_files.PUBLISHED, ranks_files.ranks_hash(ranks()), ranks_files._llama3)
     written(tmp_path / "out", file)
     theirs = tiktoken.Encoding("llama", pat_str=bytelevel.LLAMA3, mergeable_ranks=ranks(), special_tokens={})
     assert documents(tmp_path / "out") == [[128_000, *theirs.encode(text), 128_001] for text in TEXTS]
+
+
+QWEN = ranks_files._qwen()._replace(specials={"<|endoftext|>": 5000})
+
+
+@needs_0x
+@pytest.mark.parametrize("engine", ["auto", "reference"])
+def test_qwen_s_ranks_compose_a_text_as_its_tokenizer_json_does(tmp_path, monkeypatch, engine):
+    monkeypatch.setitem(ranks_files.PUBLISHED, ranks_files.ranks_hash(ranks()), lambda: QWEN)
+    theirs = tiktoken.Encoding("qwen", pat_str=bytelevel.QWEN2, mergeable_ranks=ranks(), special_tokens={})
+    file, compose = write_ranks(tmp_path / "qwen.tiktoken"), tokenizers.normalizers.NFC().normalize_str
+    some = [*TEXTS, "cafe\u0301", "a\u07fd\u0334"]  # a newer NFC would swap the last two marks
+    assert written(tmp_path / "out", file, some, engine=engine).engine == engine.replace("auto", "fast")
+    assert documents(tmp_path / "out") == [[*theirs.encode(compose(text)), 5000] for text in some]
+    assert tokmap.open(tmp_path / "out").encode("cafe\u0301").tolist() == theirs.encode("café")
+    written(tmp_path / "parsed", file, ["<|endoftext|>\u0338"], engine=engine, parse_special=True)
+    assert documents(tmp_path / "parsed") == [[5000, *theirs.encode("\u0338"), 5000]]
+
+
+def test_a_cache_from_before_qwen_s_ranks_composed_is_reused_appended_to_and_searched(tmp_path, monkeypatch):
+    file, rows = write_ranks(tmp_path / "qwen.tiktoken"), write_jsonl(tmp_path / "a.jsonl", ["un cafe\u0301 noir"])
+    known, out = ranks_files.ranks_hash(ranks()), tmp_path / "out"
+    monkeypatch.setitem(ranks_files.PUBLISHED, known, lambda: QWEN._replace(composes=False))
+    tokmap.build(out, rows, tokenizer=file)
+    assert manifest(out)["tokenizer"]["encoder_fingerprint"] == "c3698ec2f1f1dc07f98891a99769c104"  # as released
+    monkeypatch.setitem(ranks_files.PUBLISHED, known, lambda: QWEN)
+    summary = tokmap.build(out, rows, tokenizer=file)
+    assert summary.reused and "keeps to that reading" in summary.notes[0]
+    written(out, file, ["un cafe\u0301 noir"], mode="a")
+    assert documents(out)[0] == documents(out)[1]
+    assert [match.document for match in tokmap.open(out).find("un cafe\u0301 noir")] == [0, 1]
 
 
 @pytest.mark.parametrize("shape", FAST | SLOW)

@@ -7,7 +7,6 @@ from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
-import numpy as np
 from msgspec.structs import replace
 
 from tokmap.arguments import flag
@@ -18,13 +17,13 @@ from tokmap.encoders.engines.fast import FastEngine, spliced
 from tokmap.encoders.identity import Separator, identify
 from tokmap.encoders.loading import read_tokenizer
 from tokmap.encoders.losses import LossCounter, Losses
+from tokmap.encoders.separators import Separators
 from tokmap.encoders.tokenizer import LibraryError, Tokenizer, Unverified, well_formed
 from tokmap.errors import TokMapError
 from tokmap.format.manifest import TokenizerInfo
 from tokmap.threads import thread_count
 
 ENGINES = ("auto", "reference")
-_LONG = 1000  # tokens in a document, from which on copying each is quicker than masking them all
 
 Choice = tuple[FastEngine | Tokenizer, str | None]  # the engine, and why it is not the fast one
 
@@ -63,6 +62,7 @@ class Encoder:
         self.tokenizer = tokenizer
         self.info = info
         self.wanted = engine
+        self.separators = Separators(tokenizer, info.bos, info.eos)
         self._started = started
         self._cutter = Cutter(tokenizer)
         self._losses = LossCounter(tokenizer, [info.bos, info.eos])
@@ -97,7 +97,7 @@ class Encoder:
 
         `uncut_limit` is the most bytes to tokenize in one piece. The machine's memory is a limit too.
         """
-        return with_separators(self._bare(texts, uncut_limit), self.info.bos, self.info.eos)
+        return self.separators.around(self._bare(texts, uncut_limit))
 
     def encode_bare(self, texts: list[str], parse_special: bool, uncut_limit: int | None = None) -> Documents:
         """With no BOS or EOS, and with this setting in place of the tokenizer's."""
@@ -184,26 +184,6 @@ def _library_errors() -> Iterator[None]:
         if type(error) is not Exception and type(error).__name__ != "PanicException":
             raise
         raise LibraryError(error) from error
-
-
-def with_separators(documents: Documents, bos: int | None, eos: int | None) -> Documents:
-    if bos is None and eos is None:
-        return documents
-    ids, bare = documents.ids, documents.edges
-    before, after = (np.array([] if token is None else [token], ids.dtype).data for token in (bos, eos))
-    bounds = bare + (len(before) + len(after)) * np.arange(len(bare))
-    if len(ids) > _LONG * len(bare):
-        text = ids.data
-        parts = [part for start, stop in pairwise(bare.tolist()) for part in (before, text[start:stop], after)]
-        return Documents(np.frombuffer(b"".join(parts), ids.dtype), bounds)
-    tokens = np.empty(bounds[-1], ids.dtype)
-    is_text = np.ones(len(tokens), bool)
-    for separator, places in ((bos, bounds[:-1]), (eos, bounds[1:] - 1)):
-        if separator is not None:
-            tokens[places] = separator
-            is_text[places] = False
-    tokens[is_text] = ids
-    return Documents(tokens, bounds)
 
 
 def load_encoder(

@@ -14,12 +14,14 @@ from tokmap.arrays import Documents
 from tokmap.encoders.backend import IS_V1, VERSION, Backend
 from tokmap.encoders.bytelevel import ALPHABET, BYTE_TOKENS, unspell
 from tokmap.encoders.spec import (
+    drops_spaces,
     is_byte_level,
     merge_pairs,
     numbered,
     read_spec,
     score_of,
     separators,
+    space_mark,
     steps,
     token_ids,
 )
@@ -153,13 +155,15 @@ class JsonTokenizer(Tokenizer):
         return vocabulary | {index: content.encode() for content, index in self.added.items()}
 
     def token_bytes(self) -> dict[int, bytes]:
-        """Where a model marks the ends of words instead of keeping spaces, each word has one space."""
+        """What each id spells in a text. Where a model has words instead of spaces, each word has one space."""
         model, added = self._spec["model"], set(self.added.values())
         prefix, suffix = (model.get(key) or "" for key in ("continuing_subword_prefix", "end_of_word_suffix"))
         spelled = self.vocabulary()
         if not is_byte_level(self._spec):
-            spelled |= {index: piece_bytes(token) for token, index in self._ids.items() if token not in self.specials}
-        for index in spelled.keys() - added if prefix or suffix else ():
+            style = space_mark(self._spec), bool(model.get("byte_fallback"))
+            spelled |= {at: piece_bytes(token, *style) for token, at in self._ids.items() if token not in self.specials}
+        has_words = model["type"] == "WordLevel" and not any(b" " in data for data in spelled.values())
+        for index in spelled.keys() - added if prefix or suffix or (has_words and drops_spaces(self._spec)) else ():
             data = spelled[index]
             if suffix and data.endswith(suffix.encode()):
                 data = data.removesuffix(suffix.encode()) + b" "

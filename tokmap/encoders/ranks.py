@@ -27,6 +27,7 @@ class Published(NamedTuple):
     specials: dict[str, int]
     bos: str | None
     eos: str
+    composes: bool = False  # its maker puts a text into NFC first
 
 
 def _series(stem: str, start: int, stop: int) -> list[str]:
@@ -63,6 +64,11 @@ def _llama4() -> Published:
     return Published(O200K, specials, "<|begin_of_text|>", "<|end_of_text|>")
 
 
+def _qwen() -> Published:
+    specials = _from(151_643, "endoftext im_start im_end", _series("extra", 0, 205))
+    return Published(QWEN2, specials, None, "<|endoftext|>", composes=True)
+
+
 def _without_bos(pattern: str, specials: dict[str, int]) -> Published:
     return Published(pattern, specials, None, "<|endoftext|>")
 
@@ -70,9 +76,7 @@ def _without_bos(pattern: str, specials: dict[str, int]) -> Published:
 PUBLISHED: dict[str, Callable[[], Published]] = {
     "27e1104fb352c01f": _llama3,
     "e8107facd025735e": _llama4,
-    "e10b51bdc0b6804f": lambda: _without_bos(
-        QWEN2, _from(151_643, "endoftext im_start im_end", _series("extra", 0, 205))
-    ),
+    "e10b51bdc0b6804f": _qwen,
     "b63713c8b178a128": lambda: _without_bos(R50K, _from(50_256, "endoftext")),
     "8572347245dca9cb": lambda: _without_bos(R50K, _from(50_256, "endoftext")),
     "9d84c70bf7fd1d45": lambda: _without_bos(
@@ -149,8 +153,11 @@ def from_tekken(data: bytes, path: Path, parse_special: bool) -> TiktokenTokeniz
 
 
 def _tokenizer(path: Path, ranks: dict[bytes, int], published: Published, parse_special: bool) -> TiktokenTokenizer:
-    pattern, specials, bos, eos = published
+    pattern, specials, bos, eos, composes = published
     tokenizer = TiktokenTokenizer(path.name, pattern, ranks, specials, parse_special)
     tokenizer.first, tokenizer.declared_eos = [specials[bos]] if bos in specials else [], specials.get(eos)
     tokenizer.named_tokens = {key: name for key, name in (("bos_token", bos), ("eos_token", eos)) if name in specials}
+    if composes:  # earlier releases left that step out
+        tokenizer.composes = True
+        tokenizer.earlier = [lambda: _tokenizer(path, ranks, published._replace(composes=False), parse_special)]
     return tokenizer

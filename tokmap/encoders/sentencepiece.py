@@ -55,6 +55,7 @@ class SentencePieceTokenizer(Tokenizer):
         self.named_tokens = {f"{role}_token": self._pieces[index].text for role, index in roles.items()}
         self.first = [roles["bos"]] if "bos" in roles else []
         self.declared_eos, self.unknown = roles.get("eos"), roles.get("unk")
+        self.spaces_after_specials = bool(self._settings.add_dummy_prefix and not self._settings.whitespace_as_suffix)
 
     @classmethod
     def of(cls, live: Any, parse_special: bool) -> Self:
@@ -115,7 +116,8 @@ class SentencePieceTokenizer(Tokenizer):
         return {index: piece.text.encode() for index, piece in enumerate(self._pieces)}
 
     def token_bytes(self) -> dict[int, bytes]:
-        spelled = {index: piece_bytes(piece.text) for index, piece in enumerate(self._pieces)}
+        space = "▁" if self._settings.escape_whitespaces else " "
+        spelled = {at: piece_bytes(piece.text, space, piece.type == _BYTE) for at, piece in enumerate(self._pieces)}
         return spelled | {index: text.encode() for text, index in self.specials.items()}
 
     def rules(self) -> Any:

@@ -198,3 +198,22 @@ def steps(component: Step | None) -> Iterator[Step]:
 def is_byte_level(spec: Spec) -> bool:
     parts = ("normalizer", "pre_tokenizer", "decoder")
     return any(step["type"] == "ByteLevel" for part in parts for step in steps(spec[part]))
+
+
+def space_mark(spec: Spec) -> str:
+    """The character that stands for a space in the vocabulary: U+2581 for most, or the space itself."""
+    for step in (*steps(spec["pre_tokenizer"]), *steps(spec["normalizer"])):
+        if step["type"] == "Metaspace":
+            return str(step["replacement"])
+        mark = step["content"] if step["type"] == "Replace" else ""
+        if mark == "▁" or (len(mark) == 1 and step["pattern"] == {"String": " "}):
+            return str(mark)
+    return " "
+
+
+def drops_spaces(spec: Spec) -> bool:
+    """Whether the pre-tokenizer cuts a text into words, and leaves out the spaces between them."""
+    return any(
+        step["type"] in ("Whitespace", "WhitespaceSplit", "BertPreTokenizer") or step.get("delimiter") == " "
+        for step in steps(spec["pre_tokenizer"])
+    )

@@ -12,6 +12,7 @@ import tiktoken
 from tokmap.arrays import Documents
 from tokmap.encoders.bytelevel import CL100K, GPT2, LLAMA3, R50K, SCANNED, spell, unspell
 from tokmap.encoders.tokenizer import ANY_BYTE, Spec, Tokenizer, Unverified
+from tokmap.encoders.unicode import composed
 from tokmap.errors import TokMapError
 from tokmap.threads import thread_count
 
@@ -22,6 +23,7 @@ _EQUIVALENTS = {GPT2: None, R50K: None, CL100K: LLAMA3} | {regex: regex for rege
 
 class TiktokenTokenizer(Tokenizer):
     kind = "tiktoken"
+    composes = False  # whether a text is put into NFC first, as Qwen's tokenizer does
 
     def __init__(
         self, name: str, pattern: str, ranks: dict[bytes, int], specials: dict[str, int], parse_special: bool
@@ -56,7 +58,9 @@ class TiktokenTokenizer(Tokenizer):
     def from_saved(cls, data: bytes, parse_special: bool) -> Self:
         saved = msgspec.json.decode(data)
         ranks = {unspell(token): rank for token, rank in saved["ranks"].items()}
-        return cls(saved["name"], saved["pattern"], ranks, saved["specials"], parse_special)
+        self = cls(saved["name"], saved["pattern"], ranks, saved["specials"], parse_special)
+        self.composes = saved.get("normalizer") == "NFC"
+        return self
 
     @cached_property
     def _encoding(self) -> tiktoken.Encoding:
@@ -82,6 +86,8 @@ class TiktokenTokenizer(Tokenizer):
             return Documents.of(list(chain.from_iterable(parts)))
 
     def _encode_each(self, texts: list[str]) -> list[list[int]]:
+        if self.composes:
+            texts = [composed(text, self.specials if self.parse_special else ()) for text in texts]
         if self.parse_special:
             return [self._encoding.encode(text, allowed_special="all") for text in texts]
         return [self._encoding.encode_ordinary(text) for text in texts]
@@ -115,7 +121,8 @@ class TiktokenTokenizer(Tokenizer):
         return self._with_ranks({bytes([byte]): byte for byte in range(256)}, specials)
 
     def rules(self) -> Any:
-        return [self._pattern, sorted(self.specials.items()), self._class]
+        rules = [self._pattern, sorted(self.specials.items()), self._class]
+        return [*rules, "NFC"] if self.composes else rules
 
     @cached_property
     def _spelled(self) -> dict[str, int]:
@@ -123,9 +130,8 @@ class TiktokenTokenizer(Tokenizer):
 
     def saved(self) -> bytes:
         name = self.name.removeprefix("tiktoken:")
-        return msgspec.json.encode(
-            {"name": name, "pattern": self._pattern, "specials": self.specials, "ranks": self._spelled}
-        )
+        saved = {"name": name, "pattern": self._pattern, "specials": self.specials, "ranks": self._spelled}
+        return msgspec.json.encode(saved | {"normalizer": "NFC"} if self.composes else saved)
 
     def outline(self) -> Spec:
         if self.has_code:
@@ -141,7 +147,7 @@ class TiktokenTokenizer(Tokenizer):
         specials = self.specials if self.parse_special else {}
         return {
             "added_tokens": [{"id": index, "content": token} | flags for token, index in specials.items()],
-            "normalizer": None,
+            "normalizer": {"type": "NFC"} if self.composes else None,
             "pre_tokenizer": split,
             "model": {"type": "BPE", "ignore_merges": True},
             "keeps_ending_whole": self._pattern == CL100K,

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from tokmap.arrays import Documents, Int64s
-from tokmap.errors import TokMapError
+from tokmap.errors import TokMapError, warn
 
 Spec = dict[str, Any]  # a parsed `tokenizer.json`
 
@@ -41,6 +41,7 @@ class Tokenizer(ABC):
     declared_eos: int | None = None
     unknown: int | None = None  # the id that stands for text which it has no token for
     notes: Sequence[str] = ()  # for the summary
+    spaces_after_specials = False  # whether it puts a space of its own before the text that follows a special token
     # What earlier releases made of the same files, where that may differ. Their caches go on with those ids.
     earlier: Sequence[Callable[[], "Tokenizer"]] = ()
     # The next two are for chat, and a cache does not keep them.
@@ -92,10 +93,23 @@ class Tokenizer(ABC):
         return self.vocabulary()
 
     def token_lengths(self, vocab_size: int) -> Int64s:
-        """The number of bytes that each id spells, and 0 for special and unused ids."""
+        """The number of bytes that each id spells, and 0 for special, unknown and unused ids.
+
+        Warns if they cannot add up to a text's bytes, since the space between two words does not come to one.
+        """
         spelled, lengths = self.token_bytes(), np.zeros(vocab_size, np.int64)
         lengths[list(spelled)] = [*map(len, spelled.values())]
         lengths[list(self.specials.values())] = 0
+        if self.unknown is not None and lengths[self.unknown] > 1:  # its name, such as "[UNK]", is not in the text
+            lengths[self.unknown] = 0
+        words = (data.strip() for index, data in spelled.items() if lengths[index])
+        if word := next(filter(bytes.isalpha, words), b"").decode():
+            one, two = (lengths[self.encode([text]).ids].sum() for text in (word, f"{word} {word}"))
+            if (space := two - one - len(word)) != 1:
+                warn(
+                    f"token_bytes counts a space as {space} bytes, since this tokenizer has no token that holds one. "
+                    "For exact bits per byte, take the bytes from the text itself."
+                )
         return lengths
 
     def droppable(self) -> bytes:
@@ -128,8 +142,8 @@ def well_formed(text: str) -> str:
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def piece_bytes(piece: str) -> bytes:
-    """What a token in SentencePiece's style spells."""
-    if len(piece) == 6 and re.fullmatch("<0x[0-9A-F]{2}>", piece):
+def piece_bytes(piece: str, space: str = "▁", has_byte_tokens: bool = True) -> bytes:
+    """What a token in SentencePiece's style spells. `space` is the character that stands for a space."""
+    if has_byte_tokens and len(piece) == 6 and re.fullmatch("<0x[0-9A-F]{2}>", piece):
         return bytes.fromhex(piece[3:5])
-    return piece.replace("▁", " ").encode()
+    return piece.replace(space, " ").encode()

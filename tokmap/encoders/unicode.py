@@ -5,6 +5,9 @@ those. Where the 1.x library itself has to run, a text with such a character is 
 """
 
 import re
+import unicodedata
+from collections.abc import Iterable
+from functools import cache
 
 from tokmap.encoders.spec import steps
 from tokmap.encoders.tokenizer import Spec
@@ -45,8 +48,27 @@ _BY_STEP = {
 
 
 def changed_characters(spec: Spec) -> re.Pattern[str] | None:
-    """Those that matter to this tokenizer, if any do."""
+    """A regex for the changed characters that matter to this tokenizer, or None if none do."""
     kinds = [step["type"] for key in ("normalizer", "pre_tokenizer") for step in steps(spec.get(key))]
-    listed = " ".join(_BY_STEP.get(kind, "") for kind in kinds)
-    characters = re.sub(r"(\w+)| ", lambda code: chr(int(code[1], 16)) if code[1] else "", listed)
+    characters = _characters(" ".join(_BY_STEP.get(kind, "") for kind in kinds))
     return re.compile(f"[{characters}]") if characters else None
+
+
+def composed(text: str, added: Iterable[str] = ()) -> str:
+    """`text` in NFC as tokenizers 0.23 gives it, whichever releases of that library and of Python are installed.
+
+    Its tables do not know the newer characters, so nothing composes or moves across one. Nor does anything across one
+    of the `added` tokens, which it matches first.
+    """
+    if unicodedata.is_normalized("NFC", text):
+        return text
+    fixed = [f"[{_characters(_CANONICAL)}]", *(re.escape(token) for token in added if token in text)]
+    parts = re.split(f"({'|'.join(fixed)})", text)
+    parts[::2] = [unicodedata.normalize("NFC", part) for part in parts[::2]]
+    return "".join(parts)
+
+
+@cache
+def _characters(listed: str) -> str:
+    """Code points and ranges in hexadecimal, as the inside of a regex's character class."""
+    return re.sub(r"(\w+)| ", lambda code: chr(int(code[1], 16)) if code[1] else "", listed)

@@ -12,7 +12,7 @@ from tokmap.encoders.chat import process
 from tokmap.encoders.chat.masks import Masker
 from tokmap.encoders.chat.patterns import any_of
 from tokmap.encoders.chat.records import Rendered, Request
-from tokmap.encoders.encoder import Encoder, Refusal, Unencodable, with_separators
+from tokmap.encoders.encoder import Encoder, Refusal, Unencodable
 from tokmap.encoders.losses import Losses
 from tokmap.errors import TokMapError
 
@@ -72,11 +72,7 @@ class ChatEncoder:
         return replace(documents, mask=mask)
 
     def _plain(self, rendered: list[Rendered], limit: int | None) -> Documents:
-        info, bare = self._encoder.info, self._whole(rendered, limit, self._tokenizer.parse_special)
-        assert bare.mask is not None
-        bits = Documents(bare.mask.view(np.uint8), bare.edges)
-        mask = with_separators(bits, None if info.bos is None else 0, None if info.eos is None else 1).ids
-        return replace(with_separators(bare, info.bos, info.eos), mask=mask.astype(bool))
+        return self._encoder.separators.around(self._whole(rendered, limit, self._tokenizer.parse_special))
 
     def _with_typed(self, rendered: list[Rendered], limit: int | None) -> Documents:
         parts, refusals = [], {}
