@@ -17,6 +17,7 @@ RowsByStep = dict[int, Rows]  # of consecutive steps
 # Read ahead at once. Less would be so few rows that numpy kept the interpreter's lock to copy them.
 _MOST_TOKENS = 1 << 23
 _MOST_STEPS = 1 << 16  # a `StepRun` has tighter limits of its own
+_PLANNED_AHEAD = 16  # times as many steps as are read at once
 _MOST_FETCHED = 1 << 10  # rows that are read by ranges: enough to keep every request busy, and little to waste
 
 
@@ -61,9 +62,8 @@ class ReadAhead:
                 # A daemon, or a program that is done would wait for downloads that it no longer needs.
                 self._next = _Next(stop, count, in_background(self._plan_read(stop, count), daemon=True), os.getpid())
                 if self._planned and stop + count >= self._planned[0].steps.stop and not self._following:
-                    self._following = self._plan(
-                        self._planned[0].steps.stop
-                    )  # now, so that the thread need not wait for it
+                    # Now, so that the thread need not wait for it.
+                    self._following = self._plan(self._planned[0].steps.stop, count)
         return ready
 
     def _plan_read(self, step: int, most: int) -> Callable[[], RowsByStep]:
@@ -71,7 +71,7 @@ class ReadAhead:
 
         Only that goes to the thread: the many small numpy calls of planning would each fight for the interpreter.
         """
-        run, planned = self._run_with(step)
+        run, planned = self._run_with(step, most)
         plan = self._order.plan
         stage, per_step, done = plan.stages[run.stage], run.samples.shape[1], step - run.steps.start
         fitting = max(_MOST_TOKENS // (per_step * stage.seq_len), 1)
@@ -93,15 +93,21 @@ class ReadAhead:
     def _is_last_fetched(self, run: StepRun, stop: int) -> bool:
         return stop == self._order.end_of(run.epoch) and self._fetches(run.stage)
 
-    def _run_with(self, step: int) -> tuple[StepRun, Spans]:
+    def _run_with(self, step: int, count: int) -> tuple[StepRun, Spans]:
         planned = self._planned
         if planned is None or step not in planned[0].steps:
             following, self._following = self._following, None
-            planned = self._planned = following if following and step in following[0].steps else self._plan(step)
+            planned = following if following and step in following[0].steps else self._plan(step, count)
+            self._planned = planned
         return planned
 
-    def _plan(self, step: int) -> tuple[StepRun, Spans]:
-        run = self._order.run(step)
+    def _plan(self, step: int, count: int) -> tuple[StepRun, Spans]:
+        """Where the steps from `step` on lie, if `count` of them are to be read at once.
+
+        Planning may read offsets or an index. A step that is read alone is therefore planned alone, so that it neither
+        waits for later steps nor fails for them.
+        """
+        run = self._order.run(step, _PLANNED_AHEAD * count if count > 1 else 1)
         return run, self._order.spans(run)
 
     def __reduce__(self) -> tuple[Any, ...]:
