@@ -6,8 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import msgspec
+import msgpack
 import numpy as np
+from msgspec.structs import asdict
 from xxhash import xxh3_64, xxh3_64_intdigest, xxh3_128_digest, xxh3_128_hexdigest
 
 from tokmap.arrays import Bools, Documents
@@ -100,7 +101,7 @@ class ShardWriter:
     def finish(self) -> ShardEntry:
         width = self._tokenizer.dtype.itemsize
         sections = {"tokens": Section(width, SIZE, self.tokens * width)}
-        metadata = msgspec.msgpack.encode(msgspec.structs.asdict(self._tokenizer))
+        metadata = msgpack.packb(asdict(self._tokenizer))
         mask = [("mask", BYTES, self._mask.finish())] if self._mask.untrained else []
         data: Any
         for name, dtype, data in (("documents", INT64, self._starts), *mask, ("metadata", BYTES, metadata)):
