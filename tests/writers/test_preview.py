@@ -10,8 +10,8 @@ import pytest
 import tokmap
 from tests.support import TOKENIZER, encoded, flat, texts, write_jsonl
 from tokmap import Source, TokMapError
-from tokmap.writers import sample
-from tokmap.writers.preview import preview
+from tokmap.writers.dry_run import sample
+from tokmap.writers.dry_run.preview import preview
 
 TEXTS = texts(40, words=(1, 8))
 

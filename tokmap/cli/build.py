@@ -121,7 +121,7 @@ def build(
 
 
 def _show_preview(arguments: dict[str, Any], as_json: bool) -> None:
-    from tokmap.writers.preview import preview
+    from tokmap.writers.dry_run.preview import preview
 
     result = preview(**arguments)
     if as_json:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from tokmap.cli.printing import byte_size
 
 if TYPE_CHECKING:
-    from tokmap.writers.preview import Preview, SourcePreview
+    from tokmap.writers.dry_run.preview import Preview, SourcePreview
 
 _LISTED = 20  # files under one heading; --json has them all
 

@@ -6,20 +6,21 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any, Literal
 
-from tokmap.arguments import PathLike, Size, whole
+from tokmap.arguments import PathLike, Size
 from tokmap.encoders.identity import Separator, keep_tokenizer
-from tokmap.errors import TokMapError, UsageError, warn
+from tokmap.errors import TokMapError, warn
 from tokmap.format.manifest import BuildRecord, Manifest, escaped
 from tokmap.notes import note_texts
 from tokmap.sources.revision import REVISION
-from tokmap.storage.base import LOCK, MANIFEST, UNFINISHED, Store
+from tokmap.storage.base import LOCK, MANIFEST, UNFINISHED
 from tokmap.storage.sink import SHARD_TOKENS
 from tokmap.storage.transaction import Transaction, litter, transaction
 from tokmap.writers.jobs.journal import entry_name, load_result
 from tokmap.writers.jobs.progress import Listener, Reporter
 from tokmap.writers.jobs.scheduler import Scheduler
 from tokmap.writers.jobs.source_job import SourceJob
-from tokmap.writers.preparation import DATE, prepare
+from tokmap.writers.options import BuildOptions
+from tokmap.writers.preparation import DATE, Prepared, prepare
 from tokmap.writers.reuse import RULES, examine, pack_stamps
 from tokmap.writers.summary import Summary, summarise
 from tokmap.writers.validation import fill_streams
@@ -74,44 +75,41 @@ def build(
         progress: Called now and then with a dict of `tokens`, `documents`, `bytes`, `done` (0 to 1),
             `tokens_per_second`, `seconds` and `seconds_left`. What cannot be known is None.
     """
-    if workers is not None and whole("workers", workers) and executor is not None:
-        raise UsageError("An executor has its own workers. Give workers or executor, not both.")
-    prepared = prepare(
-        path, sources, tokenizer=tokenizer, bos=bos, eos=eos, parse_special=parse_special, max_tokens=max_tokens,
-        scale=scale, stop=stop, strict=strict, val=val, val_tokens=val_tokens, val_tail=val_tail, seed=seed,
-        overwrite=overwrite, shard_tokens=shard_tokens, metadata=metadata, engine=engine, chat_template=chat_template,
-        chat_options=chat_options,
-    )  # fmt: skip
-    store, recipe, encoder = prepared.store, prepared.recipe, prepared.encoder
-    jobs, settings = prepared.jobs, prepared.settings
-    stamps = pack_stamps(jobs)
-    mark = entry_name(settings, stamps).encode()
-    if not overwrite and (existing := store.manifest()):
-        return _reuse(store, existing, settings, jobs, mark, note_texts(encoder.notes()))
+    prepared = prepare(BuildOptions(**locals()))
+    stamps = pack_stamps(prepared.jobs)
+    mark = entry_name(prepared.recipe, stamps).encode()
+    return _reuse(prepared, prepared.existing, mark) if prepared.existing else _write(prepared, stamps, mark)
+
+
+def _write(prepared: Prepared, stamps: bytes, mark: bytes) -> Summary:
+    """Run the sources and commit the cache. `mark` names this build in the journal."""
+    options, store, encoder, jobs = prepared.options, prepared.store, prepared.encoder, prepared.jobs
     prepared.check_sources()
     for module in ("pyarrow.parquet", "pyarrow.compute"):  # for the columns, while the engine is still loading
         import_module(module)
 
-    with transaction(path) as held:
-        if not overwrite and MANIFEST in held.found:
+    with transaction(options.path) as held:
+        if not options.overwrite and MANIFEST in held.found:
             raise TokMapError(f"{store.place}: another writer has just made a cache here. Run this again.")
-        manifest = Manifest(tokenizer=encoder.info, metadata=settings["metadata"])
+        manifest = Manifest(tokenizer=encoder.info, metadata=prepared.recipe["metadata"])
         try:
             held.store.write(UNFINISHED, mark)
-            if "chat" in settings:
-                held.store.write(DATE, settings["chat"]["date"].encode())
+            if "chat" in prepared.recipe:
+                held.store.write(DATE, prepared.recipe["chat"]["date"].encode())
             manifest.tokenizer_file = keep_tokenizer(held.store, encoder.tokenizer)
-            Scheduler(jobs, held.store, encoder, Reporter(jobs, progress)).run(
-                manifest.tokenizer_file, workers, executor
+            Scheduler(jobs, held.store, encoder, Reporter(jobs, options.progress)).run(
+                manifest.tokenizer_file, options.workers, options.executor
             )
-            short = _shortfalls(jobs, recipe.strict)
+            short = _shortfalls(jobs, options.strict)
             losses = [(job.source.name, work.losses) for job in jobs for work in job.accepted]
-            notes = [note for job in jobs for note in job.notes()] + note_texts(encoder.notes(losses)) + short
+            notes = note_texts([*(note for job in jobs for note in job.notes()), *encoder.notes(losses), *short])
             for job in jobs:
                 job.number_rows(held.store)
-            fill_streams(manifest, jobs, recipe, held.store)
+            fill_streams(manifest, jobs, options, held.store)
             inputs = held.store.attach(stamps, ".inputs.json")
-            manifest.build = BuildRecord(recipe=settings | {RULES: REVISION}, inputs=inputs, notes=escaped(notes))
+            manifest.build = BuildRecord(
+                recipe=prepared.recipe | {RULES: REVISION}, inputs=inputs, notes=escaped(notes)
+            )
             held.commit(manifest)
         except BaseException:
             _keep_finished_work(held, jobs)
@@ -119,17 +117,17 @@ def build(
     for note in short:
         warn(note)
     if resumed := sum(job.resumed for job in jobs):
-        notes = [*notes, f"continued an unfinished build, which had {resumed:,} tokens done"]
-    if (executor or (workers or 1) > 1) and (local := [job.source.name for job in jobs if job.is_local]):
-        notes = [*notes, f"{', '.join(local)} ran in this process: iterables and unversioned code cannot be shared"]
+        notes.append(f"continued an unfinished build, which had {resumed:,} tokens done")
+    is_parallel = options.executor or (options.workers or 1) > 1
+    if is_parallel and (local := [job.source.name for job in jobs if job.is_local]):
+        notes.append(f"{', '.join(local)} ran in this process: iterables and unversioned code cannot be shared")
     return summarise(store.place, manifest, engine=encoder.engine, engine_reason=encoder.reason, notes=notes)
 
 
-def _reuse(
-    store: Store, existing: Manifest, settings: dict[str, Any], jobs: list[SourceJob], mark: bytes, notes: list[str]
-) -> Summary:
+def _reuse(prepared: Prepared, existing: Manifest, mark: bytes) -> Summary:
     """The summary of a cache that is up to date. It needs no right to write."""
-    found, doubts = examine(store, existing, settings, jobs)
+    store = prepared.store
+    found, doubts = examine(prepared, existing)
     if found:
         more = f"\n  and {len(found) - 8:,} more" if len(found) > 8 else ""
         raise TokMapError(
@@ -144,8 +142,8 @@ def _reuse(
             held.commit(held.store.manifest() or existing)
     for doubt in doubts:
         warn(doubt)
-    notes = list(dict.fromkeys([*(existing.build.notes if existing.build else []), *notes]))
-    return summarise(store.place, existing, reused=True, notes=[*notes, *doubts])
+    notes = [*(existing.build.notes if existing.build else []), *prepared.encoder.notes(), *doubts]
+    return summarise(store.place, existing, reused=True, notes=notes)
 
 
 def _shortfalls(jobs: list[SourceJob], strict: bool) -> list[str]:

@@ -1,16 +1,15 @@
 """Recipes in TOML, which hold the arguments of `build` under the same names."""
 
 import dataclasses
-import inspect
 import os
 from typing import Any
 
 from tokmap.arguments import PathLike, beside, read_toml, table
 from tokmap.errors import UsageError
 from tokmap.sources.source import Source
-from tokmap.writers.build import build
+from tokmap.writers.options import BuildOptions
 
-_BUILD_KEYS = [key for key in inspect.signature(build).parameters if key not in ("executor", "progress")]
+_BUILD_KEYS = [field.name for field in dataclasses.fields(BuildOptions) if field.name not in ("executor", "progress")]
 _SOURCE_KEYS = [field.name for field in dataclasses.fields(Source)]
 _LOADERS = ("json", "csv", "text", "parquet", "arrow")  # for these, `data_files` are local and not the hub's
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from tokmap.format.manifest import Manifest
 from tokmap.sources.revision import REVISION, partition_keys
-from tokmap.storage.base import Store
 from tokmap.storage.naming import base_name, some
 from tokmap.writers.jobs.source_job import SourceJob
 from tokmap.writers.old_builds import Stamps, compare_listings, reading_differences
+from tokmap.writers.preparation import Prepared
 
 RULES = "reading_rules"  # the key under which a recipe records their revision
 _AFRESH = "Pass overwrite=True (--overwrite) to build it again."
@@ -25,8 +25,8 @@ def pack_stamps(jobs: list[SourceJob]) -> bytes:
     return json.dumps([job.source.stamps for job in jobs], indent=0).encode()
 
 
-def examine(store: Store, existing: Manifest, settings: dict[str, Any], jobs: list[SourceJob]) -> Verdict:
-    record = existing.build
+def examine(prepared: Prepared, existing: Manifest) -> Verdict:
+    store, settings, jobs, record = prepared.store, prepared.recipe, prepared.jobs, existing.build
     if record is None:
         return Verdict(["it was not made by a build"], [])
     found = ["documents were appended to it"] if record.amended else []

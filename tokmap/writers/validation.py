@@ -14,7 +14,7 @@ from tokmap.storage.base import Store
 from tokmap.storage.sink import Sink
 from tokmap.writers.jobs.journal import Segment
 from tokmap.writers.jobs.source_job import SourceJob
-from tokmap.writers.recipe import Recipe
+from tokmap.writers.options import BuildOptions
 
 Shards = list[ShardEntry]
 
@@ -22,13 +22,13 @@ _SPARE = 4  # candidates are kept for this many times a quota: some turn out to 
 _STEP = 1 << 22  # tokens moved at a time
 
 
-def fill_streams(manifest: Manifest, jobs: list[SourceJob], recipe: Recipe, store: Store) -> None:
+def fill_streams(manifest: Manifest, jobs: list[SourceJob], options: BuildOptions, store: Store) -> None:
     training: dict[str, list[SourceJob]] = {}
     for job in jobs:
         manifest.extend(job.source.split, job.source.name, [], skipped=job.skipped())
         if job.source.split == "train":
             training.setdefault(job.source.name, []).append(job)
-    divided = _divide(list(training.values()), recipe, store, manifest.tokenizer)
+    divided = _divide(list(training.values()), options, store, manifest.tokenizer)
     for name, (train, val) in zip(training, divided, strict=True):
         manifest.extend("train", name, train)
         if val:
@@ -37,26 +37,26 @@ def fill_streams(manifest: Manifest, jobs: list[SourceJob], recipe: Recipe, stor
         if job.source.split != "train":
             shards = [shard for segment in job.segments() for shard in segment.shards]
             manifest.extend(job.source.split, job.source.name, shards)
-    _refuse_empty(manifest, recipe, any(val for _, val in divided), store.place)
+    _refuse_empty(manifest, options, any(val for _, val in divided), store.place)
 
 
 def _divide(
-    sources: list[list[SourceJob]], recipe: Recipe, store: Store, tokenizer: TokenizerInfo
+    sources: list[list[SourceJob]], options: BuildOptions, store: Store, tokenizer: TokenizerInfo
 ) -> list[tuple[Shards, Shards]]:
     """The training and validation shards of each source."""
     segments = [[segment for job in jobs for segment in job.segments()] for jobs in sources]
-    if recipe.val_tokens and sources:
+    if options.val_tokens and sources:
         budgets = [[job.source.budget for job in jobs] for jobs in sources]
         if all(map(all, budgets)):
             weights = [sum(filter(None, some)) for some in budgets]
         else:
             weights = [sum(job.totals()[0] for job in jobs) for jobs in sources]
-        quota = _Quota(store, tokenizer, recipe.shard_tokens)
-        chosen = quota.choose(segments, _in_proportion(recipe.val_tokens, weights))
+        quota = _Quota(store, tokenizer, options.shard_tokens)
+        chosen = quota.choose(segments, _in_proportion(options.val_tokens, weights))
         return [quota.move(some, chosen) for some in segments]
     pairs = [([s for one in some for s in one.shards], [s for one in some for s in one.held_out]) for some in segments]
-    if recipe.val_tail:
-        return [_cut_tail(shards, recipe.val_tail, store, tokenizer) for shards, _ in pairs]
+    if options.val_tail:
+        return [_cut_tail(shards, options.val_tail, store, tokenizer) for shards, _ in pairs]
     return pairs
 
 
@@ -84,7 +84,7 @@ def _cut_tail(shards: Shards, share: Fraction, store: Store, tokenizer: Tokenize
         return shards[:index] + head, sink.finish() + shards[index + 1 :]
 
 
-def _refuse_empty(manifest: Manifest, recipe: Recipe, drew_val: bool, place: str) -> None:
+def _refuse_empty(manifest: Manifest, options: BuildOptions, drew_val: bool, place: str) -> None:
     for split in dict.fromkeys(stream.split for stream in manifest.streams):
         streams = [stream for stream in manifest.streams if stream.split == split]
         if not any(stream.tokens for stream in streams):
@@ -94,7 +94,7 @@ def _refuse_empty(manifest: Manifest, recipe: Recipe, drew_val: bool, place: str
                 f"{place}: no documents for the split {split!r}{f' (skipped: {skipped})' if skipped else ''}, "
                 f"so nothing was written. {advice}."
             )
-    if recipe.wants_val and not drew_val:
+    if options.wants_val and not drew_val:
         raise TokMapError(
             f"{place}: the validation split came out empty, so nothing was written. "
             "Ask for a larger one, or use val_tokens, which always takes a document."

@@ -4,8 +4,9 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import date
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import groupby
+from operator import attrgetter
 from types import TracebackType
 from typing import Any, Literal, Self
 
@@ -14,25 +15,22 @@ from msgspec.structs import replace
 from tokmap.arguments import PathLike, Size, choice, column_names, flag, label, size
 from tokmap.arrays import Documents
 from tokmap.conversation import UNTRAINED
-from tokmap.encoders.chat.encoder import chat_encoder, render
-from tokmap.encoders.chat.records import Rendered
 from tokmap.encoders.chat.settings import chat_settings, setup_of
-from tokmap.encoders.encoder import ENGINES, Encoder, Unencodable, as_stored
+from tokmap.encoders.encoder import ENGINES, Encoder, as_stored
 from tokmap.encoders.identity import Separator, identify, keep_tokenizer
 from tokmap.encoders.loading import load_tokenizer
 from tokmap.encoders.losses import Losses
 from tokmap.errors import TokMapError, UsageError, warn
 from tokmap.format.manifest import Manifest, check_same_vocabulary, checked_metadata
+from tokmap.sources.batch import Batch
 from tokmap.storage.opening import open_store
 from tokmap.storage.sink import SHARD_TOKENS, Sink
 from tokmap.storage.transaction import transaction
-from tokmap.threads import in_order
-from tokmap.writers.given import Given, batches
+from tokmap.writers.encode import RowEncoder
+from tokmap.writers.python_rows import Run, runs_of
 from tokmap.writers.summary import Summary, summarise
 
 _TINY_COMMIT, _MANY_COMMITS = 100_000, 20
-
-_Encoded = tuple[Given, Sequence[int], Documents]  # a batch, those of its items that gave a document, and the documents
 
 
 class TokMapWriter:
@@ -119,7 +117,7 @@ class TokMapWriter:
             return
         key, kept = (label("split", split), label("source", source)), column_names(keep)
         was_whole = self._whole
-        for documents in self._with_columns(self._encoded(batches(docs, kept, self._place), source), kept):
+        for documents in self._with_columns(self._encoded(runs_of(docs, kept, self._place), source), kept):
             if key not in self._sinks:
                 sink = Sink(self._transaction.store, self._manifest.tokenizer, self._shard_tokens)
                 self._sinks[key] = self._open.enter_context(sink)
@@ -176,60 +174,36 @@ class TokMapWriter:
         self._latest = sink
         return sink
 
-    def _encoded(self, given: Iterable[Given], source: str) -> Iterator[_Encoded]:
-        for is_ids, run in groupby(given, lambda batch: batch.kind == "ids"):
-            if is_ids:
-                yield from ((one, range(len(one.items)), one.joined(self._info.vocab_size, self._place)) for one in run)
+    def _encoded(self, runs: Iterable[Run], source: str) -> Iterator[tuple[Batch, Documents]]:
+        for kind, alike in groupby(runs, attrgetter("kind")):
+            if kind == "ids":
+                yield from (
+                    (run.batch(self._place), run.documents(self._info.vocab_size, self._place)) for run in alike
+                )
                 continue
-            encoder, losses = self._text_encoder(), self._pending_losses
-            for encoded, lost in in_order(partial(self._encode, encoder), run, encoder.threads):
-                losses[source] = Losses.sum([losses.get(source, Losses()), lost])
-                if encoded[1]:
-                    yield encoded
-
-    def _encode(self, encoder: Encoder, batch: Given) -> tuple[_Encoded, Losses]:
-        used: Sequence[int] = range(len(batch.items))
-        try:
-            if batch.kind == "text":
-                documents = encoder.encode(batch.items)
-                return (batch, used, documents), encoder.losses(batch.items, documents)
-            rendered = self._rendered(batch)
-            chat, used = chat_encoder(encoder), list(rendered)
-            documents = chat.encode([*rendered.values()])
-        except Unencodable as failure:
-            at, refusal = next(iter(failure.refusals.items()))
-            raise TokMapError(f"{self._named(batch, used, at)}: {refusal.cause}. {refusal.remedy}.") from None
-        untrained = Losses(chats={UNTRAINED: len(batch.items) - len(used)})
-        return (batch, used, documents), Losses.sum([chat.losses([*rendered.values()], documents), untrained])
-
-    def _rendered(self, batch: Given) -> dict[int, Rendered]:
-        """By their numbers in the batch, the chat rows that have something to train."""
-        used = [at for at, row in enumerate(batch.items) if row]
-        rows = render(self._chat, "assistant", [batch.items[at] for at in used])
-        for at, row in enumerate(rows):
-            if isinstance(row, str):
-                raise TokMapError(f"{self._named(batch, used, at)}: {row}. Fix the row or the template.")
-        return {at: row[0] for at, row in zip(used, rows, strict=True) if row and not isinstance(row, str)}
+            rows = RowEncoder(self._text_encoder(), self._chat if kind == "chat" else None)
+            losses, threads = self._pending_losses, rows.encoder.threads
+            batches = rows.render_all((run.batch(self._place) for run in alike), threads)
+            for batch, documents, _, _ in rows.encode_all(batches, threads):
+                untrained = Losses(chats={UNTRAINED: batch.skipped()[UNTRAINED]})
+                losses[source] = Losses.sum([losses.get(source, Losses()), rows.losses(batch, documents), untrained])
+                if batch.texts:
+                    yield batch, documents
 
     @cached_property
     def _chat(self) -> bytes:
         tokenizer = self._text_encoder().tokenizer
         return setup_of(chat_settings(tokenizer, *self._chat_given, date.today().isoformat()), tokenizer)
 
-    def _with_columns(self, encoded: Iterator[_Encoded], keep: tuple[str, ...]) -> Iterator[Documents]:
+    def _with_columns(self, encoded: Iterator[tuple[Batch, Documents]], keep: tuple[str, ...]) -> Iterator[Documents]:
         if not keep:
-            yield from (documents for _, _, documents in encoded)
+            yield from (documents for _, documents in encoded)
             return
         from tokmap.writers.columns import ColumnMaker
 
         maker = ColumnMaker(keep)
-        for batch, used, documents in encoded:
-            yield replace(
-                documents, columns=maker.of_rows([batch.kept[at] for at in used], partial(self._named, batch, used))
-            )
-
-    def _named(self, batch: Given, used: Sequence[int], at: int) -> str:
-        return f"{self._place}, document {batch.first + used[at]:,}"
+        for batch, documents in encoded:
+            yield replace(documents, columns=maker.of_rows(batch.kept, batch.place))
 
     def _text_encoder(self) -> Encoder:
         if self._encoder is None:

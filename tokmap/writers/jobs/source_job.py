@@ -21,20 +21,20 @@ from tokmap.storage.base import Store
 from tokmap.threads import in_order, thread_count
 from tokmap.writers.jobs.journal import Segment, UnitResult, entry_name, load_result
 from tokmap.writers.jobs.unit import Task, UnitOptions
-from tokmap.writers.recipe import Recipe
+from tokmap.writers.options import BuildOptions
 
 _NOTES = 10  # that reading one source may add to the summary
 
 
 class SourceJob:
-    def __init__(self, source: PlannedSource, recipe: Recipe, encoder: Encoder, chat: bytes | None) -> None:
+    def __init__(self, source: PlannedSource, options: BuildOptions, encoder: Encoder, chat: bytes | None) -> None:
         self.source = source
         splits = source.split == "train"
-        val, keep_hashes = recipe.val if splits else None, splits and bool(recipe.val_tokens)
+        val, keep_hashes = options.val if splits else None, splits and bool(options.val_tokens)
         eos = None if encoder.info.eos is None else encoder.tokenizer.decode([encoder.info.eos])
         reading = replace(source.options, eos=eos or None)
         chat = chat if reading.train_on else None
-        self.options = UnitOptions(reading, recipe.stop, recipe.shard_tokens, recipe.seed, val, keep_hashes, chat)
+        self.options = UnitOptions(reading, options.stop, options.shard_tokens, options.seed, val, keep_hashes, chat)
         has_code = encoder.tokenizer.has_code
         self.is_repeatable = source.is_versioned or not (source.is_opaque or has_code)
         self.is_local = source.is_live or source.is_opaque or has_code
@@ -44,7 +44,7 @@ class SourceJob:
         self._identities = [
             entry_name(
                 (__version__, source.number, encoder.info, encoder.wanted, settings),
-                (recipe.stop, recipe.shard_tokens, recipe.seed, val, keep_hashes),
+                (options.stop, options.shard_tokens, options.seed, val, keep_hashes),
                 source.stamps if source.is_hub else None,
                 None if self.is_resumable else os.urandom(16),
             )

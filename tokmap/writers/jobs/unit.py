@@ -1,7 +1,7 @@
 """Running one unit of a build: read, tokenize, write shards, and journal each as it is finished."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import dataclass
@@ -12,8 +12,6 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from tokmap.arrays import Documents
-from tokmap.encoders.chat.encoder import chat_encoder
-from tokmap.encoders.chat.records import Rendered
 from tokmap.encoders.encoder import Encoder
 from tokmap.encoders.losses import Losses
 from tokmap.encoders.tokenizer import well_formed
@@ -21,10 +19,10 @@ from tokmap.notes import note_texts
 from tokmap.order.hashing import Keys
 from tokmap.sources.batch import Batch
 from tokmap.sources.source import ReadOptions
-from tokmap.sources.units import Unit
+from tokmap.sources.units import Unit, read_unit
 from tokmap.storage.base import Store
 from tokmap.storage.sink import SHARD_DOCUMENTS, Sink
-from tokmap.writers.jobs.encoding import encode_unit
+from tokmap.writers.encode import RowEncoder
 from tokmap.writers.jobs.journal import Segment, UnitResult, save_result
 
 Report = Callable[[UnitResult], None]
@@ -61,24 +59,28 @@ def run_unit(
         Sink(task.store, encoder.info, task.options.shard_tokens) as kept,
         Sink(task.store, encoder.info, task.options.shard_tokens) as held_out,
     ):
-        writer = _SegmentWriter(task, encoder, kept, held_out)
+        rows = RowEncoder.of_source(encoder, task.options.read, task.options.chat)
+        writer = _SegmentWriter(task, rows, kept, held_out)
         if tokenizing:
-            tokenizing.submit(_tokenize, task, encoder, writer, report, threads=1).result()
+            tokenizing.submit(_tokenize, task, rows, writer, report, threads=1).result()
         else:
-            _tokenize(task, encoder, writer, report, encoder.threads)
+            _tokenize(task, rows, writer, report, encoder.threads)
         writer.finish_segment(writer.work)
     return writer.work
 
 
-def _tokenize(task: Task, encoder: Encoder, writer: "_SegmentWriter", report: Report, threads: int) -> None:
+def _tokenize(task: Task, rows: RowEncoder, writer: "_SegmentWriter", report: Report, threads: int) -> None:
     from tokmap.writers.columns import ColumnMaker
 
     work = writer.work
     skipped: Counter[str] = Counter()
     columns, origin = ColumnMaker(task.options.read.keep), None
-    with closing(encode_unit(task.unit, task.options.read, task.options.chat, task.done, encoder, threads)) as results:
+    batches = _remaining(rows.render_all(read_unit(task.unit, task.options.read), threads), task.done)
+    passed = task.done.documents  # texts before this batch, less those that an earlier run refused
+    with closing(rows.encode_all(batches, threads)) as results:
         for batch, encoded, refused, _ in results:
-            work.refused = work.refused | refused
+            work.refused = work.refused | _numbered(refused, passed, task.done.refused)
+            passed += len(batch.texts) + len(refused)
             work.notes = note_texts([*work.notes, *batch.notes])
             room = None if task.budget is None else task.budget - work.tokens
             if room is None or encoded.edges[-1] < room:
@@ -99,6 +101,30 @@ def _tokenize(task: Task, encoder: Encoder, writer: "_SegmentWriter", report: Re
     work.ended_by, work.budget, work.skipped = work.ended_by or "input", task.budget, dict(skipped)
 
 
+def _remaining(batches: Iterable[Batch], done: UnitResult) -> Iterator[Batch]:
+    """The batches without the texts that an earlier run stored or refused. Those are read, but not tokenized."""
+    first, left = 0, done.documents
+    for batch in batches:
+        numbers = range(first, first + len(batch.texts))
+        if refused := {number - first: reason for number, reason in done.refused.items() if number in numbers}:
+            batch = batch.without(refused)
+        first += len(numbers)
+        stored = min(left, len(batch.texts))
+        left -= stored
+        yield batch.after(stored) if stored else batch
+
+
+def _numbered(refused: dict[int, str], passed: int, earlier: dict[int, str]) -> dict[int, str]:
+    """A batch's refusals by their numbers in the unit, which count the texts that were refused `earlier` too."""
+    numbered, gaps = {}, sorted(earlier) if refused else []
+    for index, reason in refused.items():
+        number = passed + index
+        for gap in gaps:
+            number += gap <= number
+        numbered[number] = reason
+    return numbered
+
+
 def _cut(encoded: Documents, crossing: int, room: int, stop: str) -> Documents:
     """End a batch at the budget, which the document `crossing` reaches."""
     if stop == "exact":
@@ -117,9 +143,9 @@ def text_hashes(texts: list[str], seed: int) -> Keys:
 class _SegmentWriter:
     """Ends a segment before the document that would overfill a shard, wherever the batches happen to end."""
 
-    def __init__(self, task: Task, encoder: Encoder, kept: Sink, held_out: Sink) -> None:
+    def __init__(self, task: Task, rows: RowEncoder, kept: Sink, held_out: Sink) -> None:
         self.work = replace(task.done, segments=list(task.done.segments), progress=0)
-        self._task, self._encoder, self._kept, self._held_out = task, encoder, kept, held_out
+        self._task, self._rows, self._kept, self._held_out = task, rows, kept, held_out
         self._tokens = self._documents = 0
         self._hashes = bytearray()
 
@@ -130,20 +156,18 @@ class _SegmentWriter:
             fitting = int(bounds.searchsorted(bounds[first] + options.shard_tokens - self._tokens, "right")) - 1
             stop = min(max(fitting, first + (not self._documents)), first + SHARD_DOCUMENTS - self._documents)
             if stop > first:
-                self._add(encoded.slice(first, stop), batch.texts[first:stop], batch.rendered[first:stop])
+                self._add(encoded.slice(first, stop), batch, slice(first, stop))
             if stop < count:
                 self.finish_segment(replace(self.work, ended_by=None))
             first = stop
 
-    def _add(self, documents: Documents, texts: list[str], rendered: list[Rendered]) -> None:
-        options = self._task.options
+    def _add(self, documents: Documents, batch: Batch, part: slice) -> None:
+        options, texts = self._task.options, batch.texts[part]
         self._tokens += len(documents.ids)
         self._documents += len(texts)
         self.work.tokens += len(documents.ids)
         self.work.documents += len(texts)
-        encoder = self._encoder
-        lost = chat_encoder(encoder).losses(rendered, documents) if rendered else encoder.losses(texts, documents)
-        self.work.losses = Losses.sum([self.work.losses, lost])
+        self.work.losses = Losses.sum([self.work.losses, self._rows.losses(batch, documents, part)])
         if options.keep_hashes:
             self._hashes += text_hashes(texts, options.seed).astype("<u8").data
         if options.val:

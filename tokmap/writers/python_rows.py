@@ -1,4 +1,4 @@
-"""The documents that `add_docs` is given, as texts, ids or rows, checked and gathered into batches."""
+"""The documents that `add_docs` is given, as texts, ids or rows, checked and gathered into runs."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from tokmap.arguments import gives_items
 from tokmap.arrays import Bools, Documents, Tokens, edges
-from tokmap.conversation import BrokenRow
+from tokmap.conversation import UNTRAINED, BrokenRow
 from tokmap.errors import TokMapError, UsageError
 from tokmap.inputs.fields import ABSENT, look_up
-from tokmap.sources.batch import BATCH_SIZE, DOCUMENT_COST
+from tokmap.sources.batch import BATCH_SIZE, DOCUMENT_COST, Batch, Origin
 from tokmap.sources.chat import MESSAGE_FIELDS, chat_text, has_chat
 
 Kind = Literal["text", "chat", "ids"]
@@ -20,9 +20,16 @@ _UNTRAINED = -100
 _OTHER_MASKS = ("loss_mask", "label_mask", "completion_mask", "assistant_masks")
 
 
+class _Call(Origin):
+    """One call of `add_docs`, whose documents are counted from 0."""
+
+    def place(self, number: int) -> str:
+        return f"{self.name}, document {number:,}"
+
+
 @dataclass
-class Given:
-    """A run of documents of one kind."""
+class Run:
+    """Documents of one kind that follow each other in a call."""
 
     kind: Kind
     first: int  # the number of the first among the documents of the call
@@ -30,8 +37,17 @@ class Given:
     masks: list[Bools | None] = field(default_factory=list)
     kept: list[tuple[Any, ...]] = field(default_factory=list)
 
-    def joined(self, vocab_size: int, place: str) -> Documents:
-        """Of ids."""
+    def batch(self, place: str) -> Batch:
+        """The run as a build's readers would give it. For ids, it has only their places and kept fields."""
+        numbers = list(range(self.first, self.first + len(self.items)))
+        texts = [] if self.kind == "ids" else self.items
+        batch = Batch(texts, numbers=numbers, origins=[(0, _Call(place))], kept=self.kept)
+        if self.kind == "chat" and not all(texts):
+            return batch.without({at: UNTRAINED for at, text in enumerate(texts) if not text})
+        return batch
+
+    def documents(self, vocab_size: int, place: str) -> Documents:
+        """A run of ids as documents, with their masks."""
         documents = _join(self.items, vocab_size, place, self.first)
         if all(mask is None for mask in self.masks):
             return documents
@@ -39,13 +55,14 @@ class Given:
         return replace(documents, mask=np.concatenate([np.ones(len(i), bool) if m is None else m for i, m in pairs]))
 
 
-def batches(docs: Iterable[Any], keep: tuple[str, ...], place: str) -> Iterator[Given]:
+def runs_of(docs: Iterable[Any], keep: tuple[str, ...], place: str) -> Iterator[Run]:
+    """Check each document, and gather those of one kind into runs that are worth a call to the tokenizer."""
     if not gives_items(docs):
         raise UsageError(
             f"docs must be an iterable of documents, not one {type(docs).__name__}. "
             "For a single text pass [text]; of a table, pass one column; to read files use tokmap.build."
         )
-    batch, size = Given("text", 0), 0
+    run, size = Run("text", 0), 0
     for number, document in enumerate(docs):
         kind: Kind = "text"
         item, mask = document, None
@@ -53,17 +70,17 @@ def batches(docs: Iterable[Any], keep: tuple[str, ...], place: str) -> Iterator[
             here = f"{place}, document {number:,}"
             is_row = isinstance(document, Mapping)
             kind, item, mask = _of_row(document, here) if is_row else ("ids", _as_ids(document, here), None)
-        if size >= BATCH_SIZE or kind != batch.kind:
-            if batch.items:
-                yield batch
-            batch, size = Given(kind, number), 0
-        batch.items.append(item)
-        batch.masks.append(mask)
+        if size >= BATCH_SIZE or kind != run.kind:
+            if run.items:
+                yield run
+            run, size = Run(kind, number), 0
+        run.items.append(item)
+        run.masks.append(mask)
         if keep:
-            batch.kept.append(_kept(document, keep, f"{place}, document {number:,}"))
+            run.kept.append(_kept(document, keep, f"{place}, document {number:,}"))
         size += len(item) + DOCUMENT_COST
-    if batch.items:
-        yield batch
+    if run.items:
+        yield run
 
 
 def _of_row(row: Mapping[Any, Any], place: str) -> tuple[Kind, Any, Bools | None]:

@@ -1,6 +1,5 @@
-"""A dry run: what `build` would take and store, found without writing anything."""
+"""What a dry run reports: each source's files, first documents and estimated size."""
 
-import inspect
 from dataclasses import dataclass, replace
 from itertools import groupby
 from operator import itemgetter
@@ -9,11 +8,11 @@ from typing import Any
 from tokmap.arguments import redact
 from tokmap.encoders.encoder import Encoder
 from tokmap.notes import note_texts
-from tokmap.writers.build import build
+from tokmap.writers.dry_run.sample import First, sample_of
 from tokmap.writers.jobs.source_job import SourceJob
+from tokmap.writers.options import BuildOptions
 from tokmap.writers.preparation import Prepared, prepare
 from tokmap.writers.reuse import examine
-from tokmap.writers.sample import First, sample_of
 
 _START, _END = 64, 12  # tokens that are shown of a long document
 _PAGE, _OFFSET = 4096, 8  # bytes of a shard's header, and for each document
@@ -55,31 +54,29 @@ class Preview:
 
 def preview(**arguments: Any) -> Preview:
     """Takes the arguments of `build`."""
-    given = inspect.signature(build).bind(**arguments)
-    given.apply_defaults()
-    prepared = prepare(**{name: given.arguments[name] for name in inspect.signature(prepare).parameters})
+    prepared = prepare(BuildOptions(**arguments))
     notes = _about_existing(prepared)
     if not notes:
         prepared.check_sources()
     sources = [_source(job, prepared) for job in prepared.jobs]
-    recipe = prepared.recipe
+    options = prepared.options
     train = _total([source.tokens for source in sources if source.split == "train"])
-    share = recipe.val or recipe.val_tail
+    share = options.val or options.val_tail
     return Preview(
         prepared.store.place,
         sources,
         _total([source.tokens for source in sources]),
         _total([source.disk for source in sources]),
-        round(train * share) if share and train is not None else recipe.val_tokens,
+        round(train * share) if share and train is not None else options.val_tokens,
         notes,
     )
 
 
 def _about_existing(prepared: Prepared) -> list[str]:
     store = prepared.store
-    if prepared.overwrite or not (existing := store.manifest()):
+    if prepared.existing is None:
         return []
-    changes, doubts = examine(store, existing, prepared.settings, prepared.jobs)
+    changes, doubts = examine(prepared, prepared.existing)
     if changes:
         return [f"{store.place} holds a cache that differs ({changes[0]}), so the build needs --overwrite"]
     return [f"{store.place} is up to date, so the build would do nothing", *doubts]
@@ -111,7 +108,7 @@ def _source(job: SourceJob, prepared: Prepared) -> SourcePreview:
         return result
     elif source.budget and tokens < source.budget:
         result.notes.append(f"{source.name} is likely to fall short of its budget of {source.budget:,} tokens")
-    shards = -(-tokens // prepared.recipe.shard_tokens)
+    shards = -(-tokens // prepared.options.shard_tokens)
     disk = tokens * prepared.encoder.info.dtype.itemsize + documents * _OFFSET + shards * _PAGE
     is_exact = sample.is_exact and tokens == round(sample.tokens)
     return replace(

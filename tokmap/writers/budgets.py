@@ -1,75 +1,16 @@
-"""A build's arguments, checked and resolved into a plan and a budget for each source."""
+"""From the `sources` that `build` is given to a list of named `Source`s, each with its budget in tokens."""
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
 from fractions import Fraction
-from typing import Any
 
-from tokmap.arguments import Size, choice, flag, fraction, label, seed_number, size, weight
+from tokmap.arguments import Size, label, size, weight
 from tokmap.errors import UsageError
-from tokmap.sources.planning import PlannedSource, plan_all
 from tokmap.sources.source import Source
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """What holds for all the sources. The manifest stores these fields, under these names and in this order.
-
-    A new field needs a default. It is stored only when it differs from that, so that older builds stay up to date.
-    """
-
-    stop: str
-    strict: bool
-    val: Fraction | None
-    val_tokens: int | None
-    val_tail: Fraction | None
-    seed: int
-    shard_tokens: int
-
-    @classmethod
-    def checked(
-        cls,
-        stop: str,
-        strict: bool,
-        val: float | None,
-        val_tokens: Size | None,
-        val_tail: float | None,
-        seed: int,
-        shard_tokens: Size,
-    ) -> "Recipe":
-        if sum(option is not None for option in (val, val_tokens, val_tail)) > 1:
-            raise UsageError("val, val_tokens and val_tail are three ways to make one split. Give one of them.")
-        return cls(
-            choice("stop", stop, ("after", "before", "exact")),
-            flag("strict", strict),
-            None if val is None else fraction("val", val),
-            None if val_tokens is None else size("val_tokens", val_tokens),
-            None if val_tail is None else fraction("val_tail", val_tail),
-            seed_number(seed),
-            size("shard_tokens", shard_tokens),
-        )
-
-    @property
-    def wants_val(self) -> bool:
-        return bool(self.val or self.val_tokens or self.val_tail)
-
-    def settings(self, planned: list[PlannedSource]) -> dict[str, Any]:
-        """As JSON values, for the manifest."""
-        sources: dict[str, list[Any]] = {}
-        for source in planned:
-            sources.setdefault(source.name, []).append(source.settings)
-        given = {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
-        plain = {key: float(value) if isinstance(value, Fraction) else value for key, value in given.items()}
-        return plain | {"order": list(sources), "sources": sources}
-
-
-def plan_sources(sources: object, max_tokens: Size | None, scale: float, shard_tokens: int) -> list[PlannedSource]:
-    named = _named(sources)
-    return plan_all(named, _budgets(named, max_tokens, scale), shard_tokens)
-
-
-def _named(sources: object) -> list[tuple[str, Source]]:
+def named_sources(sources: object) -> list[tuple[str, Source]]:
+    """Each `Source` with its name, in order. Several may have one name."""
     # A DatasetDict is a mapping too, but its test split must not pass for a source to train on.
     by_name = sources if isinstance(sources, Mapping) and not hasattr(sources, "column_names") else {"default": sources}
     named = []
@@ -90,7 +31,8 @@ def _named(sources: object) -> list[tuple[str, Source]]:
     return named
 
 
-def _budgets(named: list[tuple[str, Source]], max_tokens: Size | None, scale: float) -> list[int | None]:
+def budgets_of(named: list[tuple[str, Source]], max_tokens: Size | None, scale: float) -> list[int | None]:
+    """The tokens that each may give: its share of `max_tokens` or its own, times `scale`. None for no limit."""
     shares = [None if source.share is None else weight("share", source.share) for _, source in named]
     budgets = [None if s.max_tokens is None else Fraction(size("max_tokens", s.max_tokens)) for _, s in named]
     if max_tokens is None and any(shares):

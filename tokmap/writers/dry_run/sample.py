@@ -9,18 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from tokmap.arrays import Documents
-from tokmap.encoders.chat.encoder import chat_encoder
 from tokmap.encoders.chat.records import Rendered
 from tokmap.encoders.encoder import Encoder
 from tokmap.errors import TokMapError
 from tokmap.notes import Note
-from tokmap.sources.batch import Batch
+from tokmap.sources.batch import Batch, Origin
 from tokmap.sources.files import FilePart, open_stored
 from tokmap.sources.formats import can_cut
-from tokmap.sources.source import ReadOptions
 from tokmap.sources.streams import StreamPart
-from tokmap.sources.units import Unit
-from tokmap.writers.jobs.encoding import documents_of
+from tokmap.sources.units import Unit, read_unit
+from tokmap.writers.encode import RowEncoder
 from tokmap.writers.jobs.source_job import SourceJob
 from tokmap.writers.jobs.unit import text_hashes
 
@@ -32,6 +30,7 @@ _READ = 1 << 22  # characters read of any other file. Fewer would be skewed by a
 _TOKENIZED = 1 << 15  # characters for each place
 _WHOLE = 1 << 21  # bytes up to which a source is read and tokenized whole
 _SECONDS = 2  # after which reading stops, for each kind of file
+_WOULD_STOP = "would stop"  # the kind of the note about a fault
 
 
 class First(NamedTuple):
@@ -50,7 +49,6 @@ class Sample:
     skipped: Counter[str] = field(default_factory=Counter)  # of the rows that were read
     rows: int = 0
     notes: list[Note | str] = field(default_factory=list)
-    fault: TokMapError | None = None  # the first that was met
 
 
 @dataclass
@@ -81,23 +79,23 @@ def sample_of(job: SourceJob, encoder: Encoder) -> Sample:
 class _Sampler:
     def __init__(self, job: SourceJob, encoder: Encoder) -> None:
         self.sample = Sample()
-        self._job, self._encoder, self._chat = job, encoder, chat_encoder(encoder)
-        self._options = replace(job.options.read, is_sample=True)
+        self._job, self._options = job, replace(job.options.read, is_sample=True)
+        self._rows = RowEncoder.of_source(encoder, self._options, job.options.chat)
 
     def take_first(self) -> None:
         options, first = self._job.options, self.sample.first
         try:
-            for batch in _for_a_while(self._job.source.units, self._options, options.chat):
+            for batch in self._for_a_while(self._job.source.units):
                 wanted = np.ones(len(batch.texts), bool)
                 if options.val:
                     wanted = text_hashes(batch.texts, options.seed) >= np.uint64(int(options.val * 2**64))
-                for at in np.flatnonzero(wanted)[: _FIRST - len(first)].tolist():
-                    if batch.rendered:
-                        first.append(First(batch.place(at), self._chat.encode([batch.rendered[at]]), True))
-                        continue
+                for at in np.flatnonzero(wanted).tolist():
+                    if len(first) == _FIRST:
+                        break
                     text = batch.texts[at]
-                    ends = text if len(text) <= 2 * _ENDS else text[:_ENDS] + text[-_ENDS:]
-                    first.append(First(batch.place(at), self._encoder.encode([ends]), ends is text))
+                    ends = text if batch.rendered or len(text) <= 2 * _ENDS else text[:_ENDS] + text[-_ENDS:]
+                    if len(encoded := self._encode(batch.place(at), [ends], batch.rendered[at : at + 1])):
+                        first.append(First(batch.place(at), encoded, ends is text))
                 self.sample.notes += batch.notes
                 if len(first) == _FIRST:
                     return
@@ -142,12 +140,11 @@ class _Sampler:
 
     def _read(self, part: FilePart, is_small: bool) -> _Reading:
         reading, characters = _Reading(), 0
-        texts: list[str] = []
-        rendered: list[Rendered] = []
+        read = Batch()
         try:
-            for batch in documents_of([part], self._options, self._job.options.chat):
-                rendered += batch.rendered
-                texts += batch.texts
+            for batch in self._rows.render_all(read_unit([part], self._options)):
+                read.texts += batch.texts
+                read.rendered += batch.rendered
                 characters += sum(map(len, batch.texts))
                 reading.size += batch.progress
                 self.sample.rows += len(batch.texts) + len(batch.skips)
@@ -160,36 +157,50 @@ class _Sampler:
                 reading.size = part.file.size if part.count == 1 else reading.size
         except TokMapError as error:
             self._note(error)
-        reading.documents = len(texts)
-        if rendered:
-            some = rendered if is_small and characters <= _WHOLE else rendered[:: characters // _TOKENIZED + 1]
-            reading.is_whole &= len(some) == len(rendered)
-            length, sampled = (sum(len(one.text) for one in documents) for documents in (rendered, some))
-            reading.tokens = len(self._chat.encode(some).ids) * length / sampled
-            return reading
-        chosen = texts if is_small and characters <= _WHOLE else _thinned(texts, characters)
-        reading.is_whole &= chosen is texts
-        if chosen:
-            info = self._encoder.info
-            separators = (info.bos is not None) + (info.eos is not None)
-            bare = len(self._encoder.encode(chosen).ids) - separators * len(chosen)
-            reading.tokens = bare * characters / sum(map(len, chosen)) + separators * len(texts)
+        reading.documents = len(read.texts)
+        try:
+            if read.texts:
+                self._count_tokens(reading, read, part.file.name, takes_all=is_small and characters <= _WHOLE)
+        except TokMapError as error:
+            self._note(error)
+            return _Reading()
         return reading
 
+    def _count_tokens(self, reading: _Reading, read: Batch, place: str, takes_all: bool) -> None:
+        """Tokenize all that was read at a place, or some of it, and scale the count up to all of it."""
+        texts, rendered, characters = read.texts, read.rendered, sum(map(len, read.texts))
+        if rendered:
+            step = 1 if takes_all else characters // _TOKENIZED + 1
+            reading.is_whole &= step == 1
+            length, sampled = (sum(len(one.text) for one in some) for some in (rendered, rendered[::step]))
+            reading.tokens = len(self._encode(place, texts[::step], rendered[::step]).ids) * length / sampled
+            return
+        chosen = texts if takes_all else _thinned(texts, characters)
+        reading.is_whole &= chosen is texts
+        info, encoded = self._rows.encoder.info, self._encode(place, chosen, [])
+        separators = (info.bos is not None) + (info.eos is not None)
+        bare = len(encoded.ids) - separators * len(encoded)
+        reading.documents = round(len(texts) * len(encoded) / len(chosen))
+        reading.tokens = bare * characters / sum(map(len, chosen)) + separators * reading.documents
+
+    def _encode(self, place: str, texts: list[str], rendered: list[Rendered]) -> Documents:
+        """The documents of some texts or excerpts, without those that the build would skip."""
+        batch = Batch(texts, numbers=[0] * len(texts), origins=[(0, Origin(place, None))], rendered=rendered)
+        (encoded,) = self._rows.encode_all([batch])
+        return encoded.documents
+
+    def _for_a_while(self, units: list[Unit]) -> Iterator[Batch]:
+        """Batches from the start, part by part, so that a few small files are not joined with a thousand more."""
+        deadline = time.monotonic() + _SECONDS
+        for part in (part for unit in units for part in unit):
+            for batch in self._rows.render_all(read_unit([part], self._options)):  # type: ignore[arg-type]
+                yield batch
+                if time.monotonic() > deadline:
+                    return
+
     def _note(self, error: TokMapError) -> None:
-        if self.sample.fault is None:
-            self.sample.fault = error
-            self.sample.notes.append(f"the build would stop if it got to this: {error}")
-
-
-def _for_a_while(units: list[Unit], options: ReadOptions, chat: bytes | None) -> Iterator[Batch]:
-    """Part by part, so that a few small files are not joined with a thousand more."""
-    deadline = time.monotonic() + _SECONDS
-    for part in (part for unit in units for part in unit):
-        for batch in documents_of([part], options, chat):  # type: ignore[arg-type]
-            yield batch
-            if time.monotonic() > deadline:
-                return
+        if not any(note.kind == _WOULD_STOP for note in self.sample.notes if isinstance(note, Note)):
+            self.sample.notes.append(Note(_WOULD_STOP, f"the build would stop if it got to this: {error}"))
 
 
 def _slices(part: FilePart) -> int:
