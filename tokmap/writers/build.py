@@ -16,10 +16,10 @@ from tokmap.storage.base import LOCK, MANIFEST, UNFINISHED
 from tokmap.storage.sink import SHARD_TOKENS
 from tokmap.storage.transaction import Transaction, litter, transaction
 from tokmap.writers.jobs.journal import entry_name, load_result
-from tokmap.writers.jobs.progress import Listener, Reporter
+from tokmap.writers.jobs.progress import Reporter
 from tokmap.writers.jobs.scheduler import Scheduler
 from tokmap.writers.jobs.source_job import SourceJob
-from tokmap.writers.options import BuildOptions
+from tokmap.writers.options import BuildOptions, Listener
 from tokmap.writers.preparation import DATE, Prepared, prepare
 from tokmap.writers.reuse import RULES, examine, pack_stamps
 from tokmap.writers.summary import Summary, summarise

@@ -1,10 +1,10 @@
 """`BuildOptions`: the arguments of `build` as one checked record, which every step of a build is given."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tokmap.arguments import PathLike, Size, choice, flag, fraction, seed_number, size, whole
 from tokmap.encoders.encoder import ENGINES
@@ -13,8 +13,7 @@ from tokmap.errors import UsageError
 from tokmap.format.manifest import checked_metadata
 from tokmap.storage.sink import SHARD_TOKENS
 
-if TYPE_CHECKING:
-    from tokmap.writers.jobs.progress import Listener
+Listener = Callable[[dict[str, Any]], object]  # is told of a build's progress
 
 # A manifest's recipe stores these, under these names and in this order. A new one must be stored only when it is not
 # at its default, so that older builds stay up to date.
@@ -45,7 +44,7 @@ class BuildOptions:
     engine: str = "auto"
     workers: int | None = None
     executor: Executor | None = None
-    progress: "Listener | None" = None
+    progress: Listener | None = None
     chat_template: PathLike | None = None
     chat_options: Mapping[str, Any] | None = None
 

@@ -1,12 +1,9 @@
 """How far a build has come, worked out from its sources."""
 
 import time
-from collections.abc import Callable
-from typing import Any
 
 from tokmap.writers.jobs.source_job import SourceJob
-
-Listener = Callable[[dict[str, Any]], object]
+from tokmap.writers.options import Listener
 
 _INTERVAL = 0.1  # seconds
 
