@@ -11,8 +11,9 @@ from tokmap.format.manifest import check_same_vocabulary
 from tokmap.readers.batches import row_width
 from tokmap.readers.cache import TokMap, open, view_of
 from tokmap.readers.plan import Plan, report
-from tokmap.readers.plans.curriculum import StageRecord, Staging
-from tokmap.readers.plans.plan import Data, RunPlan, StageSpec
+from tokmap.readers.plans.curriculum import CurriculumPlan
+from tokmap.readers.plans.dealing import Dealer, StageRecord
+from tokmap.readers.plans.plan import Data, StageSpec
 from tokmap.readers.sampling.layout import Transform
 from tokmap.readers.sampling.modes import check_targets
 from tokmap.readers.sampling.padded import PADDED_MODES, check_padding
@@ -70,14 +71,16 @@ class Curriculum(Data):
         self.output, self.mask_documents, self.seed = output, mask_documents, seed_number(seed)
         given = None if extent is None else size("extent", extent)
         checked = _checked_transforms(transforms, caches)
-        self.caches = self._open(caches)
+        opened = self._open(caches)
+        self.caches = self._used(opened)
+        self._idle = {name: view_of(cache) for name, cache in opened.items() if name not in self.caches}
         views = {name: view_of(cache) for name, cache in self.caches.items()}
         for stage in self.stages:
             check_padding(stage.mode, output)
             for name in shares_of(stage):
                 check_targets(views[name], stage.mode, output)
-        self._staging = Staging(views, [*map(_record, self.stages)], overlap, self.seed, given, checked)
-        self.extent = self._staging.extent
+        self._dealer = Dealer(views, [*map(_record, self.stages)], overlap, self.seed, given, checked)
+        self.extent = self._dealer.extent
 
     @classmethod
     def from_toml(cls, path: PathLike, *, transforms: Mapping[str, Transform] | None = None) -> Self:
@@ -122,24 +125,27 @@ class Curriculum(Data):
         for stage in self.stages:
             for name in shares_of(stage).keys() - caches.keys():
                 raise UsageError(f"Stage {stage.name}: no cache {name!r}. Choose from: {', '.join(caches)}.")
-        opened = {name: open(cache) for name, cache in caches.items()}
+        return {name: open(cache) for name, cache in caches.items()}
+
+    def _used(self, opened: Mapping[str, TokMap]) -> dict[str, TokMap]:
         used = {name: opened[name] for stage in self.stages for name in shares_of(stage)}
         check_same_vocabulary({name: view_of(cache).tokenizer for name, cache in used.items()})
         for cache in used.values() if self.mask_documents else ():
             check_boundaries(view_of(cache), "mask_documents")
         return used
 
-    def _plan(self) -> RunPlan:
+    def _plan(self) -> CurriculumPlan:
         check_room(map(view_of, self.caches.values()))
         return self._unchecked_plan()
 
-    def _unchecked_plan(self) -> RunPlan:
-        pairs = zip(self._staging.plain.layouts, self.stages, strict=True)
+    def _unchecked_plan(self) -> CurriculumPlan:
+        deal = self._dealer.planned
+        pairs = zip(deal.layouts, self.stages, strict=True)
         stages = tuple(
             StageSpec(layout, layout.size, stage.seq_len, frozenset([stage.mode]), stage.batch_size)
             for layout, stage in pairs
         )
-        return RunPlan(stages, self.output, self.mask_documents, self._staging)
+        return CurriculumPlan(stages, self.output, self.mask_documents, self._dealer, deal, deal, self._idle)
 
     @cached_property
     def _datasets(self) -> list["Samples"]:
@@ -155,7 +161,14 @@ class Curriculum(Data):
         return self._datasets[stage]
 
     def __iter__(self) -> Iterator["Samples"]:
+        for stage, samples in zip(self.stages, self._dealer.sizes, strict=True):
+            if not samples:
+                raise UsageError(f"Stage {stage.name}: {stage.tokens:,} tokens are less than one sample. Raise tokens.")
         return iter(self._datasets)
+
+    def __repr__(self) -> str:
+        tokens = sum(count * stage.seq_len for stage, count in zip(self.stages, self._dealer.sizes, strict=True))
+        return f"<{type(self).__name__} of {tokens:,} tokens: {', then '.join(stage.name for stage in self.stages)}>"
 
     def __getitems__(self, step: Any) -> list[Any]:
         if not hasattr(step, "stage"):

@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from tokmap.order.schedule import Position, count_steps
-from tokmap.readers.plans.course import Course
-from tokmap.readers.plans.plan import RunPlan
-from tokmap.readers.plans.resume import continued
-from tokmap.readers.plans.saved import read_state
-from tokmap.readers.sampling.standing import Standing
+from tokmap.readers.plans.curriculum import CurriculumPlan
+from tokmap.readers.plans.position import RunPosition
+from tokmap.readers.plans.resume import resume
+from tokmap.readers.plans.state import read_state
 from tokmap.readers.stage import Stage
 
 
@@ -64,15 +63,17 @@ class Plan:
 
 
 def report(
-    stages: Sequence[Stage], spec: RunPlan, batch_size: int, world_size: int, state: Mapping[str, Any] | None
+    stages: Sequence[Stage], plan: CurriculumPlan, batch_size: int, world_size: int, state: Mapping[str, Any] | None
 ) -> Plan:
-    course, position = Course(spec), Position()
-    warnings: list[str] = []
+    position, warnings = Position(), []
     if state is not None:
-        course, position, warnings = continued(read_state(state), spec, None, may_change=True)
-    standing, consumed, planned = course.standing(position), position.consumed, []
+        resumed = resume(read_state(state), plan, None, may_change=True)
+        plan, position, warnings = cast(CurriculumPlan, resumed.plan), resumed.at, resumed.warnings()
+    standing, consumed, planned = plan.position_at(position), position.consumed, []
     passes = {name: tally.tokens / (tally.supply or 1) for name, tally in standing.sources.items()}
-    for number, (stage, leg) in enumerate(zip(stages, course.legs_in(position.epoch), strict=True)):
+    for number, (stage, leg) in enumerate(
+        zip(stages, [one.segment for one in plan.deal_in(position.epoch).stages], strict=True)
+    ):
         first, batch = min(max(consumed, 0), leg.size), (stage.batch_size or batch_size) * world_size
         steps = count_steps(leg.size - first, batch, drop_last=True)
         notes = _notes(stage, standing, leg.size - first, steps) + warnings * (number == standing.stage)
@@ -90,9 +91,9 @@ def report(
     return Plan(standing.extent or 0, tuple(planned))
 
 
-def _notes(stage: Stage, standing: Standing, samples: int, steps: int) -> list[str]:
+def _notes(stage: Stage, standing: RunPosition, samples: int, steps: int) -> list[str]:
     if not samples:
-        return ["it is past."]
+        return ["it is past." if standing.step else "its tokens are less than one sample."]
     notes, extent = [], standing.extent or 0
     if stage.mode == "blocks" and (unread := extent % stage.seq_len):
         is_loose = standing.is_loose and extent > stage.seq_len

@@ -61,8 +61,6 @@ class Stage:
             raise UsageError(f"Stage {self.name}: replay_ratio is a share below 1, such as 0.2, not {replay_ratio}.")
         if self.tokens is None and (len(self._main) > 1 or self._main.keys() & replayed.keys()):
             raise UsageError(f"Stage {self.name}: has no single main cache to pass over once. Give tokens.")
-        if self.tokens is not None and self.tokens < self.seq_len:
-            raise UsageError(f"Stage {self.name}: {self.tokens:,} tokens are less than one sample. Raise tokens.")
         shares = {
             cache: (1 - ratio) * self._main.get(cache, 0) + ratio * replayed.get(cache, 0)
             for cache in self._main | replayed

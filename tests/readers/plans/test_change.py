@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
 import tokmap
+from tests.readers.plans.runs import loader, released_keys, take, warnings_of
 from tests.support import GOLDEN, fuzz, run, write_ids
-from tokmap import Curriculum, Mixture, Stage, TokMapDataset, TokMapError, TokMapLoader, TokMapSampler
+from tokmap import Curriculum, Mixture, Stage, TokMapDataset, TokMapError, TokMapSampler
 
 SIZES = {"a": 3073, "b": 769, "c": 385, "d": 6145}  # tokens: whole extents, and one more
 
@@ -31,19 +32,6 @@ def caches(tmp_path_factory):
 def mixture(caches, weights, seq_len=8, **options):
     parts = {name: TokMapDataset(caches[name], seq_len) for name in weights}
     return Mixture(parts, weights, **{"num_samples": 10**6} | options)
-
-
-def loader(data, state=None, batch_size=4, **options):
-    made = TokMapLoader(data, batch_size, arrays="numpy", **{"on_change": "continue"} | options)
-    if state is not None:
-        made.load_state_dict(json.loads(json.dumps(state)))
-    return made
-
-
-def take(loader, steps=None):
-    """The inputs of each row, without padding."""
-    batches = (batch for _, batch in zip(range(10**9 if steps is None else steps), loader, strict=False))
-    return [row[target != -100].tolist() for x, y in batches for row, target in zip(x, y, strict=True)]
 
 
 def source(row):
@@ -147,6 +135,53 @@ def test_a_cooldown_branches_from_any_step_and_gives_the_rest_of_the_pass(caches
     assert take(branch, 3) == [
         row.tolist() for step in range(3) for row in loader(cooldown).batch(len(branch) + step)[0]
     ]
+
+
+@pytest.mark.parametrize("tokens", [1, 7, 8, 31])
+@pytest.mark.parametrize("drop_last", [True, False])
+def test_a_stage_cut_to_less_than_a_step_has_ended_if_a_state_says_so(caches, tokens, drop_last):
+    before = loader(Curriculum(caches, [Stage("a", 8, tokens=3072)]))
+    rows = take(before, 20)
+    cooldown = Curriculum(caches, [Stage("a", 8, tokens=tokens), Stage("a", 8, tokens=320)])
+    branch = loader(cooldown, before.state_dict(), drop_last=drop_last)
+    rows += take(branch, 4)
+    rows += take(loader(cooldown, branch.state_dict(), drop_last=drop_last, on_change="raise"))
+    assert len({row[0] for row in rows}) == len(rows) == 120
+    assert [stage.steps for stage in cooldown.plan(4, state=before.state_dict()).stages] == [0, 10]
+
+
+def test_such_a_stage_is_refused_while_it_lies_ahead(caches):
+    first, last = Stage("a", 8, tokens=320), Stage("b", 8, tokens=320)
+    state = loader(Curriculum(caches, [first])).state_dict(step=3)
+    for tokens, message in ((1, "Stage 1 has fewer tokens than one sample"), (8, "Stage 1 has 1 samples, less than")):
+        stages = [first, Stage("a", 8, tokens=tokens), last]
+        for use in (
+            lambda: loader(Curriculum(caches, stages[:2])),  # noqa: B023
+            lambda: take(loader(Curriculum(caches, stages)), 1),  # noqa: B023
+            lambda: loader(Curriculum(caches, stages), state),  # noqa: B023
+        ):
+            with pytest.raises(TokMapError, match=message):
+                use()
+    with pytest.raises(TokMapError, match="1 tokens are less than one sample"):
+        iter(Curriculum(caches, [Stage("a", 8, tokens=1), last]))
+
+
+def test_a_change_that_leaves_nothing_to_serve_says_so(caches):
+    def plan(*sizes):
+        return Curriculum(caches, [Stage("a", 8, tokens=size) for size in sizes])
+
+    for old, new, steps_left in (
+        (plan(3200), plan(320), 0),
+        (plan(3200), plan(640 + 24), 0),  # less than a step
+        (plan(640, 640), plan(640), 0),
+        (mixture(caches, {"a": 1}), plan(320), 0),
+        (plan(3200), plan(640 + 32), 1),
+    ):
+        after, said = warnings_of(loader, new, loader(old).state_dict(step=20))
+        assert len(list(after)) == steps_left and ["nothing is left" in text for text in said] == [True] * (
+            1 - steps_left
+        )
+    assert warnings_of(loader, plan(640), loader(plan(640)).state_dict(step=20))[1] == []  # no change: the run is over
 
 
 def test_what_cannot_be_served_at_a_longer_length_waits_and_the_plan_says_so(caches, tmp_path):
@@ -286,4 +321,4 @@ def changed_golden():
 def test_a_state_of_version_2_goes_on_as_it_did():
     for data, golden in zip(changed_golden(), json.loads((GOLDEN / "v2-states.json").read_text()), strict=True):
         going = loader(data, golden["state"], on_change="raise")
-        assert going.state_dict() == golden["state"] and take(going, 30) == golden["rows"]
+        assert released_keys(going.state_dict()) == golden["state"] and take(going, 30) == golden["rows"]

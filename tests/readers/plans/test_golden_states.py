@@ -7,6 +7,7 @@ import warnings
 import pytest
 
 import tokmap
+from tests.readers.plans.runs import released_keys
 from tests.support import GOLDEN
 from tokmap import Curriculum, Mixture, Stage, TokMapDataset, TokMapLoader
 
@@ -72,7 +73,7 @@ def test_a_state_goes_on_with_the_same_batches_under_its_own_plan_and_under_the_
     for (plan, steps), golden in zip(runs()[name], goldens, strict=True):
         changed = loader(plan, before, on_change="continue")
         assert next_batches(changed) == golden["first"]
-        assert changed.state_dict(step=changed.step + steps) == golden["state"]
+        assert released_keys(changed.state_dict(step=changed.step + steps)) == golden["state"]
         restarted = loader(plan, before := golden["state"])
         assert next_batches(restarted) == golden["next"] and restarted.progress() == golden["progress"]
 

@@ -68,6 +68,18 @@ def test_with_masked_documents_all_but_their_first_tokens_are_scored(path, mode)
     assert sorted(label for label in labels if label != -100) == [i for ids in SOURCES.values() for i in ids if i % 10]
 
 
+@pytest.mark.parametrize("mode", ["packed", "documents"])
+@pytest.mark.parametrize("output", ["xy", "hf"])
+@pytest.mark.parametrize("seq_len", [2, 4, 5, 9, 10])
+def test_padded_rows_score_the_token_after_each_cut_in_a_long_document(path, mode, output, seq_len):
+    dataset = TokMapDataset(path, seq_len, mode=mode, output=output, mask_documents=True)
+    pairs = []
+    for batch in TokMapLoader(dataset, 3, evaluate=True, arrays="numpy"):
+        x, y = (batch["input_ids"][:, :-1], batch["labels"][:, 1:]) if output == "hf" else batch[:2]
+        pairs += zip(x[y != -100].tolist(), y[y != -100].tolist(), strict=True)
+    assert sorted(pairs) == [(i - 1, i) for ids in SOURCES.values() for i in ids if i % 10]
+
+
 def test_every_for_starts_afresh(path):
     loader = TokMapLoader(TokMapDataset(path, 8), 2, evaluate=True)
     whole = [y.tolist() for _, y in loader]

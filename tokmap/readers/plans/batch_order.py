@@ -7,19 +7,22 @@ import numpy as np
 from tokmap.arguments import whole
 from tokmap.arrays import Int64s
 from tokmap.errors import TokMapError, UsageError, warn
-from tokmap.order.hashing import child_keys, root_key
-from tokmap.order.permutation import permute
+from tokmap.notes import Note
 from tokmap.order.schedule import Position, Schedule
-from tokmap.readers.plans.course import Course
 from tokmap.readers.plans.plan import RunPlan
-from tokmap.readers.plans.resume import continued
-from tokmap.readers.plans.saved import read_state, save_state
+from tokmap.readers.plans.resume import resume
+from tokmap.readers.plans.saved import loader_order
+from tokmap.readers.plans.state import State, read_state, write_state
 from tokmap.readers.sampling.layout import FILLER, Spans
 from tokmap.readers.sampling.locate import Location, locate, source_names
-from tokmap.readers.sampling.mixture import InTurn, Joined
 
 # Order arithmetic has a fixed cost per call, so it is done for many steps at once.
 _RUN_ROWS, _RUN_TOKENS = 1 << 13, 1 << 25
+_NOTHING_LEFT = Note(
+    "ended",
+    "nothing is left to serve, since the run has reached the end of this plan. What it has had counts as done, so keep "
+    "the stages that are past, and add the new ones after them",
+)
 
 
 class StepRun(NamedTuple):
@@ -32,31 +35,41 @@ class StepRun(NamedTuple):
 
 
 class BatchOrder:
+    """A plan's samples, cut into steps for one rank, and the step that is next."""
+
     def __init__(
-        self, spec: RunPlan, batch_size: int, seed: int | None, drop_last: bool, rank: int, world_size: int
+        self, plan: RunPlan, batch_size: int, seed: int | None, drop_last: bool, rank: int, world_size: int
     ) -> None:
         """With a seed of None, the samples are taken in their own order."""
-        self.course, self._given = Course(spec), spec
-        self.plan = spec
+        self._given = plan
+        self.plan = plan  # as it is followed, which after a change of course is not as it was given
         self._seed, self._rank, self._world_size = seed, rank, world_size
-        batches = [(stage.batch_size or batch_size) * world_size for stage in spec.stages]
-        self._schedule = Schedule([stage.size for stage in spec.stages], batches, drop_last, Position())
+        self._old_shards: dict[str, str] = {}  # from a restored state, for the sources that have left the plan
+        sizes = [stage.size for stage in plan.stages]
+        batches = [(stage.batch_size or batch_size) * world_size for stage in plan.stages]
+        self._schedule = Schedule(sizes, batches, drop_last, Position())
         self.steps_per_epoch = self._schedule.steps_per_epoch
-        self._check_batches()
+        if not drop_last and plan.output == "tokens" and any(size % world_size for size in sizes):
+            raise UsageError(
+                'With drop_last=False some rank needs filler rows, and output="tokens" has no targets '
+                'to mark them by. Use "xy" or "hf".'
+            )
+        self._check_stages(len(sizes) - 1)
+        # A stage that a cooldown follows may be cut to nothing. Only a state can show that it is past.
+        self._is_checked = False
         self.seek(0)
 
-    def _check_batches(self) -> None:
+    def _check_stages(self, first: int) -> None:
+        """Refuse any stage, from this one on, that would not give a single step."""
         schedule = self._schedule
-        for number, (size, batch) in enumerate(zip(schedule.sizes, schedule.batches, strict=True)):
-            if schedule.drop_last and size < batch:
+        for number, (size, batch) in [*enumerate(zip(schedule.sizes, schedule.batches, strict=True))][first:]:
+            name = f"Stage {number}" if len(schedule.sizes) > 1 else "The dataset"
+            if not size and self.plan.has_an_end:
+                raise UsageError(f"Stage {number} has fewer tokens than one sample. Raise its tokens.")
+            if size < (batch if schedule.drop_last else 1):
                 raise TokMapError(
-                    f"{f'Stage {number}' if len(self.plan.stages) > 1 else 'The dataset'} has {size:,} samples, "
-                    f"less than one step of {batch:,} over all ranks. Lower batch_size, or pass drop_last=False."
-                )
-            if not schedule.drop_last and size % self._world_size and self.plan.output == "tokens":
-                raise UsageError(
-                    'With drop_last=False some rank needs filler rows, and output="tokens" has no targets '
-                    'to mark them by. Use "xy" or "hf".'
+                    f"{name} has {size:,} samples, less than one step of {batch:,} over all ranks. "
+                    "Lower batch_size, or pass drop_last=False."
                 )
 
     @property
@@ -67,11 +80,6 @@ class BatchOrder:
     def stage(self) -> int:
         return self._schedule.run(self.step - (self.step > self._since)).stage
 
-    @property
-    def is_uncorrected(self) -> bool:
-        """Whether a restored state keeps it in the order of an earlier release."""
-        return self.course.plan is not self._given
-
     def seek(self, step: int) -> None:
         self.step = self._since = self.checked(step)  # whoever delivers a batch adds to `step`
         self._epoch: int | None = None
@@ -79,7 +87,7 @@ class BatchOrder:
 
     def checked(self, step: int) -> int:
         first = self._schedule.start.step
-        change = self.course.change
+        change = self.plan.change
         if whole("step", step, 0) < (change.step if change else 0):
             raise TokMapError(
                 f"Step {step:,} came before the change of course at step {change and change.step:,}, and the state "
@@ -93,28 +101,39 @@ class BatchOrder:
         return int(step)
 
     def state_at(self, step: int) -> dict[str, Any]:
-        schedule = self._schedule
-        position = schedule.position(step)
+        plan, at = self.plan, self._saved_position(step)
+        state = State(2 if plan.change else 1, *at, sum(self._schedule.sizes), plan.settings(self._seed))
+        if plan.change:
+            state.change, state.now = plan.change, plan.position_at(at)
+        if step:  # until then, no source has given anything
+            state.shards = self._old_shards | self._given.shards
+        return write_state(state)
+
+    def _saved_position(self, step: int) -> Position:
+        at = self._schedule.position(step)
         # A mixture or curriculum can be lengthened, so the end of one is not saved as the next epoch's start.
-        if not self.plan.stages[0].layout.shuffled and step == schedule.end_of(position.epoch):
-            position = Position(step, position.epoch + 1, 0)
-        change = self.course.change
-        now = self.course.standing(position) if change else None
-        return save_state(position, sum(schedule.sizes), self.course.plan.settings(self._seed), change, now)
+        if not self.plan.stages[0].layout.shuffled and step == self._schedule.end_of(at.epoch):
+            return Position(step, at.epoch + 1, 0)
+        return at
 
     def progress(self, step: int) -> dict[str, dict[str, Any]]:
-        layout = self.plan.stages[0].layout
-        if isinstance(layout, InTurn) or (self._seed is not None and isinstance(layout, Joined)):
-            raise UsageError("With shuffle=True or evaluate=True, no count is kept for each source. Leave that out.")
-        return self.course.progress(self._schedule.position(step))
+        return self.plan.progress(self._schedule.position(step), self._seed)
 
     def restore(self, given: object, may_change: bool = False) -> None:
-        course, position, notes = continued(read_state(given), self._given, self._seed, may_change)
-        for note in notes:  # first, so that a warning which is made an error leaves all as it was
-            warn(note)
-        self.course, self.plan = course, course.spec
-        self._schedule = self._schedule.resumed(position, course.start)
-        self.seek(position.step)
+        """Go to a saved state. If this raises, nothing has changed."""
+        state = read_state(given)
+        resumed = resume(state, self._given, self._seed, may_change)
+        plan, at = resumed.plan, resumed.at
+        schedule = self._schedule.resumed(at, plan.start)
+        if not (following := schedule.run(at.step)).epoch:
+            self._check_stages(following.stage)
+        if resumed.is_edited and plan.has_an_end and following.epoch > at.epoch:
+            resumed.notes.append(_NOTHING_LEFT)
+        for message in resumed.warnings():  # first, so that a warning which is made an error leaves all as it was
+            warn(message)
+        self.plan, self._schedule, self._is_checked = plan, schedule, True
+        self._old_shards = plan.shards_of_past_sources(state.shards)
+        self.seek(at.step)
 
     def end_of(self, epoch: int) -> int:
         return self._schedule.end_of(epoch)
@@ -127,7 +146,7 @@ class BatchOrder:
     def begin_pass(self) -> int:
         """Start a `for`, and give the step at which it ends."""
         self._epoch = self._schedule.run(self.step).epoch
-        if self.plan.curriculum and not self._finished:
+        if self.plan.has_an_end and not self._finished:
             # Resuming from a final checkpoint must not train the whole curriculum again.
             self._epoch = self._schedule.position(self.step).epoch
         self._finished = False
@@ -138,6 +157,9 @@ class BatchOrder:
 
     def run(self, step: int, most: int = _RUN_ROWS) -> StepRun:
         """At most so many steps, from `step` on."""
+        if not self._is_checked:
+            self._check_stages(0)
+            self._is_checked = True
         epoch, stage, first, _ = self._schedule.run(step)
         size, batch = self._schedule.sizes[stage], self._schedule.batches[stage]
         rows, count = batch // self._world_size, (size - first) // batch
@@ -148,7 +170,7 @@ class BatchOrder:
         index = first + self._rank * rows + np.arange(count, dtype=np.int64)[:, None] * batch + np.arange(rows)
         real = index < size
         if self._seed is not None and real.any():
-            index[real] = permute(index[real], size, child_keys(root_key(self._seed, "shuffle", stage), epoch))
+            index[real] = loader_order(self._seed, epoch, stage).samples(index[real], size)
         index[~real] = FILLER
         return StepRun(range(step, step + count), epoch, stage, index)
 

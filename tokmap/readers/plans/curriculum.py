@@ -1,186 +1,133 @@
-"""A curriculum's stages as layouts: from its start, or from where a run stands."""
+"""`CurriculumPlan`: stages in order, which draw on pools of extents."""
 
-import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from fractions import Fraction
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
-from tokmap.errors import TokMapError, warn
-from tokmap.order.blend import Blend
-from tokmap.order.hashing import key_text, root_key
-from tokmap.readers.sampling.extents import DealtLayout, ExtentPool, Pool, RowPool, at_length, deal, pool_name
-from tokmap.readers.sampling.layout import Layout, Transform
-from tokmap.readers.sampling.mixture import WeightedLayout, shuffle_of
-from tokmap.readers.sampling.modes import check_fit, padded_rows
-from tokmap.readers.sampling.standing import Ledger, Leg, Piece, Standing, Tally, leg_from
-from tokmap.readers.sampling.transform import Transformed
+from msgspec.structs import replace
+
+from tokmap.errors import TokMapError
+from tokmap.notes import Note
+from tokmap.order.schedule import Position
+from tokmap.readers.plans.dealing import Deal, Dealer, in_stage
+from tokmap.readers.plans.extent_pool import position_after
+from tokmap.readers.plans.plan import RunPlan, shuffle_settings
+from tokmap.readers.plans.position import RunPosition, with_sources
+from tokmap.readers.plans.saved import LONE, SavedPlan, check_same, check_seed
+from tokmap.readers.plans.sharing import Giver, KnownData, givers_in
+from tokmap.readers.sampling.extents import data_of_pool
+from tokmap.readers.sampling.mixture import ChangedStage
 from tokmap.readers.view import CacheView
-
-_LOOSE_BLOCKS = 32  # of the longest `seq_len` in an extent, where no common multiple fits the data
-_SMALLER = "Choose seq_lens with a smaller common multiple, or pass a smaller extent."
 
 
 @dataclass(frozen=True)
-class StageRecord:
-    seq_len: int
-    shares: Mapping[str, Fraction]
-    tokens: int | None
-    overlong: str | None  # None unless its rows are padded
-    mode: str
+class CurriculumPlan(RunPlan):
+    dealer: Dealer
+    current: Deal  # in the epoch of the latest change of course, or in the first
+    later: Deal  # in each epoch after that one
+    idle: Mapping[str, CacheView]  # the caches that no stage uses
 
+    has_an_end: ClassVar[bool] = True
 
-@dataclass
-class Staged:
-    layouts: list[WeightedLayout] = field(default_factory=list)
-    legs: list[Leg] = field(default_factory=list)
-    notes: list[tuple[int, str]] = field(default_factory=list)  # by stage: what will repeat or wait
+    def settings(self, seed: int | None) -> dict[str, Any]:
+        dealer = self.dealer
+        settings = shuffle_settings(seed) | {"curriculum seed": dealer.seed, "extent": dealer.extent}
+        if dealer.is_loose:
+            settings["remainders"] = "unread"
+        stages = [{"row width": one.width, "samples": one.size} | one.settings() for one in dealer.planned.layouts]
+        return settings | {"stages": stages}
 
+    def mismatch(self, saved: SavedPlan, seed: int | None) -> str | None:
+        return saved.mismatch_with_curriculum(self.settings(seed))
 
-class Staging:
-    def __init__(
-        self,
-        caches: Mapping[str, CacheView],
-        stages: Sequence[StageRecord],
-        overlap: int,
-        seed: int,
-        extent: int | None,
-        transforms: Mapping[str, Transform],
-    ) -> None:
-        self.caches, self.stages, self.overlap, self.seed = caches, stages, overlap, seed
-        self._transforms, self.has_own_extent = transforms, extent is not None
-        self._pools: dict[tuple[object, ...], Pool] = {}
-        in_blocks = [stage for stage in stages if stage.overlong is None]
-        for stage in in_blocks:
-            for name in stage.shares:
-                check_fit(caches[name], stage.seq_len + overlap, stage.seq_len)
-        lengths = [stage.seq_len for stage in in_blocks or stages]
-        self.extent, self.is_loose = extent or math.lcm(*lengths), False
-        if extent is None and not all(self._fits(name, self.extent) for stage in in_blocks for name in stage.shares):
-            self.extent, self.is_loose = min(self.extent, _LOOSE_BLOCKS * max(lengths)), True
-        for name, cut in dict.fromkeys((name, self.cut(s, self.start)) for s in in_blocks for name in s.shares):
-            self._check_extent(name, cut)
-        self.sizes = [self._size(stage) for stage in stages]
-        self.plain = self.lay_out(self.start)
+    def position_at(self, at: Position) -> RunPosition:
+        start = replace(with_sources(self._origin, self.dealer.empty_counts()), step=at.step)
+        return position_after(start, self.current.stages, self.later.stages, at.epoch, at.consumed)
+
+    def deal_in(self, epoch: int) -> Deal:
+        return self.current if epoch == self._origin.epoch else self.later
+
+    def take_over(self, saved: SavedPlan, seed: int | None, notes: list[Note]) -> RunPosition:
+        position, dealer = self._taken_position(saved, seed, notes), self.dealer
+        check_seed(saved.curriculum_seed, dealer.seed)
+        if position.stage >= len(dealer.stages):
+            raise TokMapError(
+                f"The run is in stage {position.stage}, counted from 0, and the plan has only {len(dealer.stages)} "
+                "now. Keep the stages that are past: they are not served again."
+            )
+        sources = dict(position.sources)
+        for name in dict.fromkeys(name for stage in dealer.stages[position.stage :] for name in stage.shares):
+            data = dealer.caches[name].fingerprint
+            if name in sources and sources[name].samples:
+                check_same(name, {"data": sources[name].data}, {"data": data})
+            elif LONE in sources and sources[LONE].data == data:
+                sources[name] = sources.pop(LONE)
+        if position.extent is None:  # the run so far was no curriculum
+            position = replace(position, extent=dealer.extent, is_loose=dealer.is_loose)
+        elif dealer.extent not in (position.extent, saved.extent):
+            notes.append(self._other_extent(position))
+        return with_sources(replace(position, sources=sources), dealer.empty_counts())
+
+    def _other_extent(self, position: RunPosition) -> Note:
+        """A run keeps its extent. That is an error if the user has asked for another, and otherwise a note."""
+        kept, wanted = position.extent, self.dealer.extent
+        if self.dealer.has_own_extent:
+            raise TokMapError(
+                f"Its caches were dealt in extents of {kept}, not {wanted}. Pass extent={kept}, or leave it out."
+            )
+        fate = "leaves a little of each extent unread" if position.is_loose else "starts a fresh pass, and may repeat"
+        text = (
+            f"the run keeps its extent of {kept:,} tokens, though this plan's own would be {wanted:,}. "
+            f"A stage whose seq_len does not divide it {fate}"
+        )
+        return Note("extent", text)
+
+    def lay_out(self, change: RunPosition) -> Self:
+        current = self.dealer.deal(change)
+        later = self.dealer.deal(RunPosition(extent=change.extent, is_loose=change.is_loose))
+        pairs = zip(current.layouts, later.layouts, strict=True)
+        layouts = [ChangedStage(now, change.epoch, then) for now, then in pairs]
+        return self._with_change(change, layouts, current=current, later=later)
+
+    def notes(self, saved: SavedPlan, known: KnownData) -> list[Note]:
+        return self.current.notes + self._repeat_notes(saved, known)
+
+    def _repeat_notes(self, saved: SavedPlan, known: KnownData) -> list[Note]:
+        """A note for each pool that may hold tokens which came through another, unless the saved plan had that too."""
+        origin, planned = self._origin, self.settings(None)["stages"]
+        as_datasets = givers_in({name: count for name, count in origin.sources.items() if count.cut})
+        by_data = {count.data: name for name, count in origin.sources.items() if count.samples}
+        pools = {
+            pool: Giver(by_data[data], (data,)) for pool in origin.pools if (data := data_of_pool(pool)) in by_data
+        }
+        added: set[str] = set()  # pools that the saved plan did not reach at that stage
+        compared: dict[str, int] = {}  # for each pool: with how many of `pools`, which only grows
+        notes = []
+        for number, stage in enumerate(self.current.stages[origin.stage :], origin.stage):
+            earlier = dict(pools)
+            for name, (pool, *_) in stage.allocations.items():
+                cache, is_kept = self.dealer.caches[name], saved.has_stage_source(number, planned[number], name)
+                others = [other for other in [*earlier][compared.get(pool, 0) :] if other != pool]
+                givers = [earlier[other] for other in others if not is_kept or other in added]
+                if not is_kept and pool not in compared:  # of the same data, `deal` has taken the pass over or noted it
+                    givers += [giver for giver in as_datasets if giver.data != (cache.fingerprint,) or giver.is_inner]
+                notes += [in_stage(number, one) for one in known.repeats(name, [cache], givers, pool not in earlier)]
+                compared[pool] = len(earlier)
+                if pool not in pools and not is_kept:
+                    added.add(pool)
+                pools.setdefault(pool, Giver(name, (cache.fingerprint,)))
+        return notes
 
     @property
-    def start(self) -> Standing:
-        return Standing(extent=self.extent, is_loose=self.is_loose)
+    def start(self) -> Position:
+        origin = self._origin
+        stage, before = self.stages[origin.stage], sum(one.size for one in self.stages[: origin.stage])
+        return Position(origin.step, origin.epoch, before + min(origin.done // stage.seq_len, stage.size))
 
-    def tallies(self) -> dict[str, Tally]:
-        """Empty ones, for every cache."""
-        supplies = {name: cache.tokens.num_tokens for name, cache in self.caches.items()}
-        packed = {name: stage for stage in reversed(self.stages) for name in stage.shares}
-        for name, stage in packed.items():
-            if stage.overlong is not None:
-                supplies[name] = self._pool(name, stage, self.start).size * stage.seq_len
-        return {name: Tally(cache.fingerprint, supply=supplies[name]) for name, cache in self.caches.items()}
+    @property
+    def caches(self) -> list[CacheView]:
+        return [*self.dealer.caches.values(), *self.idle.values()]
 
-    @staticmethod
-    def cut(stage: StageRecord, standing: Standing) -> int:
-        """The extent that a stage is dealt."""
-        extent = standing.extent or stage.seq_len
-        return (
-            extent if extent % stage.seq_len == 0 or (standing.is_loose and extent > stage.seq_len) else stage.seq_len
-        )
-
-    def lay_out(self, standing: Standing) -> Staged:
-        """The stages before the one that the run stands in are left as the plan has them."""
-        staged, pools, sources = Staged(), dict(standing.pools), dict(standing.sources)
-        if standing.stage:
-            staged = Staged(self.plain.layouts[: standing.stage], self.plain.legs[: standing.stage])
-        for number, (stage, size) in [*enumerate(zip(self.stages, self.sizes, strict=True))][standing.stage :]:
-            start = standing if number == standing.stage else Standing()
-            leg, parts = leg_from(start, stage.seq_len, size, stage.shares), {}
-            for name, count in leg.counts(size).items():
-                pool = self._pool(name, stage, standing)
-                known = pool_name(pool.cache.fingerprint, pool.cut)
-                ledger = pools.get(known) or Ledger(key_text(root_key(self.seed, "curriculum", name, pool.cut)))
-                pieces: list[Piece] = []
-                if leg.first < size:  # a stage that has ended leaves the rest to the next
-                    notes = [_fresh_pass(name, pool, pools)] if count and known not in pools else []
-                    ledger, waiting = at_length(ledger, pool, stage.seq_len)
-                    notes += [_waits(name, waiting, stage.seq_len)] * bool(waiting)
-                    ledger = _with_earlier_passes(ledger, pool, leg, sources, standing.mixture_seed, notes)
-                    staged.notes += [(number, note) for note in notes if note]
-                    leg.deals[name], pools[known] = deal(
-                        ledger, known, stage.seq_len, pool.per_extent(stage.seq_len), count
-                    )
-                    leg.pools[known], pieces = pools[known], leg.deals[name].pieces
-                part: Layout = DealtLayout(pool, ledger, stage.seq_len, stage.seq_len + self.overlap, pieces)
-                parts[name] = Transformed(part, self._transforms[name], self.seed) if name in self._transforms else part
-            staged.legs.append(leg)
-            staged.layouts.append(WeightedLayout(parts, leg))
-        return staged
-
-    def _size(self, stage: StageRecord) -> int:
-        if stage.tokens is not None:
-            return stage.tokens // stage.seq_len
-        pool = self._pool(next(iter(stage.shares)), stage, self.start)
-        return _until_first_gives(Blend(list(stage.shares.values())), pool.size * pool.per_extent(stage.seq_len))
-
-    def _pool(self, name: str, stage: StageRecord, standing: Standing) -> Pool:
-        """One cache under two names is still dealt out once."""
-        cache, width = self.caches[name], stage.seq_len + self.overlap
-        extent = self.cut(stage, standing)
-        extent = extent if self._fits(name, extent) else stage.seq_len  # a small cache that joined in mid-run
-        key = (cache.fingerprint, stage.mode, extent if stage.overlong is None else width, stage.overlong)
-        if key not in self._pools and stage.overlong is None:
-            self._pools[key] = ExtentPool(cache, extent, self.overlap)
-        elif key not in self._pools:
-            self._pools[key] = RowPool(padded_rows(cache, stage.mode, width, str(stage.overlong)))
-        return self._pools[key]
-
-    def _fits(self, name: str, extent: int) -> bool:
-        return any(stream.tokens >= extent + self.overlap for stream in self.caches[name].streams)
-
-    def _check_extent(self, name: str, extent: int) -> None:
-        cache = self.caches[name]
-        if not self._fits(name, extent):
-            raise TokMapError(
-                f"The cache {name!r} ({cache.path}) has no source of {extent + self.overlap:,} tokens, which one "
-                f"extent needs. {_SMALLER}"
-            )
-        unread = 1 - ExtentPool(cache, extent, self.overlap).size * extent / cache.tokens.num_tokens
-        if unread > 0.01:
-            warn(f"{unread:.0%} of {name} fills no whole extent of {extent:,} tokens, and is never read. {_SMALLER}")
-
-
-def _with_earlier_passes(
-    ledger: Ledger, pool: Pool, leg: Leg, sources: dict[str, Tally], seed: int | None, notes: list[str]
-) -> Ledger:
-    """The ledger with the rest of any pass that its cache began as a dataset, or in a mixture."""
-    for name, tally in list(sources.items()):
-        if tally.cut is None or tally.data != pool.cache.fingerprint:
-            continue
-        del sources[name]
-        leg.taken_over.append(name)
-        dataset = pool.dataset(leg.seq_len)
-        number, start = divmod(tally.samples, dataset.size)
-        if dataset.settings() != tally.cut and tally.samples:
-            notes.append(
-                f"{name} starts a fresh pass, since its seq_len or mode has changed, so the {tally.tokens:,} tokens "
-                "that it has given may repeat before the others have come"
-            )
-        elif start:
-            piece = Piece(leg.seq_len, dataset.size, start, dataset.size, shuffle=shuffle_of(name, tally, number, seed))
-            ledger = Ledger(ledger.key, ledger.dealt, (piece, *ledger.rest))
-    return ledger
-
-
-def _fresh_pass(name: str, pool: Pool, pools: Mapping[str, Ledger]) -> str:
-    if not any(other.startswith(pool.cache.fingerprint) and ledger.dealt for other, ledger in pools.items()):
-        return ""
-    return f"{name} starts a fresh pass, since it is cut in another way, so what earlier stages had of it may repeat"
-
-
-def _waits(name: str, tokens: int, seq_len: int) -> str:
-    return f"{tokens:,} tokens that {name} was dealt cannot be served at seq_len {seq_len}, and wait for its next pass"
-
-
-def _until_first_gives(blend: Blend, wanted: int) -> int:
-    """The fewest samples among which the first source gives `wanted`."""
-    low, high = 0, 2**62
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if blend.counts(middle)[0] < wanted else (low, middle)
-    return low
+    @property
+    def _origin(self) -> RunPosition:
+        return self.change or self.dealer.start

@@ -1,16 +1,29 @@
 """`RunPlan`: all that a loader or sampler needs to know of a dataset, a mixture or a curriculum."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
 
-from tokmap.errors import UsageError
-from tokmap.readers.plans.curriculum import Staging
+import msgspec
+
+from tokmap.errors import TokMapError, UsageError
+from tokmap.notes import Note
+from tokmap.order.schedule import Position
+from tokmap.readers.plans.position import RunPosition
+from tokmap.readers.plans.saved import AFRESH, SavedPlan, describe_mismatch
+from tokmap.readers.plans.sharing import KnownData, shard_records
 from tokmap.readers.sampling.layout import Layout
+from tokmap.readers.view import CacheView
+
+NO_COUNTS = "With shuffle=True or evaluate=True, no count is kept for each source. Leave that out."
 
 
 @dataclass(frozen=True)
 class StageSpec:
+    """One stage's samples. A dataset or a mixture is a single stage."""
+
     layout: Layout
     size: int  # samples; the layout's, unless a subclass of the dataset has its own `__len__`
     seq_len: int
@@ -19,41 +32,107 @@ class StageSpec:
 
 
 @dataclass(frozen=True)
-class RunPlan:
-    """A dataset or a mixture is a single stage."""
+class RunPlan(ABC):
+    """The samples of a run, in order. A plan is never altered: `lay_out` gives a new one.
+
+    Wherever a method takes a `seed`, it is the one by which the loader shuffles, or None if it does not.
+    """
 
     stages: tuple[StageSpec, ...]
     output: str
     mask_documents: bool
-    curriculum: Staging | None = None
+    change: RunPosition | None = field(default=None, kw_only=True)  # that it was laid out from
+    course: bytes | None = field(default=None, kw_only=True)  # tells a worker how to lay it out too; see `on_course`
+
+    has_an_end: ClassVar[bool] = False  # whether a run is over after one epoch
+    is_blend: ClassVar[bool] = True  # whether it takes its samples from several sources, by weight
+
+    @abstractmethod
+    def settings(self, seed: int | None) -> dict[str, Any]:
+        """All that decides the order, as a state stores it."""
+
+    @abstractmethod
+    def position_at(self, at: Position) -> RunPosition:
+        """What each source has given, once so many samples of an epoch are done."""
+
+    def take_over(self, saved: SavedPlan, seed: int | None, notes: list[Note]) -> RunPosition:
+        """Where another plan's run stands, in terms of this plan's sources. It raises if the run cannot go on here."""
+        raise TokMapError(f"That run can only go on as {saved.goes_on_as}. Give the loader one, {AFRESH}.")
+
+    def lay_out(self, change: RunPosition) -> Self:
+        """This plan as it goes on from the position of a change of course."""
+        raise TokMapError(f"A state that has changed course needs a Mixture or a Curriculum. Give one, {AFRESH}.")
+
+    def notes(self, saved: SavedPlan, known: KnownData) -> list[Note]:
+        """What will repeat or wait, now that this plan goes on from the saved one."""
+        return []
+
+    def mismatch(self, saved: SavedPlan, seed: int | None) -> str | None:
+        """Why a state does not belong to this plan's order, or None if it does."""
+        return describe_mismatch(saved.settings, self.settings(seed))
 
     @property
-    def has_an_end(self) -> bool:
-        return self.curriculum is not None
+    def start(self) -> Position:
+        """The first step that this plan can give: that of its change of course, if it has had one."""
+        return Position()
 
-    def settings(self, seed: int | None) -> dict[str, Any]:
-        """All that decides the order, if it is shuffled by `seed` or, with None, left as it is."""
-        settings: dict[str, Any] = {"shuffle": seed is not None, "seed": seed}
-        layouts = [stage.layout for stage in self.stages]
-        if self.curriculum:
-            stages = [{"row width": layout.width, "samples": layout.size} | layout.settings() for layout in layouts]
-            settings |= {"curriculum seed": self.curriculum.seed, "extent": self.curriculum.extent}
-            return settings | ({"remainders": "unread"} if self.curriculum.is_loose else {}) | {"stages": stages}
-        if seed is not None or not layouts[0].endless:
-            settings["samples"] = layouts[0].size
-        return settings | layouts[0].settings()
+    def restored(self, saved: SavedPlan, seed: int | None) -> Position:
+        """Where a state that belongs to this plan stands in it."""
+        return saved.state.position
+
+    def progress(self, at: Position, seed: int | None) -> dict[str, dict[str, Any]]:
+        if self.is_blend and seed is not None:
+            raise UsageError(NO_COUNTS)
+        return {
+            name: {"samples": one.samples, "tokens": one.tokens, "passes": one.supply and one.tokens / one.supply}
+            for name, one in self.position_at(at).sources.items()
+        }
 
     def for_evaluation(self) -> "RunPlan":
-        layout = self.stages[0].layout.for_evaluation()
-        if self.output == "tokens":
-            raise UsageError('evaluate=True pads rows, and output="tokens" cannot say where. Use "xy" or "hf".')
-        return replace(self, stages=(replace(self.stages[0], layout=layout, size=layout.size),))
+        """The plan that scores every target of the same sources once."""
+        raise UsageError(
+            "evaluate=True reads whole sources, and a Curriculum or one of its stages holds only parts of them. "
+            "Give it a TokMapDataset or a Mixture."
+        )
 
-    def uncorrected(self) -> "RunPlan":
-        return self.with_layouts(stage.layout.uncorrected for stage in self.stages)
+    @property
+    def caches(self) -> list[CacheView]:
+        return [cache for stage in self.stages for cache in stage.layout.caches]
 
-    def with_layouts(self, layouts: Iterable[Layout]) -> "RunPlan":
-        return replace(self, stages=tuple(replace(s, layout=one) for s, one in zip(self.stages, layouts, strict=True)))
+    @cached_property
+    def shards(self) -> dict[str, str]:
+        """The shards of its caches, as a state stores them."""
+        return shard_records(self.caches)
+
+    def shards_of_past_sources(self, records: Mapping[str, str]) -> dict[str, str]:
+        """Those of a state's records that this plan's own do not replace, and that a later change may need."""
+        counts = self.change.sources.values() if self.change else ()
+        gone = {data for count in counts if count.samples for data in count.fingerprints}
+        gone -= {cache.fingerprint for cache in self.caches}
+        kept = {" ".join(data for data in key.split() if data in gone): shards for key, shards in records.items()}
+        return {key: shards for key, shards in kept.items() if key}
+
+    def _with_change(self, change: RunPosition, layouts: Iterable[Layout], **fields: Any) -> Self:
+        stages = tuple(replace(stage, layout=one) for stage, one in zip(self.stages, layouts, strict=True))
+        return replace(self, stages=stages, change=change, course=msgspec.json.encode(change), **fields)
+
+    def _taken_position(self, saved: SavedPlan, seed: int | None, notes: list[Note]) -> RunPosition:
+        """The saved run's position, once it is clear that its counts say which samples were served."""
+        stage = self.stages[0]
+        if seed is not None or not saved.serves_prefixes:
+            raise TokMapError(
+                "With shuffle=True, a mixture or curriculum serves no prefix of any source, so its counts do not tell "
+                f"what was seen. Leave shuffle out from the start of a run, restore the old plan, {AFRESH}."
+            )
+        if not saved.is_whole or stage.size != stage.layout.size:
+            raise TokMapError(
+                f"One stage alone, or a subclass with its own __len__, cannot change. Restore it, {AFRESH}."
+            )
+        return saved.state.now or saved.position(stage.layout.width - stage.seq_len, notes)
+
+
+def shuffle_settings(seed: int | None) -> dict[str, Any]:
+    return {"shuffle": seed is not None, "seed": seed}
 
 
 class Data:
@@ -64,7 +143,7 @@ class Data:
 
 
 def plan_of(data: object) -> RunPlan:
-    """A function, because a method of the public classes would be a public name."""
+    """The plan of a dataset, mixture or curriculum. A method of those classes would be a public name."""
     if not isinstance(data, Data):
         kind = type(data).__name__
         raise UsageError(f"Give a TokMapDataset, a Mixture, a Curriculum or one of its stages, not a {kind}.")

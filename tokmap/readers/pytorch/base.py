@@ -9,7 +9,7 @@ from tokmap.arguments import choice, flag, seed_number, whole
 from tokmap.errors import UsageError, warn
 from tokmap.readers.plans.batch_order import BatchOrder
 from tokmap.readers.plans.plan import Data, RunPlan, plan_of
-from tokmap.readers.plans.saved import not_a_state
+from tokmap.readers.plans.state import not_a_state
 from tokmap.readers.pytorch.optional import HAS_TORCH, torch
 from tokmap.readers.sampling.locate import Location
 

@@ -29,8 +29,7 @@ class Step(list[int]):
 
     epoch: int
     stage: int
-    is_uncorrected: bool
-    change: bytes | None  # the latest change of course
+    course: bytes | None  # that of the sampler's plan
 
 
 class WholeBatch(Struct):

@@ -11,13 +11,14 @@ from tokmap.format.manifest import check_same_vocabulary
 from tokmap.order.blend import Blend
 from tokmap.readers.batches import row_width
 from tokmap.readers.cache import TokMap, open, view_of
+from tokmap.readers.plans.compat import WindowsBySize
+from tokmap.readers.plans.mixture import MixturePlan
 from tokmap.readers.plans.plan import plan_of
 from tokmap.readers.pytorch.samples import Samples, is_customised
 from tokmap.readers.sampling.layout import Layout, Transform
-from tokmap.readers.sampling.mixture import MixtureLayout, by_size, normalised
+from tokmap.readers.sampling.mixture import BlendSegment, MixtureLayout, by_size, normalised
 from tokmap.readers.sampling.modes import Cutting, check_targets
 from tokmap.readers.sampling.padded import check_padding, checked_overlong
-from tokmap.readers.sampling.standing import Leg
 from tokmap.readers.sampling.transform import check_transform
 from tokmap.readers.view import check_boundaries, check_room
 
@@ -135,21 +136,29 @@ class Mixture(Samples):
             shares = _shares(tuple(datasets), weights)
             parts = {name: plan_of(datasets[name]).stages[0].layout for name in shares}
             check_same_vocabulary({name: part.caches[0].tokenizer for name, part in parts.items()})
-        total, uncorrected = sum(part.size for part in parts.values()), None
+        total, kind = sum(part.size for part in parts.values()), MixtureLayout
         if weights is None and cutting and cutting.num_samples:
-            uncorrected, (parts, shares) = parts, _windows_by_size(cutting, parts, total)
+            kind, equal_parts, (parts, shares) = WindowsBySize, parts, _windows_by_size(cutting, parts, total)
         elif weights is None:
             shares = by_size(parts)
         count = total if num_samples is None else size("num_samples", num_samples)
-        layout = MixtureLayout(
-            parts, Leg(first.seq_len, count, normalised(shares)), seed_number(seed), repeat, uncorrected
-        )
+        layout = kind(parts, BlendSegment(first.seq_len, count, normalised(shares)), seed_number(seed), repeat)
+        if isinstance(layout, WindowsBySize):
+            layout.equal_parts = equal_parts
+        self._mixture, self._idle = layout, {}
         if not isinstance(datasets, TokMapDataset):
-            layout.idle = {name: plan_of(datasets[name]).stages[0].layout for name in datasets if name not in parts}
+            self._idle = {name: plan_of(datasets[name]).stages[0].layout for name in datasets if name not in parts}
         check_room(layout.caches)
         used = [datasets] if isinstance(datasets, TokMapDataset) else [datasets[name] for name in parts]
         modes = frozenset(mode for dataset in used for mode in plan_of(dataset).stages[0].modes)
         super().__init__(layout, first.seq_len, modes, first.output, first.mask_documents)
+
+    def _plan(self) -> MixturePlan:
+        return MixturePlan(self._stages(), self.output, self.mask_documents, self._mixture, self._mixture, self._idle)
+
+    def __repr__(self) -> str:
+        shares = ", ".join(f"{name} {float(share):.0%}" for name, share in self._mixture.segment.shares.items())
+        return f"<{type(self).__name__} of {self._mixture.size:,} samples of {self.seq_len}: {shares}>"
 
 
 def _windows_by_size(

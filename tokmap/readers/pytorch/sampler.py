@@ -19,8 +19,9 @@ _UNSEEN = (
 class TokMapSampler(Resumable):
     """A batch sampler for `DataLoader` and torchdata's `StatefulDataLoader`.
 
-    It takes the arguments of `TokMapLoader` except `device`, `arrays` and `dtype`, and gives the same batches.
-    Its position counts the batches that the `DataLoader` has delivered, not those that workers have fetched ahead.
+    It takes `dataset`, `batch_size`, `shuffle`, `seed`, `drop_last`, `rank`, `world_size`, `group` and `on_change` as
+    `TokMapLoader` does, and gives the same batches. Its position counts the batches that the `DataLoader` has
+    delivered, not those that workers have fetched ahead.
 
     >>> from torch.utils.data import DataLoader
     >>> dataset = tokmap.TokMapDataset("data/wiki", seq_len=8)
@@ -46,7 +47,7 @@ class TokMapSampler(Resumable):
 
     def _moved(self, is_restored: bool) -> None:
         self._workers = None
-        if self._order.course.change and isinstance(self.dataset, Samples):  # before any worker starts
+        if self._order.plan.course and isinstance(self.dataset, Samples):  # before any worker starts
             go_to(self.dataset, self.epoch, self._order)
 
     def _delivered(self) -> int:
@@ -70,12 +71,12 @@ class _Pass(Iterator[list[int]]):
         self._ahead: int | None = None  # until it has begun
         self._workers: Prefetching | None = None
         self._run: StepRun | None = None
-        self._change = order.course.packed
+        self._course = order.plan.course
 
     def __next__(self) -> list[int]:
         order = self._order
         if self._ahead is not None and (
-            order.step != self._delivered or order.course.packed != self._change
+            order.step != self._delivered or order.plan.course != self._course
         ):  # by seek or load_state_dict
             if self._workers:
                 raise UsageError("The sampler was moved while workers were reading ahead. Start a new `for` first.")
@@ -83,7 +84,7 @@ class _Pass(Iterator[list[int]]):
         if self._ahead is None:
             self._workers = prefetching(self._sampler, self)
             self._on_begin(self._workers)
-            self._change = order.course.packed
+            self._course = order.plan.course
             self._ahead, self._delivered = (self._workers and self._workers.ahead) or 0, order.step
         if self._stop is None:
             check_validation(order)
@@ -105,8 +106,7 @@ class _Pass(Iterator[list[int]]):
             go_to(data if isinstance(data, Samples) else data[run.stage], run.epoch, order)
             self._run = run
         batch = Step(run.samples[step - run.steps.start].tolist())
-        batch.epoch, batch.stage, batch.is_uncorrected = run.epoch, run.stage, order.is_uncorrected
-        batch.change = order.course.packed
+        batch.epoch, batch.stage, batch.course = run.epoch, run.stage, order.plan.course
         return batch
 
     # StatefulDataLoader saves this with each batch it requests, and keeps the one for the batch it delivers.

@@ -20,8 +20,11 @@ from tokmap.errors import UsageError
 from tokmap.readers.batches import Rows, read_rows, to_batch
 from tokmap.readers.cache import OutOfRange
 from tokmap.readers.plans.batch_order import BatchOrder
-from tokmap.readers.plans.course import Course
+from tokmap.readers.plans.compat import FIRST_RELEASE
+from tokmap.readers.plans.curriculum import CurriculumPlan
+from tokmap.readers.plans.dataset import DatasetPlan, LoneStagePlan
 from tokmap.readers.plans.plan import Data, RunPlan, StageSpec
+from tokmap.readers.plans.resume import on_course
 from tokmap.readers.pytorch.collate import Step, new_pass, whole_batch
 from tokmap.readers.pytorch.optional import Dataset, need_torch, torch
 from tokmap.readers.pytorch.repeats import RepeatWatch
@@ -38,44 +41,44 @@ class _FillerRequest:
 
 
 class _Cell(ctypes.Structure):
-    _fields_ = (("epoch", ctypes.c_int64), ("is_uncorrected", ctypes.c_bool), ("change", ctypes.c_uint64))
+    _fields_ = (("epoch", ctypes.c_int64), ("course", ctypes.c_uint64))
 
 
 class _SharedEpoch:
     """Which samples bare indices stand for. Workers share it with the process that started them; copies do not."""
 
-    def __init__(self, epoch: int = 0, is_uncorrected: bool = False, change: bytes | None = None) -> None:
-        self.cell: Any = multiprocessing.RawValue(_Cell, epoch, is_uncorrected, _hashed(change))
-        self._owner, self._change = os.getpid(), change
+    def __init__(self, epoch: int = 0, course: bytes | None = None) -> None:
+        self.cell: Any = multiprocessing.RawValue(_Cell, epoch, _hashed(course))
+        self._owner, self._course = os.getpid(), course
 
     @property
-    def change(self) -> bytes | None:
-        """The cell holds only its hash, so a worker knows of one that came before it started, or with a `Step`."""
-        if self.cell.change != _hashed(self._change):
-            raise UsageError(
-                "The course was changed after this worker started, and a wrapper keeps the sampler from telling it. "
-                "Make a new DataLoader after load_state_dict."
-            )
-        return self._change
+    def course(self) -> bytes | None:
+        """The plan's `course`. The cell has only its hash, so a worker must have got it at its start or in a `Step`."""
+        for known in (self._course, None, FIRST_RELEASE):
+            if self.cell.course == _hashed(known):
+                return known
+        raise UsageError(
+            "The course was changed after this worker started, and a wrapper keeps the sampler from telling it. "
+            "Make a new DataLoader after load_state_dict."
+        )
 
-    def set(self, epoch: int, is_uncorrected: bool, change: bytes | None) -> None:
+    def set(self, epoch: int, course: bytes | None) -> None:
         if self._owner != os.getpid():  # such as a rank that was handed the dataset: it keeps its own count
             self.cell, self._owner = multiprocessing.RawValue(_Cell), os.getpid()
-        self.cell.epoch, self.cell.is_uncorrected, self.cell.change = epoch, is_uncorrected, _hashed(change)
-        self._change = change
+        self.cell.epoch, self.cell.course, self._course = epoch, _hashed(course), course
 
     def __reduce__(self) -> tuple[Any, ...]:
         if get_spawning_popen():
             return _SharedEpoch, (), vars(self)
-        return _SharedEpoch, (self.cell.epoch, self.cell.is_uncorrected, self._change)
+        return _SharedEpoch, (self.cell.epoch, self._course)
 
 
-def _hashed(change: bytes | None) -> int:
-    return xxh3_64_intdigest(change) if change else 0
+def _hashed(course: bytes | None) -> int:
+    return xxh3_64_intdigest(course) if course else 0
 
 
 class Samples(Data, Dataset):
-    _changed: tuple[bytes | None, Layout] | None = None  # the latest change of course, and its layout
+    _on_course: tuple[bytes | None, Layout] | None = None  # the latest `course` that was asked for, and its layout
 
     def __init__(self, layout: Layout, seq_len: int, modes: frozenset[str], output: str, mask_documents: bool) -> None:
         self._layout, self._modes = layout, modes
@@ -91,7 +94,7 @@ class Samples(Data, Dataset):
         >>> dataset = tokmap.TokMapDataset("data/wiki", seq_len=8, mode="random")
         >>> dataset.set_epoch(1)
         """
-        self._epoch.set(whole("epoch", epoch, 0), self._epoch.cell.is_uncorrected, self._epoch.change)
+        self._epoch.set(whole("epoch", epoch, 0), self._epoch.course)
         if self._watch:
             self._watch.epoch_was_set()
 
@@ -113,20 +116,22 @@ class Samples(Data, Dataset):
             self._watch.count(len(indices), cell.epoch)
         if is_customised(self) or not len(indices):
             if isinstance(when, Step):
-                self._epoch.set(when.epoch, when.is_uncorrected, when.change)
+                self._epoch.set(when.epoch, when.course)
             return one_by_one(self, indices)
         rows = self._read(indices, when)
         batch = whole_batch(rows, self.output)
         return self._items(rows) if batch is None else [batch]
 
     def _plan(self) -> RunPlan:
-        stage = StageSpec(self._layout, len(self), self.seq_len, self._modes)
-        return RunPlan((stage,), self.output, self.mask_documents)
+        return DatasetPlan(self._stages(), self.output, self.mask_documents)
+
+    def _stages(self) -> tuple[StageSpec]:
+        return (StageSpec(self._layout, len(self), self.seq_len, self._modes),)
 
     def _read(self, indices: Sequence[int], when: Step | _Cell) -> Rows:
-        layout = self._layout.uncorrected if when.is_uncorrected else self._layout
-        if when.change:
-            layout = self._after(when.change if isinstance(when, Step) else self._epoch.change)
+        layout = self._layout
+        if when.course:
+            layout = self._layout_on(when.course if isinstance(when, Step) else self._epoch.course)
         try:
             numbers = array("Q", indices)  # quicker than numpy for so few, and it refuses floats and negatives
             is_plain = max(indices) < layout.size
@@ -141,14 +146,14 @@ class Samples(Data, Dataset):
         rows = read_rows(layout, spans, samples, self.output, self.mask_documents)
         return rows if rows.pending is None else rows.transformed()
 
-    def _after(self, change: bytes | None) -> Layout:
-        known = self._changed
-        if known is None or known[0] != change:
-            known = self._changed = change, self._changed_layout(change or b"")
+    def _layout_on(self, course: bytes | None) -> Layout:
+        known = self._on_course
+        if known is None or known[0] != course:
+            known = self._on_course = course, self._lay_out(course) if course else self._layout
         return known[1]
 
-    def _changed_layout(self, change: bytes) -> Layout:
-        return Course.unpacked(self._plan(), change).spec.stages[0].layout
+    def _lay_out(self, course: bytes) -> Layout:
+        return on_course(self._plan(), course).stages[0].layout
 
     def _from_the_end(self, index: Int64s) -> Int64s:
         size, real = self._layout.size, index != FILLER
@@ -169,13 +174,17 @@ class Samples(Data, Dataset):
 class StageSamples(Samples):
     """One stage of a curriculum."""
 
-    def __init__(self, curriculum: RunPlan, number: int) -> None:
+    def __init__(self, curriculum: CurriculumPlan, number: int) -> None:
         stage = curriculum.stages[number]
         super().__init__(stage.layout, stage.seq_len, stage.modes, curriculum.output, curriculum.mask_documents)
         self._curriculum, self._number = curriculum, number
 
-    def _changed_layout(self, change: bytes) -> Layout:
-        return Course.unpacked(self._curriculum, change).spec.stages[self._number].layout
+    def _plan(self) -> RunPlan:
+        blend = self._curriculum.current.layouts[self._number]
+        return LoneStagePlan(self._stages(), self.output, self.mask_documents, blend)
+
+    def _lay_out(self, course: bytes) -> Layout:
+        return on_course(self._curriculum, course).stages[self._number].layout
 
 
 def is_customised(data: object) -> bool:
@@ -185,7 +194,7 @@ def is_customised(data: object) -> bool:
 
 def go_to(dataset: Samples, epoch: int, order: BatchOrder) -> None:
     """Make bare indices stand for the samples that a loader or sampler means by them."""
-    dataset._epoch.set(epoch, order.is_uncorrected, order.course.packed)  # noqa: SLF001
+    dataset._epoch.set(epoch, order.plan.course)  # noqa: SLF001
     dataset.set_epoch(epoch)  # a subclass may listen
 
 

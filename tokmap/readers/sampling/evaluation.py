@@ -9,6 +9,8 @@ from tokmap.errors import UsageError
 from tokmap.readers.sampling.layout import Layout, Spans
 from tokmap.readers.view import CacheView
 
+_AT_ONCE = 1 << 20  # documents
+
 
 class EveryTarget(Layout):
     """Rows that start every `stride` tokens until a source ends, the last of them short.
@@ -17,21 +19,22 @@ class EveryTarget(Layout):
     before it is context.
     """
 
-    def __init__(self, cache: CacheView, width: int, stride: int) -> None:
+    def __init__(self, cache: CacheView, width: int, stride: int, pieces: tuple[Int64s, Int64s] | None = None) -> None:
+        """`pieces` are the starts and stops of what is to be read, in place of the sources."""
         if width < 2:
             raise UsageError('With output="hf", a row of one token has no target. Raise seq_len, or use "xy".')
         self.caches, self.width, self._stride = [cache], width, min(stride, width - 1)
-        tokens = np.diff(cache.bounds)
+        self._starts, self._stops = pieces or (cache.bounds[:-1], cache.bounds[1:])
+        tokens = self._stops - self._starts
         later_rows = -(-np.maximum(tokens - width, 0) // self._stride)
         self._firsts = edges((tokens > 1) + later_rows)
         self.size = int(self._firsts[-1])
 
     def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
-        bounds = self.caches[0].bounds
-        sources = self._firsts.searchsorted(index, "right") - 1
-        rows = index - self._firsts[sources]
-        starts = bounds[sources] + rows * self._stride
-        lengths = np.minimum(bounds[sources + 1] - starts, self.width)
+        pieces = self._firsts.searchsorted(index, "right") - 1
+        rows = index - self._firsts[pieces]
+        starts = self._starts[pieces] + rows * self._stride
+        lengths = np.minimum(self._stops[pieces] - starts, self.width)
         context = np.where(rows > 0, self.width - self._stride, 1)
         if (lengths == self.width).all():
             return Spans(starts, context=context)
@@ -40,3 +43,34 @@ class EveryTarget(Layout):
     def settings(self) -> dict[str, Any]:
         data = self.caches[0].fingerprint
         return {"data": data, "mode": "evaluation", "row width": self.width, "stride": self._stride}
+
+
+class EveryPaddedTarget(Layout):
+    """The padded rows of the documents that fit in one, and then every target of each longer document.
+
+    Training cuts a long document into rows that do not overlap, so the token after each cut would be no target.
+    """
+
+    def __init__(self, short: Layout, long: EveryTarget) -> None:
+        self.caches, self.width, self.size = short.caches, short.width, short.size + long.size
+        self._short, self._long = short, long
+
+    def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
+        is_short = index < self._short.size
+        parts = [(is_short, self._short, 0), (~is_short, self._long, self._short.size)]
+        spans = [(rows, part.spans(index[rows] - first, 0)) for rows, part, first in parts if rows.any()]
+        return Spans.interleave(len(index), self.width, spans)
+
+    def settings(self) -> dict[str, Any]:
+        return self._short.settings() | {"overlong": "evaluation"}
+
+
+def long_documents(cache: CacheView, width: int) -> tuple[Int64s, Int64s]:
+    """The starts and stops of the documents that are longer than a row."""
+    found = []
+    for first in range(0, cache.tokens.num_documents, _AT_ONCE):
+        bounds = cache.tokens.document_edges(first, min(first + _AT_ONCE, cache.tokens.num_documents))
+        long = np.flatnonzero(np.diff(bounds) > width)
+        found.append((bounds[long], bounds[long + 1]))
+    starts, stops = map(np.concatenate, zip(*found, strict=True))
+    return starts, stops

@@ -94,7 +94,6 @@ class Layout(ABC):
     width: int
     size: int
     shuffled = False  # whether the samples are in a random order as they are
-    endless = False  # whether the epochs are cuts of one stream, which is the same whatever their size
     needs_epoch = False  # whether each epoch is meant to bring other samples
 
     @abstractmethod
@@ -124,11 +123,6 @@ class Layout(ABC):
     def transforms(self) -> Sequence[Transform | None]:
         """For each of `caches`, what its rows go through."""
         return [None] * len(self.caches)
-
-    @cached_property
-    def uncorrected(self) -> "Layout":
-        """The layout that an earlier release gave for the same arguments, for the states that it saved."""
-        return self
 
     @cached_property
     def tokens(self) -> TokenReader:

@@ -1,19 +1,53 @@
 """Layouts made of other layouts: in fixed proportions, or one after another."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from tokmap.arrays import Int64s, edges
 from tokmap.errors import TokMapError
+from tokmap.order.blend import Blend
 from tokmap.order.hashing import child_keys, key_from, key_text, root_key
 from tokmap.order.permutation import permute
 from tokmap.readers.sampling.layout import Layout, Spans, Transform
-from tokmap.readers.sampling.standing import Leg, Shuffle, Standing, Tally, leg_from
+
+Count = Annotated[int, Meta(ge=0)]
+
+
+class PassOrder(Struct, frozen=True):
+    """The order of one pass over a dataset. States store it."""
+
+    number: Count
+    key: str | None  # of its shuffle, in hex; None for the dataset's own order
+
+    def samples(self, index: Int64s, size: int) -> Int64s:
+        """The dataset's samples at these places in the pass."""
+        return index if self.key is None else permute(index, size, key_from(self.key))
+
+
+@dataclass(frozen=True)
+class BlendSegment:
+    """The samples of a mixture or a stage from `first` on, which its sources share by weight."""
+
+    seq_len: int
+    size: int  # of the whole stage, or of the mixture's epoch
+    shares: Mapping[str, Fraction]
+    first: int = 0
+    owed: Sequence[Fraction] = ()  # to each source at `first`, in samples
+
+    @cached_property
+    def blend(self) -> Blend:
+        return Blend(list(self.shares.values()), self.owed)
+
+    def counts(self, stop: int) -> dict[str, int]:
+        """What each source gives from `first` to the sample `stop`."""
+        return dict(zip(self.shares, self.blend.counts(max(stop - self.first, 0)), strict=True))
 
 
 class Joined(Layout):
@@ -62,24 +96,26 @@ class InTurn(Joined):
 
 
 class WeightedLayout(Joined):
-    """Takes the samples of each part in that part's own order."""
+    """A blend of parts by weight, which takes the samples of each part in that part's own order."""
 
     shuffled = True
 
-    def __init__(self, parts: Mapping[str, Layout], leg: Leg) -> None:
-        super().__init__(parts, leg.size)
-        self.leg = leg
+    def __init__(self, parts: Mapping[str, Layout], segment: BlendSegment) -> None:
+        super().__init__(parts, segment.size)
+        self.segment = segment
 
     def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
         return self._join(*self._assign(index), epoch)
 
     def _assign(self, index: Int64s) -> tuple[Int64s, Int64s]:
-        if self.leg.first and len(index) and index.min() < self.leg.first:
+        if self.segment.first and len(index) and index.min() < self.segment.first:
             raise TokMapError("That sample came before the change of course, and the state keeps no record of it.")
-        return self.leg.blend.assign(index - self.leg.first)
+        return self.segment.blend.assign(index - self.segment.first)
 
     def settings(self) -> dict[str, Any]:
-        parts = {name: {"weight": float(self.leg.shares[name])} | part.settings() for name, part in self.parts.items()}
+        parts = {
+            name: {"weight": float(self.segment.shares[name])} | part.settings() for name, part in self.parts.items()
+        }
         return {"names": list(self.parts), "sources": parts}
 
 
@@ -87,7 +123,7 @@ class ChangedStage(WeightedLayout):
     """A stage as it goes on in the epoch of a change. Each later epoch starts the plan afresh."""
 
     def __init__(self, changed: WeightedLayout, epoch: int, later: WeightedLayout) -> None:
-        super().__init__(changed.parts, changed.leg)
+        super().__init__(changed.parts, changed.segment)
         self._epoch, self._later = epoch, later
 
     def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
@@ -97,36 +133,28 @@ class ChangedStage(WeightedLayout):
 class MixtureLayout(WeightedLayout):
     """An endless stream, cut into epochs, that shuffles each part anew whenever it is used up."""
 
-    endless = needs_epoch = True
+    needs_epoch = True
 
     def __init__(
         self,
         parts: Mapping[str, Layout],
-        leg: Leg,
+        segment: BlendSegment,
         seed: int,
-        repeat: bool,
-        uncorrected_parts: Mapping[str, Layout] | None = None,
-        tallies: Mapping[str, Tally] | None = None,
+        may_repeat: bool,
+        given: Mapping[str, int] | None = None,
+        leads: Mapping[str, PassOrder] | None = None,
     ) -> None:
-        """`uncorrected_parts` are those that an earlier release took instead, and weighted by their sizes.
-
-        `tallies` say what each source had given when the leg began.
-        """
-        super().__init__(parts, leg)
-        self.seed, self._repeat, self._uncorrected_parts = seed, repeat, uncorrected_parts
-        self.idle: dict[str, Layout] = {}  # the datasets that have a weight of 0
+        """After a change of course, each part has `given` some samples, and may have a pass with a `leads` order."""
+        super().__init__(parts, segment)
+        self.seed, self.may_repeat = seed, may_repeat
         self._sizes = np.array([part.size for part in parts.values()], np.int64)
         self._keys = np.concatenate([root_key(seed, "mixture", name) for name in parts])
-        self._given = np.array([tallies[name].samples if tallies else 0 for name in parts], np.int64)
-        self._leads = {at: lead for at, name in enumerate(parts) if tallies and (lead := tallies[name].lead)}
-        self._check_supply((leg.first // self.size + 1) * self.size)
-
-    def after(self, standing: Standing) -> "MixtureLayout":
-        leg = leg_from(standing, self.leg.seq_len, self.size, self.leg.shares)
-        return MixtureLayout(self.parts, leg, self.seed, self._repeat, tallies=standing.sources)
+        self._given = np.array([given[name] if given else 0 for name in parts], np.int64)
+        self._leads = {at: leads[name] for at, name in enumerate(parts) if leads and name in leads}
+        self._check_supply((segment.first // self.size + 1) * self.size)
 
     def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
-        if not self._repeat:  # at the start of the epoch that would run out, not somewhere inside it
+        if not self.may_repeat:  # at the start of the epoch that would run out, not somewhere inside it
             self._check_supply((int(np.max(epoch)) + 1) * self.size)
         sources, numbers = self._assign(index + epoch * self.size)
         sizes = self._sizes[sources]
@@ -134,22 +162,14 @@ class MixtureLayout(WeightedLayout):
         places = permute(numbers, sizes, child_keys(self._keys[sources], passes))
         for source, lead in self._leads.items():
             if (rows := (sources == source) & (passes == lead.number)).any():
-                places[rows] = permute(numbers[rows], sizes[rows], key_from(lead.key)) if lead.key else numbers[rows]
+                places[rows] = lead.samples(numbers[rows], int(self._sizes[source]))
         spans = self._join(sources, places, passes)
         if spans.keys is not None:  # under the default seed, a transform draws what it would in the dataset alone
             spans.keys += np.uint64(self.seed)
         return spans
 
-    @cached_property
-    def uncorrected(self) -> Layout:
-        parts = self._uncorrected_parts or {name: part.uncorrected for name, part in self.parts.items()}
-        if parts == self.parts:
-            return self
-        weights = by_size(parts) if self._uncorrected_parts else self.leg.shares
-        return MixtureLayout(parts, Leg(self.leg.seq_len, self.size, normalised(weights)), self.seed, self._repeat)
-
     def _check_supply(self, samples: int) -> None:
-        counts = () if self._repeat else zip(self.leg.counts(samples).items(), self._given.tolist(), strict=True)
+        counts = () if self.may_repeat else zip(self.segment.counts(samples).items(), self._given.tolist(), strict=True)
         for (name, count), given in counts:
             if given + count > self.parts[name].size:
                 raise TokMapError(
@@ -161,11 +181,11 @@ class MixtureLayout(WeightedLayout):
         return {"mixture seed": self.seed} | super().settings()
 
 
-def shuffle_of(name: str, tally: Tally, number: int, seed: int | None) -> Shuffle:
-    """The order in which a source of a mixture gives one of its passes."""
-    if tally.lead and tally.lead.number == number:
-        return tally.lead
-    return Shuffle(number, key_text(child_keys(root_key(seed or 0, "mixture", name), number)))
+def pass_order(seed: int, name: str, number: int, lead: PassOrder | None) -> PassOrder:
+    """The order in which a mixture's source gives one of its passes, unless that is the one with a `lead` order."""
+    if lead and lead.number == number:
+        return lead
+    return PassOrder(number, key_text(child_keys(root_key(seed, "mixture", name), number)))
 
 
 def normalised(weights: Mapping[str, Fraction]) -> dict[str, Fraction]:

@@ -1,5 +1,6 @@
 """What the two padded modes share: rows of whole documents, and the fate of a document that is longer than a row."""
 
+import copy
 from abc import abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from tokmap.arguments import choice
 from tokmap.arrays import Bools, Int64s
 from tokmap.errors import TokMapError, UsageError, warn
+from tokmap.readers.sampling.evaluation import EveryPaddedTarget, EveryTarget, long_documents
 from tokmap.readers.sampling.layout import Layout
 from tokmap.readers.view import CacheView, check_boundaries
 
@@ -92,7 +94,13 @@ class Padded(Layout):
         return np.concatenate([self.tokens.gather_mask(some, self.width)[:, 1:].any(axis=1) for some in groups])
 
     def for_evaluation(self) -> Layout:
-        return self  # it leaves out no tail
+        cache = self.caches[0]
+        if self._is_shortened or not len((long := long_documents(cache, self.width))[0]):
+            return self  # it cuts no document in two, and leaves out no tail
+        short = copy.copy(self)  # without the cached rows
+        short._overlong = "drop"  # noqa: SLF001
+        short.size = short._totals().rows  # noqa: SLF001
+        return EveryPaddedTarget(short, EveryTarget(cache, self.width, self.width, long))
 
     def settings(self) -> dict[str, Any]:
         settings = {"data": self.caches[0].fingerprint, "mode": self.mode, "row width": self.width}

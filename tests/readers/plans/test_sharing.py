@@ -1,0 +1,137 @@
+"""Warnings of repeats after a change of course. No id occurs twice, so a repeat is plain to see."""
+
+import shutil
+from itertools import product
+
+import numpy as np
+import pytest
+
+import tokmap
+from tests.readers.plans.runs import loader, released_keys, take, warnings_of
+from tests.support import flat, write_ids
+from tokmap import Curriculum, Mixture, Stage, TokMapDataset
+from tokmap.readers.cache import view_of
+from tokmap.readers.plans.sharing import shared_tokens
+
+
+def numbered(first, documents=60):
+    return np.arange(first, first + 5 * documents).reshape(-1, 5)
+
+
+@pytest.fixture(scope="module")
+def caches(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sharing")
+    whole = tokmap.open(write_ids(folder / "whole", {"books": numbered(0), "web": numbered(1000)}, shard_tokens=100))
+    other = tokmap.open(write_ids(folder / "other", {"web": numbered(2000)}, shard_tokens=100))
+    grown = write_ids(shutil.copytree(folder / "other", folder / "grown"), {"web": numbered(3000)}, mode="a")
+    tokmap.merge([other.path, tokmap.open(whole, source="web")], folder / "merged")
+    return {
+        "whole": whole,
+        "books": tokmap.open(whole, source="books"),
+        "web": tokmap.open(whole, source="web"),
+        "even": whole.select(range(0, 120, 2)),
+        "odd": whole.select(range(1, 120, 2)),
+        "twice": whole.select([*range(70, 90), *range(80, 100)]),
+        "other": other,
+        "grown": tokmap.open(grown),
+        "added": tokmap.open(grown).select(range(60, 120)),
+        "merged": tokmap.open(folder / "merged"),
+    }
+
+
+def ids(cache):
+    return set(cache.tokens().tolist())
+
+
+def mixture(**caches):
+    parts = {name: one if isinstance(one, Mixture) else TokMapDataset(one, 4) for name, one in caches.items()}
+    return Mixture(parts, num_samples=1000)
+
+
+def curriculum(*stages, **caches):
+    return Curriculum(caches, stages or [Stage(dict.fromkeys(caches, 1), 4, tokens=4000)])
+
+
+def repeats_told(old, new, edit=dict):
+    _, said = warnings_of(loader, new, edit(loader(old).state_dict(step=5)))
+    return [text for text in said if "repeat" in text]
+
+
+def test_shared_tokens_are_counted_from_shards_and_documents(caches):
+    for one, other in product(caches.values(), repeat=2):
+        assert shared_tokens(view_of(one), view_of(other)) == len(ids(one) & ids(other))
+
+
+KINDS = {
+    "mixture": mixture,
+    "nested": lambda **caches: mixture(**{f"inner {min(caches)}": mixture(**caches)}),
+    "curriculum": curriculum,
+    "dataset": lambda **caches: TokMapDataset(*caches.values(), 4),
+}
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (one, other)
+        for one, other in product(KINDS, repeat=2)
+        if other == "curriculum" or (one != "curriculum" and other != "dataset")
+    ],
+)
+def test_a_new_source_is_warned_of_if_it_shares_tokens_with_an_old_one_and_not_otherwise(caches, before, after):
+    # The state has only the shards of a view that has left the plan, so these cannot be ruled out.
+    unknown = {("even", "odd"), ("odd", "even"), ("added", "other"), ("added", "merged")}
+    for old, new in product(caches, repeat=2):
+        if old != new:
+            told = repeats_told(KINDS[before](old=caches[old]), KINDS[after](new=caches[new]))
+            is_possible = bool(ids(caches[old]) & ids(caches[new])) or (old, new) in unknown | {("twice", "books")}
+            assert bool(told) == is_possible, (old, new, told)
+
+
+@pytest.mark.parametrize("kind", [mixture, curriculum])
+def test_a_view_that_is_still_in_the_plan_is_compared_by_its_documents(caches, kind):
+    assert not repeats_told(kind(a=caches["even"]), kind(a=caches["even"], b=caches["odd"]))
+    (told,) = repeats_told(kind(a=caches["even"]), kind(a=caches["even"], b=caches["web"]))
+    assert "b starts a fresh pass, and shares tokens with a" in told
+
+
+@pytest.mark.parametrize("kind", [mixture, curriculum])
+def test_sources_that_overlapped_all_along_are_not_warned_of_at_each_change(caches, kind):
+    both = {"a": caches["whole"], "b": caches["even"]}
+    assert not repeats_told(kind(**both), kind(**both, c=caches["other"]))
+
+
+@pytest.mark.parametrize("kind", [mixture, curriculum])
+def test_the_shards_of_a_source_that_has_left_are_remembered_through_later_changes(caches, kind):
+    going = loader(kind(old=caches["even"]))
+    for new in (kind(b=caches["other"]), kind(b=caches["other"], c=caches["added"])):
+        going, said = warnings_of(loader, new, going.state_dict(step=going.step + 3))
+        assert not said
+    (said,) = warnings_of(loader, kind(d=caches["books"]), going.state_dict())[1]
+    assert "d may repeat what came from old" in said
+
+
+def test_an_earlier_releases_state_is_warned_of_unless_its_data_can_be_found(caches):
+    assert repeats_told(mixture(a=caches["even"]), mixture(b=caches["whole"]), released_keys)
+    assert repeats_told(mixture(a=caches["other"]), mixture(b=caches["whole"]), released_keys)
+    assert not repeats_told(mixture(a=caches["books"]), mixture(b=caches["web"]), released_keys)
+
+
+@pytest.mark.filterwarnings("ignore:.*longer than a row")
+def test_a_stage_that_is_cut_in_another_way_is_warned_of_if_and_only_if_it_repeats(caches):
+    cuts = [{}, {"mode": "packed"}, {"mode": "documents"}, {"mode": "packed", "overlong": "truncate"}]
+    for old, new in product(cuts, repeat=2):
+        first, second = (curriculum(Stage("a", 3, tokens=336, **cut), a=caches["whole"]) for cut in (old, new))
+        before = loader(first)
+        rows = take(before, 20)
+        after, said = warnings_of(loader, second, before.state_dict())
+        assert any("may repeat" in text for text in said) == bool({*flat(rows)} & {*flat(take(after))}) == (old != new)
+
+
+def test_a_fresh_pass_is_warned_of_when_an_edit_brings_it_in_and_not_again(caches):
+    def plan(tokens, **later):
+        return curriculum(Stage("a", 4, tokens=tokens), Stage("a", 4, tokens=80, **later), a=caches["whole"])
+
+    (told,) = repeats_told(plan(400), plan(400, mode="packed"))
+    assert "in stage 1, a starts a fresh pass" in told
+    assert not repeats_told(plan(400, mode="packed"), plan(200, mode="packed"))

@@ -1,0 +1,204 @@
+"""`Dealer`: chooses a curriculum's extent, and deals its caches out to its stages."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+from msgspec.structs import replace
+
+from tokmap.errors import TokMapError, warn
+from tokmap.notes import Note
+from tokmap.order.blend import Blend
+from tokmap.order.hashing import key_text, root_key
+from tokmap.readers.plans.extent_pool import DealtStage, at_length
+from tokmap.readers.plans.position import PoolCursor, RunPosition, SourceCount, segment_from
+from tokmap.readers.plans.sharing import REPEATS
+from tokmap.readers.sampling.extents import BlockRange, DealtLayout, ExtentPool, Pool, RowPool
+from tokmap.readers.sampling.layout import Layout, Transform
+from tokmap.readers.sampling.mixture import WeightedLayout, pass_order
+from tokmap.readers.sampling.modes import check_fit, padded_rows
+from tokmap.readers.sampling.transform import Transformed
+from tokmap.readers.view import CacheView
+
+_LOOSE_BLOCKS = 32  # of the longest `seq_len` in an extent, where no common multiple fits the data
+_SMALLER = "Choose seq_lens with a smaller common multiple, or pass a smaller extent."
+
+
+@dataclass(frozen=True)
+class StageRecord:
+    """What dealing needs of a `Stage`."""
+
+    seq_len: int
+    shares: Mapping[str, Fraction]
+    tokens: int | None
+    overlong: str | None  # None unless its rows are padded
+    mode: str
+
+
+@dataclass
+class Deal:
+    """All the stages of one epoch, as they were dealt."""
+
+    stages: list[DealtStage] = field(default_factory=list)
+    layouts: list[WeightedLayout] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)  # of what could not be carried over from the run so far
+
+
+class Dealer:
+    """A curriculum's caches and stages. `planned` is their deal from the start of a run."""
+
+    def __init__(
+        self,
+        caches: Mapping[str, CacheView],
+        stages: Sequence[StageRecord],
+        overlap: int,
+        seed: int,
+        extent: int | None,
+        transforms: Mapping[str, Transform],
+    ) -> None:
+        """`overlap` is the number of tokens that a row holds beyond `seq_len`."""
+        self.caches, self.stages, self.overlap, self.seed = caches, stages, overlap, seed
+        self._transforms, self.has_own_extent = transforms, extent is not None
+        self._pools: dict[tuple[object, ...], Pool] = {}
+        in_blocks = [(name, stage.seq_len) for stage in stages if stage.overlong is None for name in stage.shares]
+        for name, seq_len in in_blocks:
+            check_fit(caches[name], seq_len + overlap, seq_len)
+        lengths = {seq_len for _, seq_len in in_blocks} or {stage.seq_len for stage in stages}
+        self.extent, self.is_loose = extent or math.lcm(*lengths), False
+        if extent is None and not all(self._fits(caches[name], self.extent) for name, _ in in_blocks):
+            self.extent, self.is_loose = min(self.extent, _LOOSE_BLOCKS * max(lengths)), True
+        self.start = RunPosition(extent=self.extent, is_loose=self.is_loose)
+        for name, dealt in dict.fromkeys((name, extent_for(seq_len, self.start)) for name, seq_len in in_blocks):
+            self._check_extent(name, dealt)
+        self.sizes = [self._size(stage) for stage in stages]
+        self.planned = self.deal(self.start)
+
+    def empty_counts(self) -> dict[str, SourceCount]:
+        """A count for each cache. Its supply is its tokens, or its rows if its first stage pads them."""
+        supplies = {name: cache.tokens.num_tokens for name, cache in self.caches.items()}
+        first_stages = {name: stage for stage in reversed(self.stages) for name in stage.shares}
+        for name, stage in first_stages.items():
+            if stage.overlong is not None:
+                supplies[name] = self.pool(self.caches[name], stage, self.start).size * stage.seq_len
+        return {name: SourceCount(cache.fingerprint, supply=supplies[name]) for name, cache in self.caches.items()}
+
+    def deal(self, position: RunPosition) -> Deal:
+        """Deal the stages from a position on. Those before it are left as planned."""
+        deal, cursors, begun = Deal(), dict(position.pools), _begun_as_datasets(position)
+        if position.stage:
+            deal = Deal(self.planned.stages[: position.stage], self.planned.layouts[: position.stage])
+        for number, (stage, size) in [*enumerate(zip(self.stages, self.sizes, strict=True))][position.stage :]:
+            start = position if number == position.stage else RunPosition()
+            dealt, parts = DealtStage(segment_from(start, stage.seq_len, size, stage.shares)), {}
+            notes: list[Note] = []
+            for name, count in dealt.segment.counts(size).items():
+                pool = self.pool(self.caches[name], stage, position)
+                cursor = cursors.get(pool.name) or PoolCursor(pool_key(self.seed, name, pool.cut))
+                blocks: list[BlockRange] = []
+                if dealt.segment.first < size:  # a stage that has ended leaves the rest to the next
+                    cursor, waiting = at_length(cursor, pool, stage.seq_len)
+                    if waiting:
+                        notes.append(_waits(name, waiting, stage.seq_len))
+                    for old in begun.pop(pool.cache.fingerprint, ()):
+                        dealt.taken_over.append(old)
+                        rest = _rest_of_pass(old, position, pool.dataset(stage.seq_len), stage.seq_len, notes)
+                        cursor = replace(cursor, rest=(*rest, *cursor.rest))
+                    blocks = dealt.deal(name, pool.name, cursor, pool.per_extent(stage.seq_len), count)
+                    cursors[pool.name] = dealt.cursors[pool.name]
+                parts[name] = self._layout(name, pool, cursor, stage.seq_len, blocks)
+            deal.stages.append(dealt)
+            deal.layouts.append(WeightedLayout(parts, dealt.segment))
+            deal.notes += [in_stage(number, note) for note in notes]
+        return deal
+
+    def pool(self, cache: CacheView, stage: StageRecord, position: RunPosition) -> Pool:
+        """A cache as a stage cuts it. The same data under two names is one pool, and so is dealt out once."""
+        width, extent = stage.seq_len + self.overlap, extent_for(stage.seq_len, position)
+        extent = extent if self._fits(cache, extent) else stage.seq_len  # a small cache that joined in mid-run
+        key = (cache.fingerprint, stage.mode, extent if stage.overlong is None else width, stage.overlong)
+        if key not in self._pools and stage.overlong is None:
+            self._pools[key] = ExtentPool(cache, extent, self.overlap)
+        elif key not in self._pools:
+            self._pools[key] = RowPool(padded_rows(cache, stage.mode, width, str(stage.overlong)))
+        return self._pools[key]
+
+    def _layout(self, name: str, pool: Pool, cursor: PoolCursor, seq_len: int, blocks: list[BlockRange]) -> Layout:
+        layout = DealtLayout(pool, cursor.key, cursor.dealt, seq_len, seq_len + self.overlap, blocks)
+        return Transformed(layout, self._transforms[name], self.seed) if name in self._transforms else layout
+
+    def _size(self, stage: StageRecord) -> int:
+        if stage.tokens is not None:
+            return stage.tokens // stage.seq_len
+        pool = self.pool(self.caches[next(iter(stage.shares))], stage, self.start)
+        return _until_first_gives(Blend(list(stage.shares.values())), pool.size * pool.per_extent(stage.seq_len))
+
+    def _fits(self, cache: CacheView, extent: int) -> bool:
+        return any(stream.tokens >= extent + self.overlap for stream in cache.streams)
+
+    def _check_extent(self, name: str, extent: int) -> None:
+        cache = self.caches[name]
+        if not self._fits(cache, extent):
+            raise TokMapError(
+                f"The cache {name!r} ({cache.path}) has no source of {extent + self.overlap:,} tokens, which one "
+                f"extent needs. {_SMALLER}"
+            )
+        unread = 1 - ExtentPool(cache, extent, self.overlap).size * extent / cache.tokens.num_tokens
+        if unread > 0.01:
+            warn(f"{unread:.0%} of {name} fills no whole extent of {extent:,} tokens, and is never read. {_SMALLER}")
+
+
+def extent_for(seq_len: int, position: RunPosition) -> int:
+    """The extent that a stage of this length is dealt: the run's if it can use that, and else its own length."""
+    extent = position.extent or seq_len
+    return extent if extent % seq_len == 0 or (position.is_loose and extent > seq_len) else seq_len
+
+
+def pool_key(seed: int, name: str, cut: int | str) -> str:
+    """The key of a pool's shuffle, by the name of the first source that uses it."""
+    return key_text(root_key(seed, "curriculum", name, cut))
+
+
+def in_stage(number: int, note: Note) -> Note:
+    return Note(note.kind, f"in stage {number}, {note.text}")
+
+
+def _begun_as_datasets(position: RunPosition) -> dict[str | None, list[str]]:
+    """By fingerprint, the sources that still follow the order of a dataset or a mixture."""
+    names = defaultdict(list)
+    for name, count in position.sources.items():
+        if count.cut is not None:
+            names[count.data].append(name)
+    return names
+
+
+def _rest_of_pass(
+    name: str, position: RunPosition, dataset: Layout, seq_len: int, notes: list[Note]
+) -> list[BlockRange]:
+    """What is left of the pass that a source began in a dataset or mixture, if `dataset` cuts it in the same way."""
+    count = position.sources[name]
+    if count.samples and dataset.settings() != count.cut:
+        text = (
+            f"{name} starts a fresh pass, since its seq_len or mode has changed, so the {count.tokens:,} tokens "
+            "that it has given may repeat before the others have come"
+        )
+        notes.append(Note(REPEATS, text))
+        return []
+    number, start = divmod(count.samples, dataset.size)
+    order = pass_order(position.mixture_seed or 0, name, number, count.lead)
+    return [BlockRange(seq_len, dataset.size, start, dataset.size, shuffle=order)] if start else []
+
+
+def _waits(name: str, tokens: int, seq_len: int) -> Note:
+    text = f"{tokens:,} tokens that {name} was dealt cannot be served at seq_len {seq_len}, and wait for its next pass"
+    return Note("waits", text)
+
+
+def _until_first_gives(blend: Blend, wanted: int) -> int:
+    """The fewest samples among which the first source gives `wanted`."""
+    low, high = 0, 2**62
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if blend.counts(middle)[0] < wanted else (low, middle)
+    return low

@@ -1,0 +1,152 @@
+"""Dealing a pool's extents to stages, and putting back what a stage has not served. All of it is on counts alone."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from tokmap.readers.plans.position import PoolCursor, RunPosition, SourceCount, counted
+from tokmap.readers.sampling.extents import BlockRange, Pool
+from tokmap.readers.sampling.mixture import BlendSegment
+
+
+class Allocation(NamedTuple):
+    """What one source of a stage is dealt."""
+
+    pool: str
+    blocks: list[BlockRange]  # in the order in which they are served
+    new: list[BlockRange]  # the last of those, if it is of new extents, and the blocks left over in its last extent
+    dealt_before: int  # extents
+
+
+@dataclass
+class DealtStage:
+    """A stage's blend, and the blocks that its sources were dealt."""
+
+    segment: BlendSegment
+    allocations: dict[str, Allocation] = field(default_factory=dict)  # by source; none if the stage has ended
+    cursors: dict[str, PoolCursor] = field(default_factory=dict)  # by pool, after this stage's deal
+    taken_over: list[str] = field(default_factory=list)  # the sources of a mixture whose pass it finishes or ends
+
+    def deal(self, name: str, pool: str, cursor: PoolCursor, per_extent: int, count: int) -> list[BlockRange]:
+        """Give a source so many blocks: first what is left of earlier deals, and then new extents."""
+        seq_len, first = self.segment.seq_len, cursor.dealt * per_extent
+        blocks, rest = _split(cursor.rest, count)
+        wanted = count - sum(some.count for some in blocks)
+        new = [BlockRange(seq_len, wanted, 0, wanted, first)] if wanted else []
+        if spare := -wanted % per_extent:
+            new.append(BlockRange(seq_len, spare, 0, spare, first + wanted))
+        self.allocations[name] = Allocation(pool, blocks + new[:1], new, cursor.dealt)
+        self.cursors[pool] = PoolCursor(cursor.key, cursor.dealt + (wanted + spare) // per_extent, tuple(rest))
+        return self.allocations[name].blocks
+
+    def counted(self, sources: dict[str, SourceCount], stop: int, times: int = 1) -> dict[str, SourceCount]:
+        """The counts once the stage has run to its sample `stop`, so many times."""
+        counts = counted(sources, self.segment, stop, times)
+        return counts | {name: replace(counts[name], cut=None, lead=None) for name in self.taken_over}
+
+    def cursors_at(self, stop: int) -> dict[str, PoolCursor]:
+        """Its pools' cursors at the sample `stop`, with what it was dealt and has not served put back."""
+        cursors, is_latest = dict(self.cursors), dict.fromkeys(self.cursors, True)
+        for name, count in reversed(self.segment.counts(stop).items()):
+            pool, blocks, new, dealt_before = self.allocations[name]
+            cursor, rest = cursors[pool], _split(blocks, count)[1]
+            if new and rest[-1:] == new[:1] and is_latest[pool]:  # its new extents are untouched
+                cursors[pool] = PoolCursor(cursor.key, dealt_before, _merged([*rest[:-1], *cursor.rest]))
+            else:
+                cursors[pool] = replace(cursor, rest=_merged([*rest, *new[1:], *cursor.rest]))
+                is_latest[pool] &= not new
+        return cursors
+
+
+def position_after(
+    start: RunPosition, stages: Sequence[DealtStage], later: Sequence[DealtStage], epoch: int, consumed: int
+) -> RunPosition:
+    """Where a curriculum stands after so many samples of an epoch.
+
+    `stages` are as they were dealt from `start`, in its epoch. Each epoch after that follows `later`.
+    """
+    if epoch > start.epoch:
+        sources = start.sources
+        for stage in stages[start.stage :]:
+            sources = stage.counted(sources, stage.segment.size)
+        for stage in later if epoch > start.epoch + 1 else ():
+            sources = stage.counted(sources, stage.segment.size, epoch - start.epoch - 1)
+        start, stages = replace(start, epoch=epoch, stage=0, done=0, sources=sources, pools={}), later
+    now, past = start, start.pools
+    consumed -= sum(stage.segment.size for stage in stages[: start.stage])
+    for number, stage in enumerate(stages[start.stage :], start.stage):
+        stop = min(consumed, stage.segment.size)
+        if stop > stage.segment.first:
+            sources, pools = stage.counted(now.sources, stop), past | stage.cursors_at(stop)
+            now = replace(now, stage=number, done=stop * stage.segment.seq_len, sources=sources, pools=pools)
+            past = past | stage.cursors
+        consumed -= stop
+    return now
+
+
+def at_length(cursor: PoolCursor, pool: Pool, seq_len: int) -> tuple[PoolCursor, int]:
+    """The cursor with only that rest which can be served at this length, and the tokens that wait for the next pass."""
+    if all(blocks.seq_len == seq_len for blocks in cursor.rest):
+        return cursor, 0
+    cursor = _without_later_passes(cursor, pool)
+    rest, waiting = [], 0
+    for blocks in cursor.rest:
+        if blocks.seq_len == seq_len:
+            rest.append(blocks)
+        elif _can_be_cut(blocks, pool, seq_len):
+            count, recut = blocks.count * (blocks.seq_len // seq_len), (blocks.seq_len, blocks.start)
+            rest.append(BlockRange(seq_len, blocks.size, 0, count, blocks.first, recut=recut))
+        else:
+            waiting += blocks.count * blocks.seq_len
+    return replace(cursor, rest=tuple(rest)), waiting
+
+
+def _can_be_cut(blocks: BlockRange, pool: Pool, seq_len: int) -> bool:
+    """Whether these are the end of a plain deal, within one pass, and a whole number of shorter blocks each."""
+    if blocks.seq_len % seq_len or blocks.shuffle or blocks.recut or blocks.stop < blocks.size:
+        return False
+    pass_size = pool.size * pool.per_extent(blocks.seq_len)
+    return (blocks.first + blocks.start) // pass_size == (blocks.first + blocks.stop - 1) // pass_size
+
+
+def _without_later_passes(cursor: PoolCursor, pool: Pool) -> PoolCursor:
+    """The cursor once what was dealt of passes that have not begun has gone back to the pool."""
+    head = cursor.rest[0]
+    per_extent = pool.per_extent(head.seq_len)
+    end = head.first + head.start
+    pass_end = end + -end % (pool.size * per_extent)
+    for blocks in cursor.rest:  # only if all from here on is unserved
+        if blocks.shuffle or blocks.recut or blocks.seq_len != head.seq_len or blocks.first + blocks.start != end:
+            return cursor
+        end = blocks.first + blocks.stop
+    if end != cursor.dealt * per_extent or end <= pass_end:
+        return cursor
+    # Each pass has its own shuffle, so cutting a deal at the end of one changes no earlier sample.
+    sizes = [(blocks, min(blocks.size, pass_end - blocks.first)) for blocks in cursor.rest]
+    rest = [replace(blocks, size=size, stop=min(blocks.stop, size)) for blocks, size in sizes if size > blocks.start]
+    return PoolCursor(cursor.key, pass_end // per_extent, tuple(rest))
+
+
+def _split(ranges: Iterable[BlockRange], count: int) -> tuple[list[BlockRange], list[BlockRange]]:
+    """The first so many blocks of these ranges, and the others."""
+    head, tail = [], []
+    for blocks in ranges:
+        middle = min(blocks.start + count, blocks.stop)
+        count -= middle - blocks.start
+        if middle > blocks.start:
+            head.append(replace(blocks, stop=middle))
+        if middle < blocks.stop:
+            tail.append(replace(blocks, start=middle))
+    return head, tail
+
+
+def _merged(ranges: Iterable[BlockRange]) -> tuple[BlockRange, ...]:
+    """The same blocks, with each range that continues the one before it joined to that one."""
+    merged: list[BlockRange] = []
+    for blocks in ranges:
+        if merged and replace(merged[-1], start=merged[-1].stop, stop=blocks.stop) == blocks:
+            blocks = replace(blocks, start=merged.pop().start)
+        merged.append(blocks)
+    return tuple(merged)

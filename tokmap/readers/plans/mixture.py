@@ -1,0 +1,104 @@
+"""`MixturePlan`: an endless blend of datasets, each of which keeps its own order through any change of course."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from msgspec.structs import replace
+
+from tokmap.errors import TokMapError
+from tokmap.notes import Note
+from tokmap.order.schedule import Position
+from tokmap.readers.plans.dataset import MixtureEvaluationPlan, evaluation_stages
+from tokmap.readers.plans.plan import RunPlan, shuffle_settings
+from tokmap.readers.plans.position import RunPosition, SourceCount, counted, empty_counts, segment_from, with_sources
+from tokmap.readers.plans.saved import SavedPlan, check_same, check_seed
+from tokmap.readers.plans.sharing import KnownData, givers_in
+from tokmap.readers.sampling.layout import Layout
+from tokmap.readers.sampling.mixture import MixtureLayout, pass_order
+from tokmap.readers.view import CacheView
+
+
+@dataclass(frozen=True)
+class MixturePlan(RunPlan):
+    planned: MixtureLayout  # from the start of a run
+    current: MixtureLayout  # from the latest change of course
+    idle: Mapping[str, Layout]  # the datasets that have a weight of 0
+
+    def settings(self, seed: int | None) -> dict[str, Any]:
+        # Unshuffled, its epochs are cuts of one stream, so their length does not decide the order.
+        size = {} if seed is None else {"samples": self.planned.size}
+        return shuffle_settings(seed) | size | self.planned.settings()
+
+    def position_at(self, at: Position) -> RunPosition:
+        start, stage = self._with_sources(self.change or RunPosition()), self.stages[0]
+        samples = at.epoch * stage.size + at.consumed
+        sources = counted(start.sources, self.current.segment, samples)
+        return replace(start, step=at.step, done=samples * stage.seq_len, sources=sources)
+
+    def take_over(self, saved: SavedPlan, seed: int | None, notes: list[Note]) -> RunPosition:
+        width, layout = saved.row_width(), self.planned
+        position = self._taken_position(saved, seed, notes)
+        if width != layout.width:
+            raise TokMapError(
+                f"The row width (seq_len, plus 1 for xy) was {width} and is now {layout.width}, and a mixture has just "
+                "one. Restore it, or go on as a Curriculum, whose stages each have their own seq_len."
+            )
+        check_seed(position.mixture_seed, layout.seed)
+        return self._with_sources(replace(position, sources=self._matched(position), mixture_seed=layout.seed))
+
+    def _matched(self, position: RunPosition) -> dict[str, SourceCount]:
+        """The counts by this plan's names. A dataset that was renamed finishes its pass in the old order."""
+        sources, parts = dict(position.sources), self.planned.parts
+        gone = defaultdict(list)
+        for old, count in sources.items():
+            if old not in parts and count.samples:
+                gone[count.data].append(old)
+        for name, part in parts.items():
+            cut = part.settings()
+            if name in sources and sources[name].samples:
+                check_same(name, sources[name].cut, cut)
+            elif olds := [old for old in gone[cut.get("data")] if old in sources and sources[old].cut == cut]:
+                count = sources.pop(olds[0])
+                lead = pass_order(position.mixture_seed or 0, olds[0], count.samples // part.size, count.lead)
+                sources[name] = replace(count, lead=lead)
+        return sources
+
+    def lay_out(self, change: RunPosition) -> Self:
+        planned, counts = self.planned, change.sources
+        segment = segment_from(change, planned.segment.seq_len, planned.size, planned.segment.shares)
+        given = {name: counts[name].samples for name in planned.parts}
+        leads = {name: lead for name in planned.parts if (lead := counts[name].lead)}
+        current = MixtureLayout(planned.parts, segment, planned.seed, planned.may_repeat, given, leads)
+        return self._with_change(change, [current], current=current)
+
+    def notes(self, saved: SavedPlan, known: KnownData) -> list[Note]:
+        """A note for each source that joins the run, if it may hold tokens that another has given."""
+        counts, had, notes = self._with_sources(self.change or RunPosition()).sources, saved.datasets(), []
+        givers = givers_in(counts)
+        for name, part in self.planned.parts.items():
+            cut, has_given = counts[name].cut, counts[name].samples > 0
+            if not (had.get(name) == cut or (has_given and cut in had.values())):  # the latter was renamed
+                notes += known.repeats(name, part.caches, [one for one in givers if one.name != name], not has_given)
+        return notes
+
+    @property
+    def start(self) -> Position:
+        change, stage = self.change or RunPosition(), self.stages[0]
+        return Position(change.step, *divmod(change.done // stage.seq_len, stage.size))
+
+    def restored(self, saved: SavedPlan, seed: int | None) -> Position:
+        if seed is not None:
+            return saved.state.position
+        return Position(saved.state.step, *divmod(saved.samples_done, self.stages[0].size))  # of any num_samples
+
+    def for_evaluation(self) -> RunPlan:
+        return MixtureEvaluationPlan(evaluation_stages(self), self.output, self.mask_documents)
+
+    @property
+    def caches(self) -> list[CacheView]:
+        return [*self.planned.caches, *(cache for part in self.idle.values() for cache in part.caches)]
+
+    def _with_sources(self, position: RunPosition) -> RunPosition:
+        return with_sources(position, empty_counts({**self.planned.parts, **self.idle}, self.stages[0].seq_len))
