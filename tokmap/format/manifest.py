@@ -6,12 +6,14 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec.structs import asdict, replace
 from xxhash import xxh3_128_hexdigest
 
 from tokmap.arguments import LARGEST
 from tokmap.errors import TokMapError, UsageError, warn
 from tokmap.format.header import RESTORE
+from tokmap.format.provenance import Append, MergedInput
 
 VERSION = 1
 _FEATURES = ("mask",)  # that a manifest may require
@@ -19,6 +21,7 @@ _OPENING = b'{\n "checksum": "%s",'
 _OPENING_SIZE = len(_OPENING % (b"0" * 32))
 
 Count = Annotated[int, Meta(ge=0, le=LARGEST)]
+Version = Annotated[int, Meta(ge=1, le=LARGEST)]  # of a cache: each commit that adds documents makes the next one
 Boundaries = Literal["exact", "inferred", "none"]
 
 
@@ -41,6 +44,7 @@ class ShardEntry(FileEntry, frozen=True, gc=False, omit_defaults=True):
     documents: Count
     trained: Count | None = None  # tokens, if the shard has a mask
     columns: ColumnsFile | None = None
+    added_in: Version = 1
 
     def files(self) -> tuple[FileEntry, ...]:
         return (self, self.columns) if self.columns else (self,)
@@ -78,6 +82,7 @@ class Stream(Struct, kw_only=True):
     row_length: Annotated[int, Meta(ge=1, le=LARGEST)] | None = None  # if rows are not contiguous text
     skipped: dict[str, int] = {}
     shards: list[ShardEntry] = []
+    added_in: Version | UnsetType = UNSET  # not stored for version 1
 
     @property
     def trained(self) -> int:
@@ -90,10 +95,14 @@ class BuildRecord(Struct, kw_only=True):
     recipe: dict[str, Any]
     inputs: FileEntry
     notes: list[str] = []
-    amended: bool = False  # documents were appended afterwards
+    amended: bool = False  # it holds documents that no build wrote
+    # The rest are stored only if there are any.
+    comparisons: list[list[str]] | UnsetType = UNSET  # which inputs proved to be copies of others, and which did not
+    named_tokens: dict[str, str] | UnsetType = UNSET  # that the chat template was given, such as `bos_token`
+    appends: list[Append] | UnsetType = UNSET
 
 
-class _Version(Struct):
+class _Opening(Struct):
     format: Literal["tokmap"]
     version: int
     requires: list[str]
@@ -104,6 +113,7 @@ class Manifest(Struct, kw_only=True):
     tokenizer_file: TokenizerFile | None = None
     metadata: dict[str, Any] = {}
     build: BuildRecord | None = None
+    merged: list[MergedInput] | UnsetType = UNSET
     streams: list[Stream] = []
 
     def files(self) -> Iterator[FileEntry]:
@@ -128,6 +138,34 @@ class Manifest(Struct, kw_only=True):
     def requires(self) -> list[str]:
         return ["mask"] if any(shard.trained is not None for shard in self.shards()) else []
 
+    @property
+    def last_version(self) -> int:
+        """The version of the cache, counted from 1. It is 0 while there are no streams."""
+        return max((added for stream in self.streams for added in _versions(stream)), default=0)
+
+    def at_version(self, version: int) -> "Manifest":
+        """The cache with only the documents that it had then. Its metadata and columns are today's."""
+        if version >= self.last_version:
+            return self
+        streams = []
+        for stream in self.streams:
+            if (stream.added_in or 1) <= version:
+                shards = [shard for shard in stream.shards if shard.added_in <= version]
+                tokens, documents = sum(shard.tokens for shard in shards), sum(shard.documents for shard in shards)
+                streams.append(replace(stream, shards=shards, tokens=tokens, documents=documents))
+        return replace(self, streams=streams)
+
+    def add_version(self, added: "Manifest") -> None:
+        """Put the streams of `added` at the end of this cache's own, as its next version.
+
+        Without a document there is no new version, and then no new stream either: that would change a fingerprint.
+        """
+        version, known = self.last_version + 1, {(stream.split, stream.source) for stream in self.streams}
+        has_documents = any(stream.documents for stream in added.streams)
+        for stream in added.streams:
+            if has_documents or (stream.split, stream.source) in known:
+                self.extend(stream.split, stream.source, stream.shards, skipped=stream.skipped, version=version)
+
     def extend(
         self,
         split: str,
@@ -137,13 +175,14 @@ class Manifest(Struct, kw_only=True):
         boundaries: Boundaries = "exact",
         row_length: int | None = None,
         skipped: dict[str, int] | None = None,
+        version: int = 1,
     ) -> None:
         """Add shards to the end of a stream, which is created if it is new."""
         stream = next((s for s in self.streams if (s.split, s.source) == (split, source)), None)
         if stream is None:
-            stream = Stream(split=split, source=source)
+            stream = Stream(split=split, source=source, added_in=UNSET if version == 1 else version)
             self.streams.append(stream)
-        stream.shards += shards
+        stream.shards += [replace(shard, added_in=version) for shard in shards]
         stream.tokens += sum(shard.tokens for shard in shards)
         stream.documents += sum(shard.documents for shard in shards)
         stream.boundaries = max(stream.boundaries, boundaries, key=("exact", "inferred", "none").index)
@@ -164,7 +203,8 @@ class Manifest(Struct, kw_only=True):
 
     def pack(self) -> bytes:
         fields = {"format": "tokmap", "version": VERSION, "requires": self.requires, "dtype": self.tokenizer.dtype.name}
-        body = msgspec.json.format(msgspec.json.encode(fields | msgspec.structs.asdict(self)), indent=1)
+        fields |= {name: value for name, value in asdict(self).items() if value is not UNSET}
+        body = msgspec.json.format(msgspec.json.encode(fields), indent=1)
         rest = body[1:] + b"\n"
         return _OPENING % xxh3_128_hexdigest(rest).encode() + rest
 
@@ -172,7 +212,7 @@ class Manifest(Struct, kw_only=True):
 def parse_manifest(data: bytes, place: str) -> Manifest:
     try:
         # The version comes first: a newer one may lay out the rest, checksum included, differently.
-        version = msgspec.json.decode(data, type=_Version)
+        version = msgspec.json.decode(data, type=_Opening)
         unknown = [feature for feature in version.requires if feature not in _FEATURES]
         if version.version > VERSION or unknown:
             needs = ", ".join(unknown) or f"format version {version.version}"
@@ -194,8 +234,14 @@ def _adds_up(manifest: Manifest) -> bool:
         and stream.documents == sum(shard.documents for shard in stream.shards)
         and all(shard.tokens * width + shard.documents * 8 < shard.size for shard in stream.shards)
         and all((shard.trained or 0) <= shard.tokens for shard in stream.shards)
+        and _versions(stream) == sorted(_versions(stream))
         for stream in manifest.streams
     )
+
+
+def _versions(stream: Stream) -> list[int]:
+    """The version that added a stream, and then those that added its shards."""
+    return [stream.added_in or 1, *(shard.added_in for shard in stream.shards)]
 
 
 def escaped(value: Any) -> Any:

@@ -229,8 +229,10 @@ class TokMapWriter:
         before = sum(stream.tokens for stream in manifest.streams)
         if encoder and not manifest.streams:
             manifest.tokenizer_file = keep_tokenizer(self._transaction.store, encoder.tokenizer)
+        added = Manifest(tokenizer=manifest.tokenizer)
         for (split, source), sink in self._sinks.items():
-            manifest.extend(split, source, self._turn_to(sink).finish())
+            added.extend(split, source, self._turn_to(sink).finish())
+        manifest.add_version(added)
         manifest.metadata |= self._metadata
         if manifest.build:
             manifest.build.amended = True
