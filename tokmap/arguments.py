@@ -120,30 +120,6 @@ def is_url(path: PathLike) -> bool:
     return "://" in text and re.match(r"([a-z]+::)*[A-Za-z][A-Za-z0-9+.-]+://", text) is not None
 
 
-def is_web(url: str) -> bool:
-    return url.lower().startswith(("http://", "https://"))
-
-
-def without_caching(url: str) -> str:
-    """A chained URL less fsspec's caching layers, whose copies are neither checked nor renewed."""
-    return re.sub(r"(^|(?<=::))(simplecache|filecache|blockcache|cached)(://)?::", "", url)
-
-
-def url_in(folder: str, name: str) -> str:
-    """The URL of a file in a folder. The query of a web address, and the rest of a chain, stay at the end."""
-    folder = without_caching(folder)
-    start, mark, rest = folder.partition("?" if is_web(folder) else "::")
-    return f"{start if start.endswith('/') else start + '/'}{name}{mark}{rest}"
-
-
-def named_part(path: str) -> str:
-    """The part of a path or URL that ends in the file's name: no query, and of a chain only the member."""
-    if not is_url(path):
-        return path
-    url = redact(without_caching(path))
-    return url if is_web(url) else url.partition("::")[0]
-
-
 def beside(file: PathLike, path: str) -> str:
     """A path that `file` names, taken from that file's folder."""
     return path if is_url(path) else os.path.join(os.path.dirname(file), os.path.expanduser(path))

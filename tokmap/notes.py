@@ -1,9 +1,10 @@
 """A note: something that the user should know, and that does not stop the work."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 LEFT_OUT = "left out"  # the kind of the note that lists a source's unread files, which a dry run shows in full
+_SHOWN = 5  # names in a message
 
 
 @dataclass(frozen=True)
@@ -31,3 +32,9 @@ class Note:
 def note_texts(notes: Iterable[Note | str]) -> list[str]:
     """The notes as they are shown and stored: each text once, in order."""
     return list(dict.fromkeys(map(str, notes)))
+
+
+def abbreviated(names: Sequence[str]) -> str:
+    """The first few names and a count of the rest, for a message."""
+    more = f" and {len(names) - _SHOWN:,} more" if len(names) > _SHOWN + 1 else ""
+    return ", ".join(names[:_SHOWN] if more else names) + more

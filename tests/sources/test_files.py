@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 
 from tests.support import fuzz, texts, write_jsonl
 from tokmap import Source, TokMapError
+from tokmap.inputs.file import FilePart, InputFile
 from tokmap.sources import records
-from tokmap.sources.files import File, FilePart
 from tokmap.sources.formats import read_file
 from tokmap.sources.records import can_start_anywhere, separator_of
 from tokmap.sources.source import read_options
@@ -125,7 +125,7 @@ def test_documents_do_not_depend_on_where_parts_and_reads_end(tmp_path_factory, 
     else:
         expected = [part.strip() for part in re.split(options.get("separator", r"\n\s*\n"), plain) if part.strip()]
     parts = parts if can_start_anywhere(separator_of("text", reading)) else 1
-    file = File(str(path), len(text.encode()), "")
+    file = InputFile(str(path), len(text.encode()), "")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(records, "BATCH_SIZE", read_size)
         batches = [batch for at in range(parts) for batch in read_file(FilePart(file, "text", at, parts), reading)]

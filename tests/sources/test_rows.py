@@ -15,14 +15,14 @@ from warcio.warcwriter import WARCWriter
 
 from tests.support import fuzz, texts
 from tokmap import Source, TokMapError
+from tokmap.inputs.file import FilePart, InputFile
 from tokmap.sources import json_arrays
-from tokmap.sources.files import File, FilePart
 from tokmap.sources.formats import read_file
 from tokmap.sources.source import read_options
 
 
 def batches(path, format):
-    file = File(str(path), path.stat().st_size, "")
+    file = InputFile(str(path), path.stat().st_size, "")
     return list(read_file(FilePart(file, format), read_options(Source(path))))
 
 

@@ -8,7 +8,7 @@ import pytest
 import tokmap
 from tests.support import GOLDEN, TOKENIZER, documents, encoded, snapshot, write_jsonl
 from tokmap import Source, TokMapError
-from tokmap.sources import listing
+from tokmap.inputs import stamps
 
 SOURCES = {
     "plain": "plain",
@@ -51,7 +51,7 @@ def build(sources=SOURCES, **options):
 
 @pytest.mark.parametrize("hashed", [2**28, 0])
 def test_it_is_reused_with_a_warning_for_each_source_that_would_now_differ(monkeypatch, hashed):
-    monkeypatch.setattr(listing, "_HASHED", hashed)  # other files may put a source on the other side of the limit
+    monkeypatch.setattr(stamps, "_HASHED", hashed)  # other files may put a source on the other side of the limit
     with pytest.warns(UserWarning, match="--overwrite") as caught:
         summary = build()
     said = {str(warning.message).split()[0]: str(warning.message) for warning in caught}

@@ -10,7 +10,7 @@ import tokmap
 from tests.support import TOKENIZER, documents, encoded, manifest, snapshot, texts, write_jsonl
 from tokmap import Source, TokMapError
 from tokmap.encoders.encoder import Encoder
-from tokmap.sources import listing
+from tokmap.inputs import stamps
 from tokmap.writers.jobs import unit
 
 TEXTS = texts(300)
@@ -82,7 +82,7 @@ def test_a_changed_setting_is_named_and_needs_overwrite(corpus, build, options, 
 
 @pytest.mark.parametrize("hashed", [2**28, 0])
 def test_an_edit_that_keeps_size_and_time_is_still_noticed(corpus, build, monkeypatch, hashed):
-    monkeypatch.setattr(listing, "_HASHED", hashed)
+    monkeypatch.setattr(stamps, "_HASHED", hashed)
     build(corpus)
     before = corpus.stat()
     corpus.write_text(corpus.read_text().replace("baker", "maker"))

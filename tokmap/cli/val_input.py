@@ -29,7 +29,8 @@ class BuildCommand(Command):
 
 
 def _is_expansion(value: str, following: list[str], inputs: list[str]) -> bool:
-    from tokmap.storage.naming import some, split_of
+    from tokmap.inputs.splits import split_of
+    from tokmap.notes import abbreviated
 
     if not os.path.lexists(value) or not os.path.lexists(following[0]):  # a glob or a URL, so no shell's work
         return False
@@ -45,8 +46,8 @@ def _is_expansion(value: str, following: list[str], inputs: list[str]) -> bool:
     if said[0] is None and (is_all_there_is or not _in_shell_order(value, following[0])):
         return False
     raise UsageError(
-        f"{_FLAG} takes one path, so {some(following)} after it would be trained on. To hold out a glob's files, "
-        f"quote it: {_FLAG} 'val/*.jsonl'. To train on these, put them before {_FLAG}."
+        f"{_FLAG} takes one path, so {abbreviated(following)} after it would be trained on. To hold out a glob's "
+        f"files, quote it: {_FLAG} 'val/*.jsonl'. To train on these, put them before {_FLAG}."
     )
 
 

@@ -1,1 +1,13 @@
-"""Which files a path stands for, and opening them, for `build` and `convert` alike."""
+"""Which files a path stands for, and opening them, for `build` and `convert` alike.
+
+Why was a file skipped? `select.RULES` lists every rule in order, and leads to the few lines that apply it.
+
+    walk       a path -> the `InputFile`s that it reaches: folders, globs, URLs, and members of archives
+    select     those files -> a `Listing` of the ones to read, and of the others with their reasons
+               the rules are in side_files, table_logs, copies and unpacked_archives; comparisons proves a copy
+    stamps     what a build records of each file, to notice a change
+    opening    a file -> its stored bytes; content and compression decompress them, archives and arrow look inside
+    sniff      what a file's first bytes say that it is; token_formats does that for other tools' token files
+    splits     the split that a name speaks of
+    fields     a field of a row by its name, and a loss mask from a field of labels
+"""

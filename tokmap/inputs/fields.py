@@ -1,11 +1,14 @@
-"""Finding a field by the name that the user gave it, in a row or in a table."""
+"""Fields of rows and tables: finding one by the name that the user gave, and reading one as a loss mask."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from numpy.typing import NDArray
+
 from tokmap.errors import TokMapError
 
 ABSENT = object()
+UNTRAINED_LABEL = -100
 
 
 def look_up(row: Mapping[Any, Any], field: str) -> Any:
@@ -28,6 +31,15 @@ def look_up(row: Mapping[Any, Any], field: str) -> Any:
             return value
         dot = field.find(".", dot + 1)
     return ABSENT
+
+
+def name_among(names: Iterable[str], field: str, place: object) -> str | None:
+    """The name that `field` stands for, as `look_up` would find it. None if there is none."""
+    try:
+        found = look_up({name: name for name in names}, field)
+    except LookupError as error:
+        raise TokMapError(f"{place}: {error}. Name it exactly.") from None
+    return None if found is ABSENT else str(found)
 
 
 def names_in(row: Mapping[Any, Any]) -> list[str]:
@@ -67,3 +79,19 @@ def no_field(place: str, wanted: Iterable[str], found: list[str], remedy: str = 
     remedy = remedy or f"Pass --field {likely[0] if likely else 'NAME'} (field= in Python)."
     names = " or ".join(f'"{name}"' for name in wanted)
     return TokMapError(f"{place}: no field {names} (found: {', '.join(found[:60]):.1000}). {remedy}")
+
+
+def trained_tokens(
+    values: NDArray[Any], ids: NDArray[Any], are_labels: bool | None
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """A field with a value for each id, as a loss mask: which tokens are trained, and which values make no sense.
+
+    A label is the id itself or -100, and any other mask holds 1 or 0. With `are_labels=None`, the values decide.
+    """
+    is_flag = (values == 0) | (values == 1)
+    if are_labels is False or (are_labels is None and is_flag.all()):
+        return values != 0, ~is_flag
+    trained = values != UNTRAINED_LABEL
+    wrong = trained & (values != ids)
+    # If it may be either, a value that suits neither is the one to name.
+    return trained, wrong & ~is_flag if are_labels is None and (wrong & ~is_flag).any() else wrong

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from tokmap.arrays import Documents, Int64s, Tokens
 from tokmap.errors import TokMapError, os_errors
+from tokmap.inputs.splits import SPLIT_WORDS
 from tokmap.mapped.mapping import map_file
-from tokmap.storage.naming import SPLIT_WORDS
 
 if TYPE_CHECKING:
     from tokmap.encoders.tokenizer import Tokenizer

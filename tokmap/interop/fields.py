@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 
 from tokmap.arrays import Documents, edges
 from tokmap.errors import TokMapError
+from tokmap.inputs.fields import name_among, trained_tokens
 from tokmap.interop.convert_job import ConvertJob
-
-UNTRAINED = -100  # as a label
 
 Values = NDArray[Any]
 
@@ -43,20 +42,21 @@ def choose_fields(
     The format reads the `used` fields for purposes of its own. `flags` may hold masks, but not ids.
     """
     found = f"(found: {', '.join(names)})"
+    field, mask = (name and name_among(names, name, place) for name in (job.field, job.mask))
     if job.field is None:
-        others = [name for name in likely if name not in (job.mask, "attention_mask")]
+        others = [name for name in likely if name not in (mask, "attention_mask")]
         choices = [name for name in ("input_ids", "tokens") if name in names][:1] or others
     else:
-        choices = [job.field] if job.field in names else []
+        choices = [field] if field else []
     if len(choices) != 1:
         cause = "cannot tell which field holds the ids" if job.field is None else f"no field {job.field!r}"
         raise TokMapError(f"{place}: {cause} {found}. Name it with field= (--field).")
-    if job.mask is not None and job.mask not in names:
+    if job.mask is not None and not mask:
         raise TokMapError(f"{place}: no field {job.mask!r} {found}. Name the loss mask's field with mask= (--mask).")
     (ids,) = choices
     attention = ids.replace("input_ids", "attention_mask") if "input_ids" in ids else "attention_mask"
     is_theirs = attention in (*likely, *flags) and attention != ids and ("input_ids" in ids or "input_ids" not in names)
-    fields = Fields(ids, job.mask, attention if is_theirs else None)
+    fields = Fields(ids, mask, attention if is_theirs else None)
 
     if unused := [name for name in names if name not in (*fields, *used)]:
         job.notes.append(f"ids come from the field {ids!r}; not converted: {', '.join(unused)}")
@@ -89,7 +89,7 @@ def marked(
             continue  # only to count the tokens
         is_text = attention.values[span] != 0 if attention else None
         if mask:
-            trained, wrong = _trained(mask.name, mask.values[span], chunk.ids)
+            trained, wrong = trained_tokens(mask.values[span], chunk.ids, mask.name == "labels" or None)
             if (wrong := wrong if is_text is None else wrong & is_text).any():
                 at = int(wrong.argmax())
                 row = rows + int(chunk.starts.searchsorted(at, "right"))
@@ -113,16 +113,6 @@ def marked(
                 f"{place}: has {position:,} tokens, but {each.name!r} has {len(each.values):,} values. "
                 "Check that the two belong together, and that both are complete."
             )
-
-
-def _trained(name: str, values: Values, ids: Values) -> tuple[Values, Values]:
-    """Which tokens are trained, and which values make no sense."""
-    is_flag = (values == 0) | (values == 1)
-    if name != "labels" and is_flag.all():
-        return values != 0, ~is_flag
-    trained = values != UNTRAINED
-    wrong = trained & (values != ids)
-    return trained, wrong & ~is_flag if name != "labels" and (wrong & ~is_flag).any() else wrong
 
 
 def check_lengths(place: object, name: str, lengths: Values, expected: Values, first_row: int) -> None:

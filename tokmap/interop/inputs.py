@@ -8,15 +8,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tokmap.errors import TokMapError, os_errors
+from tokmap.inputs.listing import Request, left_out_notes
+from tokmap.inputs.select import select
+from tokmap.inputs.sniff import check_not_pointer
+from tokmap.inputs.splits import SPLIT_WORDS, split_of
+from tokmap.inputs.token_formats import format_of, head, index_format
 from tokmap.interop.convert_job import Folder, located
 from tokmap.interop.formats.table import FORMATS
-from tokmap.storage import naming
+from tokmap.notes import Note, abbreviated, note_texts
 from tokmap.storage.base import MANIFEST
-from tokmap.storage.detect import format_of, head, index_format
-from tokmap.storage.listing import list_files
 
 _SUFFIXES = {suffix for each in FORMATS.values() for suffix in each.reader.suffixes}
-_LFS_POINTER = b"version https://git-lfs"
 
 Found = dict[Path, str | None]  # files, with the format that each looks like
 
@@ -28,6 +30,7 @@ class Inputs(NamedTuple):
     folders: list[Folder]
     found: Found
     left_out: dict[Path, str]  # by the listing, with its reasons
+    doubts: list[Note]  # on the files that it took
 
     def name(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix()
@@ -35,9 +38,9 @@ class Inputs(NamedTuple):
     def notes(self, accounted_for: Collection[Path]) -> list[str]:
         """Name each file that looks like tokens, and was not read."""
         unread = [path for path, kind in self.found.items() if kind and path not in accounted_for]
-        notes = [f"not converted, though they look like tokens: {naming.some([*map(self.name, unread)])}"]
+        notes = [f"not converted, though they look like tokens: {abbreviated([*map(self.name, unread)])}"]
         left_out = [(self.name(path), why) for path, why in self.left_out.items() if path not in accounted_for]
-        return (notes if unread else []) + naming.left_out_notes(left_out)
+        return note_texts([*(notes if unread else []), *left_out_notes(left_out), *self.doubts])
 
 
 def find_inputs(path: Path, format: str | None, masks: Collection[Path]) -> Inputs:
@@ -48,24 +51,24 @@ def find_inputs(path: Path, format: str | None, masks: Collection[Path]) -> Inpu
         path = Path(f"{path}.idx")
     if path.exists() or not has_magic(str(path)):
         path.stat()
-    listing = list_files([str(path)], lambda entry: _may_be_tokens(Path(entry.path)))
-    listed = sorted((Path(entry.path) for entry in listing.files), key=_in_natural_order)
-    left_out = {Path(entry.path): why for entry, why in listing.left_out if format_of(Path(entry.path))}
+    listing = select([str(path)], Request(is_data=lambda file: _may_be_tokens(Path(file.path))))
+    listing.check()
+    files = sorted((Path(file.path) for file in listing.files), key=_in_natural_order)
+    left_out = {Path(file.path): why for file, why in listing.left_out if format_of(Path(file.path))}
     # A Megatron index goes with its ids.
-    files = [each for each in listed if each.suffix != ".idx" or each.with_suffix(".bin") not in left_out]
+    files = [each for each in files if each.suffix != ".idx" or each.with_suffix(".bin") not in left_out]
     found = {each: format_of(each) for each in files if not masks or located(each) not in masks}
 
     root = path if path.is_dir() else Path(os.path.commonpath([each.parent for each in [*files, *left_out] or [path]]))
     if path.is_file():
         kind, folders = format or _recognised(path, {found.get(path)}), [Folder(root, [path], is_whole=False)]
     else:
-        whole = {Path(entry.path).parent for entry in listing.files if entry.reached_by == "folder"}
+        whole = {Path(file.path).parent for file in listing.files if file.reached_by == "folder"}
         kind, folders = _folders(path, root, found, format, whole | {path})
     for file in (file for folder in folders for file in folder.files):
         with os_errors(file):
-            if head(file, len(_LFS_POINTER)) == _LFS_POINTER:
-                raise TokMapError(f"{file}: is a Git LFS pointer, not the file itself. Run `git lfs pull` first.")
-    return Inputs(kind, root, path.is_file(), folders, found, left_out)
+            check_not_pointer(file, head(file, 1024))
+    return Inputs(kind, root, path.is_file(), folders, found, left_out, listing.notes)
 
 
 def _in_natural_order(path: Path) -> list[str]:
@@ -117,17 +120,15 @@ def _of_format(files: list[Path], found: Found, format: str) -> list[Path]:
 def folder_split(folder: Path, root: Path) -> str | None:
     """What the folders from `root` down to this one say. In a saved `DatasetDict`, a split may have any name."""
     if folder != root and (folder.parent / "dataset_dict.json").is_file():
-        return naming.SPLIT_WORDS.get(folder.name, folder.name)
+        return SPLIT_WORDS.get(folder.name, folder.name)
     name = folder.relative_to(root).as_posix()
-    return naming.split_of(name, name)
+    return split_of(name, name)
 
 
 def _is_variant(folder: Path, root: Path) -> bool:
     """Whether it only shares its split's word with a folder beside it that has no other name."""
-    plain = (
-        folder.with_name(word) for word, split in naming.SPLIT_WORDS.items() if split == folder_split(folder, root)
-    )
-    return folder.name not in naming.SPLIT_WORDS and any(each.is_dir() for each in plain)
+    plain = (folder.with_name(word) for word, split in SPLIT_WORDS.items() if split == folder_split(folder, root))
+    return folder.name not in SPLIT_WORDS and any(each.is_dir() for each in plain)
 
 
 def _recognised(path: Path, formats: set[str | None]) -> str:

@@ -8,13 +8,14 @@ from pathlib import Path
 
 from tokmap.arrays import Documents
 from tokmap.errors import TokMapError
+from tokmap.inputs.side_files import is_side_array
+from tokmap.inputs.token_formats import NPY_MAGIC
+from tokmap.inputs.walk import walk
 from tokmap.interop.convert_job import ConvertJob, Folder, Part, located, mapped
 from tokmap.interop.fields import Beside, is_loss_mask, marked
 from tokmap.interop.formats.npy import map_array
 from tokmap.interop.streams import Streams
-from tokmap.storage import naming
-from tokmap.storage.detect import NPY_MAGIC
-from tokmap.storage.walking import reach
+from tokmap.notes import abbreviated
 
 # The words by which the name of a mask differs from that of its tokens.
 _ROLES = {"attention", "mask", "masks", "label", "labels", "loss", "input", "token", "tokens", "ids", "ds"}
@@ -24,7 +25,7 @@ def masks_at(place: str, src: Path) -> list[Path]:
     """Those of a file, a folder or a glob. It is looked for beside the tokens, then from the working folder."""
     root = next((each for each in (src, *src.parents) if each.is_dir()), src)
     for pattern in (root / Path(place).expanduser(), place, *([root / "**" / place] if src.is_dir() else [])):
-        if files := [located(Path(entry.path)) for entry in reach(str(pattern)) if not entry.is_hidden]:
+        if files := [located(Path(file.path)) for file in walk(str(pattern)).files if not file.is_hidden]:
             return [file for file in files if _is_mask_file(file)] or files
     return []
 
@@ -42,7 +43,7 @@ def attach_side_arrays(streams: Streams, masks: list[Path], job: ConvertJob) -> 
     if not masks and job.mask is None and (unused := [file.name for file in beside if _is_mask_file(file)]):
         job.notes.append(
             f"every token will be trained on; if these are loss masks, name them with mask= (--mask): "
-            f"{naming.some(unused)}"
+            f"{abbreviated(unused)}"
         )
     paired, attended = _paired(parts, masks), _paired(parts, attention_files)
     if len(masks) == len(parts) == 1:
@@ -51,7 +52,7 @@ def attach_side_arrays(streams: Streams, masks: list[Path], job: ConvertJob) -> 
         if lacking := [part.path for part in stream if masks and part.path not in paired]:
             if len(lacking) < len(stream) or not paired:
                 raise TokMapError(
-                    f"{lacking[0]}: has no mask among {naming.some([mask.name for mask in masks])}. A mask's name is "
+                    f"{lacking[0]}: has no mask among {abbreviated([mask.name for mask in masks])}. A mask's name is "
                     "that of its tokens but for words such as 'mask' and 'labels'. Rename it, or convert one file."
                 )
             job.notes.append(f"{split}/{source} has no mask file, so all its tokens are trained on")
@@ -60,7 +61,7 @@ def attach_side_arrays(streams: Streams, masks: list[Path], job: ConvertJob) -> 
 
 
 def _is_mask_file(file: Path) -> bool:
-    is_array = file.suffix in (".npy", ".bin") and naming.is_side_array(file.name)
+    is_array = file.suffix in (".npy", ".bin") and is_side_array(file.name)
     return file.suffix == ".loss" or (is_array and is_loss_mask(file.name))
 
 

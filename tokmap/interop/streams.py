@@ -5,13 +5,12 @@ from itertools import groupby
 from pathlib import Path
 
 from tokmap.errors import UsageError
+from tokmap.inputs.splits import SPLIT_WORDS, SURELY_VAL, other_split_notes, split_in, split_of
 from tokmap.interop.convert_job import Part, corpus_in, printable
 from tokmap.interop.inputs import Inputs, folder_split
-from tokmap.storage import naming
+from tokmap.notes import abbreviated
 
 Streams = dict[tuple[str, str], list[Part]]  # by split and source
-
-_SURELY_VAL = {"val", "valid", "validation"}  # "dev", "eval" and "test" are in the names of all sorts of folders
 
 
 def sort_parts(parts: list[Part], inputs: Inputs, split: str | None, source: str | None, notes: list[str]) -> Streams:
@@ -43,32 +42,32 @@ def sort_parts(parts: list[Part], inputs: Inputs, split: str | None, source: str
 
 def _splits_in(by_folder: str | None, paths: list[Path]) -> list[str]:
     """Files that name no split are training data, unless others are: then they must not leak into it."""
-    named = [naming.split_in(path.stem) for path in paths]
+    named = [split_in(path.stem) for path in paths]
     if by_folder and len(set(named) - {None}) < 2:  # `datasets` calls the files of any single split "train"
         return [printable(by_folder)] * len(paths)
     if "train" in named:
         return [split or corpus_in(path) for path, split in zip(paths, named, strict=True)]
-    return [split or naming.split_of(path.name) or "train" for path, split in zip(paths, named, strict=True)]
+    return [split or split_of(path.name) or "train" for path, split in zip(paths, named, strict=True)]
 
 
 def _given_split(parts: list[Part], inputs: Inputs) -> str | None:
     """That of a folder such as `val` or `test_set`, if it was given itself and nothing in it says otherwise."""
     names = [inputs.name(part.path) for part in parts]
-    if inputs.is_one_file or any(naming.split_of(name, name) for name in names):
+    if inputs.is_one_file or any(split_of(name, name) for name in names):
         return None
     first = "".join(_words(inputs.root)[:1])
     said = _said(parts[0].path, inputs)
-    return said if said != "train" and said == naming.SPLIT_WORDS.get(first) else None
+    return said if said != "train" and said == SPLIT_WORDS.get(first) else None
 
 
 def _said(path: Path, inputs: Inputs) -> str | None:
     """The split that a file's name says, or failing that the folders that it lies in."""
     root, name = inputs.root.resolve(), inputs.name(path)
-    if said := naming.split_of(f"{root.as_posix()}/{name}", name):
+    if said := split_of(f"{root.as_posix()}/{name}", name):
         return said
     if (root.parent / "dataset_dict.json").is_file():
-        return naming.split_in(root.name)
-    return "val" if _SURELY_VAL & {*_words(root)[:1], *_words(root)[-2:]} else None
+        return split_in(root.name)
+    return "val" if SURELY_VAL & {*_words(root)[:1], *_words(root)[-2:]} else None
 
 
 def _words(folder: Path) -> list[str]:
@@ -83,15 +82,14 @@ def _corpus(folder: Path, root: Path) -> str:
 
 
 def _doubts(split: str, paths: list[Path], inputs: Inputs) -> list[str]:
-    notes = []
-    if refiled := naming.refiling_note({inputs.name(path): _said(path, inputs) for path in paths}, split):
-        notes.append(f"{refiled}; to change that, convert them apart with split=")
+    refiled = other_split_notes({inputs.name(path): _said(path, inputs) for path in paths}, split)
+    notes = [f"{note}; to change that, convert them apart with split=" for note in refiled]
     series: dict[str, str] = {}
     for name in map(inputs.name, paths):
         series.setdefault(re.sub(r"[0-9a-f]{8}[-0-9a-f]*|[0-9]+", "0", name), name)
     if len(series) > 1:
         notes.append(
-            f"the split {split!r} joins files that are named differently: {naming.some([*series.values()])}; "
+            f"the split {split!r} joins files that are named differently: {abbreviated([*series.values()])}; "
             "if some are not meant, give a glob of the others"
         )
     return notes

@@ -7,11 +7,10 @@ from typing import Any
 from tokmap.conversation import BrokenRow
 from tokmap.errors import TokMapError
 from tokmap.inputs.fields import ABSENT, look_up, names_in, no_field
+from tokmap.inputs.file import InputFile, partition_values
 from tokmap.sources.batch import BATCH_SIZE, DOCUMENT_COST, Batch, Origin
 from tokmap.sources.chat import chat_text, has_chat
-from tokmap.sources.files import File
 from tokmap.sources.source import ReadOptions
-from tokmap.storage.naming import partition_values
 from tokmap.where import Unreadable, Where
 
 SKIP = 'pass on_error="skip" (--on-error skip)'
@@ -22,7 +21,7 @@ _LONG = 500_000  # characters from which a row's text is searched for them
 
 
 class Collector:
-    def __init__(self, options: ReadOptions, origin: Origin, file: File | None = None) -> None:
+    def __init__(self, options: ReadOptions, origin: Origin, file: InputFile | None = None) -> None:
         self.options, self.origin, self.place = options, origin, origin.place
         self._batch = Batch(origins=[(0, origin)])
         self._rows = self._size = 0

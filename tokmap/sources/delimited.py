@@ -8,12 +8,13 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from tokmap.errors import TokMapError
+from tokmap.inputs.content import Content
 from tokmap.inputs.fields import ABSENT, look_up, no_field
+from tokmap.inputs.file import FilePart
+from tokmap.inputs.sniff import is_full_of_nuls
 from tokmap.sources.batch import Batch
 from tokmap.sources.collector import Collector
-from tokmap.sources.files import Content, FilePart
 from tokmap.sources.records import Records
-from tokmap.sources.signs import is_full_of_nuls
 from tokmap.sources.source import ReadOptions
 
 _DELIMITERS = ",;\t|"

@@ -6,11 +6,13 @@ from functools import partial
 from typing import BinaryIO
 
 from tokmap.errors import TokMapError
-from tokmap.sources import signs
+from tokmap.inputs import sniff
+from tokmap.inputs.content import Content
+from tokmap.inputs.file import ARCHIVES, COLUMNAR, FilePart, InputFile
+from tokmap.inputs.opening import open_stored
 from tokmap.sources.archives import read_archive
 from tokmap.sources.batch import Batch
 from tokmap.sources.delimited import read_csv
-from tokmap.sources.files import ARCHIVES, COLUMNAR, Content, File, FilePart, open_stored
 from tokmap.sources.json_arrays import read_json
 from tokmap.sources.lines import read_jsonl, read_text
 from tokmap.sources.records import can_start_anywhere, separator_of
@@ -20,7 +22,7 @@ from tokmap.sources.wet import read_wet
 _DEEPEST = 4  # archives within archives
 
 
-def whole_of(file: File, options: ReadOptions) -> FilePart:
+def whole_of(file: InputFile, options: ReadOptions) -> FilePart:
     """A given format is that of an archive's members."""
     return FilePart(file, file.format if file.format in ARCHIVES else options.format or file.format or "text")
 
@@ -41,7 +43,7 @@ def read_file(part: FilePart, options: ReadOptions) -> Iterator[Batch]:
 
 def _read(part: FilePart, stored: BinaryIO, options: ReadOptions, depth: int) -> Iterator[Batch]:
     content = Content(part.file, stored)
-    signs.check_stored(content, part.format)
+    sniff.check_stored(content, part.format)
     content.decompress()
     format = _format_of(part, content.head, options)
     if format != part.format:  # it is not made of lines after all, so the first part reads all of it
@@ -56,27 +58,27 @@ def _read(part: FilePart, stored: BinaryIO, options: ReadOptions, depth: int) ->
         from tokmap.sources.tables import read_table
 
         yield from read_table(part, content, options)
-    elif fault := signs.why_not_text(content.head, options):
+    elif fault := sniff.why_not_text(content.head, options.encoding, options.separator or options.delimiter):
         if not options.skip_errors or separator_of(format, options):  # only a file that is one row can be skipped
             raise TokMapError(f"{part.file.name}: {fault}.")
         yield Batch(skips=[(0, "bad bytes")], progress=part.size, notes=[f"skipped {part.file.name}: {fault}"])
     else:
         is_assumed = format == "text" and not options.format and not part.index
-        if is_assumed and (note := signs.json_rows_note(content, options)):
+        if is_assumed and (note := sniff.json_rows_note(content, options.encoding, options.fields)):
             yield Batch(notes=[note])
         readers = {"text": read_text, "jsonl": read_jsonl, "json": read_json, "csv": read_csv, "wet": read_wet}
         yield from readers[format](part, content, options)
 
 
-def _read_member(member: File, stored: BinaryIO, options: ReadOptions, depth: int) -> Iterator[Batch]:
+def _read_member(member: InputFile, stored: BinaryIO, options: ReadOptions, depth: int) -> Iterator[Batch]:
     return _read(whole_of(member, options), stored, options, depth)
 
 
 def _format_of(part: FilePart, head: bytes, options: ReadOptions) -> str:
-    if signs.is_tar(head):
+    if sniff.is_tar(head):
         return "tar"
-    if part.format == "text" and not options.format and signs.is_warc(head):
+    if part.format == "text" and not options.format and sniff.is_warc(head):
         return "wet"
-    if part.format == "jsonl" and signs.is_json_document(head, options):
+    if part.format == "jsonl" and sniff.is_json_document(head, options.encoding):
         return "json"
     return part.format

@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from tokmap.errors import TokMapError
+from tokmap.inputs.content import Content
+from tokmap.inputs.file import FilePart
 from tokmap.sources.batch import BATCH_SIZE, Batch, Origin
 from tokmap.sources.collector import Collector
-from tokmap.sources.files import Content, FilePart
 from tokmap.sources.records import text_of
 from tokmap.sources.source import ReadOptions
 

@@ -7,12 +7,13 @@ from typing import Any
 
 from jiter import from_json
 
+from tokmap.inputs.content import Content
 from tokmap.inputs.fields import ABSENT
+from tokmap.inputs.file import FilePart
+from tokmap.inputs.sniff import is_full_of_nuls
 from tokmap.sources.batch import Batch
 from tokmap.sources.collector import Collector
-from tokmap.sources.files import Content, FilePart
 from tokmap.sources.records import NEWLINE, Records, separator_of
-from tokmap.sources.signs import is_full_of_nuls
 from tokmap.sources.source import ReadOptions
 
 _BLANK_LINES = re.compile(r"\n(?:[^\S\n]*\n)+")

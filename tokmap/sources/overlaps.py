@@ -1,17 +1,16 @@
 """Files that several `Source`s of one build reach: which of them reads each, and what the user is told."""
 
-from dataclasses import dataclass, field
 from itertools import combinations
+from typing import NamedTuple
 
-from tokmap.sources.listing import unpacked_name
+from tokmap.inputs.copies import drop_repeats
+from tokmap.inputs.file import InputFile
+from tokmap.inputs.listing import Listing, display_names
+from tokmap.notes import Note
 from tokmap.sources.source import ReadOptions
-from tokmap.storage.listing import Listing, drop_repeats, shown
-from tokmap.storage.naming import some, split_of
-from tokmap.storage.walking import Entry
 
 
-@dataclass
-class Claim:
+class SourceFiles(NamedTuple):
     """The files that one `Source` would read."""
 
     name: str
@@ -19,67 +18,46 @@ class Claim:
     budget: int | None
     options: ReadOptions
     listing: Listing
-    notes: list[str] = field(default_factory=list)
-    refusal: str | None = None
-
-    @property
-    def is_held_out(self) -> bool:
-        return split_of(self.split) in ("val", "test")
-
-    @property
-    def fields(self) -> list[str]:
-        return [name.casefold() for name in self.options.fields]
 
 
-def settle(claims: list[Claim]) -> None:
-    held_out = [claim for claim in claims if claim.is_held_out]
-    for claim in claims:
-        for held in held_out if not claim.is_held_out else ():
-            if (claim.fields, claim.options.where) == (held.fields, held.options.where):
-                _give_up(claim, held)
-    _read_once(claims)
-    identities = [{entry.identity for entry in claim.listing.files} for claim in claims] if len(claims) > 1 else []
-    for (earlier, these), (later, those) in combinations(zip(claims, identities, strict=False), 2):
-        if _share_rows(earlier, later) and (both := these & those):
-            names = some([shown(entry) for entry in later.listing.files if entry.identity in both])
-            later.notes.append(f"{later.split}/{later.name} and {earlier.split}/{earlier.name} both read {names}")
+def held_out_from(options: ReadOptions, held_out: list[SourceFiles]) -> dict[InputFile, str]:
+    """The files that a training source must not read, each with its split: those whose same rows are held out."""
+    alike = [one for one in held_out if (_fields(one.options), one.options.where) == (_fields(options), options.where)]
+    return {file: one.split for one in reversed(alike) for file in one.listing.files}
 
 
-def _give_up(claim: Claim, held: Claim) -> None:
-    """Training does not take a file that is held out, nor a compressed copy of it."""
-
-    def keys(entry: Entry) -> set[str]:
-        return {entry.identity, unpacked_name(entry)}
-
-    taken = {key for entry in held.listing.files for key in keys(entry)}
-    lost = [entry for entry in claim.listing.files if keys(entry) & taken]
-    if claim.budget and lost == claim.listing.files and all(entry.reached_by == "name" for entry in lost):
-        return  # so many tokens of just these files were asked for, as in a trial run; a note says that both read them
-    claim.listing.leave_out({entry.path: f"given for the split {held.split!r}" for entry in lost})
-    if lost and not claim.listing.files:
-        claim.refusal = (
-            f"{claim.name}: every file of the split {claim.split!r} is also given for {held.split!r} "
-            f"({some([*map(shown, lost)])}), which leaves none to train on. Give each split its own files, or hold "
-            "out a part of them with val= (--val)."
-        )
+def settle(sources: list[SourceFiles]) -> None:
+    """Let the sources of one stream read each file once, and note the files that two streams both read."""
+    if len(sources) < 2:
+        return
+    _read_once(sources)
+    identities = [{file.identity for file in source.listing.files} for source in sources]
+    for (earlier, these), (later, those) in combinations(zip(sources, identities, strict=True), 2):
+        if _share_rows(earlier.options, later.options) and (both := these & those):
+            names = display_names(file for file in later.listing.files if file.identity in both)
+            said = f"{later.split}/{later.name} and {earlier.split}/{earlier.name} both read {names}"
+            later.listing.notes.append(Note("read by two sources", said))
 
 
-def _read_once(claims: list[Claim]) -> None:
+def _read_once(sources: list[SourceFiles]) -> None:
     """`Source`s that are joined into one stream and read alike are like paths in one list.
 
     Not so one with a budget, which may never get to the file.
     """
     groups: list[tuple[object, dict[str, set[str]]]] = []
-    for claim in claims if len(claims) > 1 else ():
-        if claim.budget is None:
-            key = claim.name, claim.split, claim.options
+    for source in sources:
+        if source.budget is None:
+            key = source.name, source.split, source.options
             seen = next((seen for other, seen in groups if other == key), None)
             if seen is None:
                 groups.append((key, seen := {}))
-            drop_repeats(claim.listing, seen)
+            drop_repeats(source.listing, seen)
 
 
-def _share_rows(one: Claim, other: Claim) -> bool:
-    """Surely, if they read the same file. Two different tests may well divide it between them."""
-    tests = one.options.where, other.options.where
-    return one.fields == other.fields and (tests[0] == tests[1] or None in tests)
+def _share_rows(one: ReadOptions, other: ReadOptions) -> bool:
+    """Whether two sources surely get the same rows from a file. Two different tests may divide it between them."""
+    return _fields(one) == _fields(other) and (one.where == other.where or None in (one.where, other.where))
+
+
+def _fields(options: ReadOptions) -> list[str]:
+    return [name.casefold() for name in options.fields]

@@ -1,22 +1,29 @@
 """Planning sources: finding the inputs of each, or of its fallback, and all else that a build needs of them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
 from tokmap.arguments import redact
 from tokmap.errors import TokMapError
+from tokmap.inputs.comparisons import Comparisons
+from tokmap.inputs.listing import Listing
+from tokmap.inputs.select import select, split_notes
+from tokmap.inputs.splits import HELD_OUT, split_of
+from tokmap.inputs.stamps import is_blind, stamped
+from tokmap.notes import Note, note_texts
 from tokmap.remote.retry import RemoteError
-from tokmap.sources.listing import file_of, is_blind, list_inputs, listing_notes, stamped
-from tokmap.sources.overlaps import Claim, settle
+from tokmap.sources.archives import request_of
+from tokmap.sources.overlaps import SourceFiles, held_out_from, settle
 from tokmap.sources.source import ReadOptions, Source, is_opaque, paths_of, read_options, settings_of
 from tokmap.sources.streams import StreamPart, hub_parts
 from tokmap.sources.units import Unit, group, is_heavy, read_unit
-from tokmap.storage.listing import Listing
-from tokmap.storage.naming import STATE, some
 
 _NOT_IDENTITY = ("path", "share", "max_tokens", "fallback")  # settings that leave a unit's documents as they are
+
+_Lister = Callable[[list[str], ReadOptions], Listing]
 
 
 class MissingInputs(TokMapError):
@@ -49,7 +56,7 @@ class PlannedSource:
     is_live: bool  # an object or a pipe of this process
     is_opaque: bool  # nothing can tell if it would give the same documents again
     is_versioned: bool  # the user vouches that it would
-    notes: list[str]
+    notes: list[Note]
     listing: Listing  # empty unless it reads files
     blind: list[str]  # the files that could change without their stamps showing it
     refusal: str | None  # why it cannot be built, though a cache that exists may stand
@@ -66,47 +73,69 @@ class _Inputs:
     listing: Listing = field(default_factory=Listing)
     streams: list[Unit] = field(default_factory=list)  # if it reads no files
     stamps: list[tuple[str, str]] = field(default_factory=list)  # of the files behind those
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
     @property
     def is_live(self) -> bool:
         is_object = self.source.hub is None and paths_of(self.source) is None
-        return is_object or any(entry.is_pipe for entry in self.listing.files)
+        return is_object or any(file.is_pipe for file in self.listing.files)
 
 
-def plan_all(named: list[tuple[str, Source]], budgets: list[int | None], shard_tokens: int) -> list[PlannedSource]:
-    """Together, since one source may take files from another."""
-    found, missing = [], []
-    for name, source in named:
+def plan_all(
+    named: list[tuple[str, Source]],
+    budgets: list[int | None],
+    shard_tokens: int,
+    comparisons: Comparisons | None = None,
+) -> list[PlannedSource]:
+    """Plan the sources together, since one may take files from another.
+
+    `comparisons` says which files are known to be copies and whether others may be read to find out. It keeps the rest.
+    """
+    comparisons = comparisons or Comparisons()
+    found: dict[int, tuple[_Inputs, SourceFiles]] = {}
+    missing: dict[int, MissingInputs] = {}
+    held_out = [at for at, (_, source) in enumerate(named) if split_of(source.split) in HELD_OUT]
+    for at in dict.fromkeys([*held_out, *range(len(named))]):  # held-out sources first: the others give way to them
+        (name, source), budget = named[at], budgets[at]
+        held = [] if at in held_out else [found[other][1] for other in held_out if other in found]
+        lister = partial(_list_files, name, source.split, budget, held, comparisons)
         try:
-            found.append(_first_that_works(source, name, shard_tokens))
+            inputs = _first_that_works(source, name, lister, shard_tokens)
         except MissingInputs as error:
-            missing.append(error)
-    if missing:
-        raise MissingInputs([p for error in missing for p in error.paths], [n for e in missing for n in e.notes])
-    claims = [
-        Claim(name, source.split, budget, read_options(inputs.source), inputs.listing)
-        for (name, source), budget, inputs in zip(named, budgets, found, strict=True)
-    ]
-    settle(claims)
-    return [_planned(at, named[at][1], found[at], claim, shard_tokens) for at, claim in enumerate(claims)]
+            missing[at] = error
+        else:
+            found[at] = inputs, SourceFiles(name, source.split, budget, read_options(inputs.source), inputs.listing)
+    if errors := [missing[at] for at in sorted(missing)]:
+        raise MissingInputs([path for one in errors for path in one.paths], [n for one in errors for n in one.notes])
+    settle([found[at][1] for at in range(len(named))])
+    return [_planned(at, source, *found[at], shard_tokens) for at, (_, source) in enumerate(named)]
 
 
-def _planned(number: int, first: Source, inputs: _Inputs, claim: Claim, shard_tokens: int) -> PlannedSource:
+def _list_files(
+    name: str,
+    split: str,
+    budget: int | None,
+    held_out: list[SourceFiles],
+    comparisons: Comparisons,
+    paths: list[str],
+    options: ReadOptions,
+) -> Listing:
+    request, held = request_of(options, comparisons), held_out_from(options, held_out)
+    return select(paths, replace(request, source=name, split=split, has_budget=bool(budget), held_out=held))
+
+
+def _planned(number: int, first: Source, inputs: _Inputs, own: SourceFiles, shard_tokens: int) -> PlannedSource:
     used, listing = inputs.source, inputs.listing
     files = stamped(listing.files)
-    notes = [f"{claim.name}: {note}" for note in (*listing_notes(listing, claim.split), *claim.notes)]
-    blind = [redact(entry.path) for entry in listing.files if not entry.is_versioned]
-    refusal = claim.refusal
-    if listing.absent:
-        refusal = f"{some(listing.absent)}: missing, though {STATE} lists it. Fetch or save the dataset again."
+    notes = [*inputs.notes, *listing.all_notes(), *split_notes(listing.files, own.split)]
+    blind = [file.name for file in listing.files if not file.is_versioned]
     return PlannedSource(
         number=number,
-        name=claim.name,
-        split=claim.split,
-        budget=claim.budget,
-        settings=settings_of(first) | {"budget": claim.budget},
-        options=claim.options,
+        name=own.name,
+        split=own.split,
+        budget=own.budget,
+        settings=settings_of(first) | {"budget": own.budget},
+        options=own.options,
         units=inputs.streams or group(files, used, shard_tokens),
         stamps=inputs.stamps or [(file.name, file.stamp) for file in files],
         identity=sorted((key, value) for key, value in settings_of(used).items() if key not in _NOT_IDENTITY),
@@ -114,18 +143,18 @@ def _planned(number: int, first: Source, inputs: _Inputs, claim: Claim, shard_to
         is_live=inputs.is_live,
         is_opaque=is_opaque(used),
         is_versioned=used.version is not None,
-        notes=inputs.notes + notes,
+        notes=[note.about(own.name) for note in notes],
         listing=listing,
         blind=blind + [name for name, stamp in inputs.stamps if is_blind(stamp)],
-        refusal=refusal,
+        refusal="\n".join(listing.refusals) or None,
     )
 
 
-def _first_that_works(source: Source, name: str, shard_tokens: int) -> _Inputs:
+def _first_that_works(source: Source, name: str, list_files: _Lister, shard_tokens: int) -> _Inputs:
     if source.fallback is None:
-        return _find(source, name)
+        return _find(source, name, list_files)
     try:
-        inputs = _find(source, name)
+        inputs = _find(source, name, list_files)
         _try_first_document(inputs, name, shard_tokens)
         return inputs
     except RemoteError:  # the data may well be there, and a bad minute must not choose the corpus
@@ -133,25 +162,26 @@ def _first_that_works(source: Source, name: str, shard_tokens: int) -> _Inputs:
     except Exception as error:  # a user's iterable can fail in any way
         cause = f"no files at {', '.join(error.paths)}" if isinstance(error, MissingInputs) else redact(str(error))
         try:
-            inputs = _first_that_works(source.fallback, name, shard_tokens)
+            inputs = _first_that_works(source.fallback, name, list_files, shard_tokens)
         except RemoteError as second:
             raise RemoteError(f"{name}: {cause}\nIts fallback failed too: {second}") from second
         except TokMapError as second:
             raise TokMapError(f"{name}: {cause}\nIts fallback failed too: {second}") from second
-        inputs.notes.insert(0, f"{name}: the fallback was used, because the first choice failed: {cause}")
+        inputs.notes.insert(0, Note("fallback", f"the fallback was used, because the first choice failed: {cause}"))
         return inputs
 
 
-def _find(source: Source, name: str) -> _Inputs:
+def _find(source: Source, name: str, list_files: _Lister) -> _Inputs:
     if source.hub is not None:
         parts, stamps = hub_parts(source)
         return _Inputs(source, streams=[[part] for part in parts], stamps=stamps)
     paths = paths_of(source)
     if paths is None:
         return _Inputs(source, streams=[[StreamPart(name, lambda: source.path, is_users=True)]])
-    listing = list_inputs(paths, any_kind=source.format is not None)
+    listing = list_files(paths, read_options(source))
     if listing.missing:
-        raise MissingInputs(listing.missing, [] if listing.files else listing.notes())
+        notes = [] if listing.files else note_texts(listing.all_notes())
+        raise MissingInputs(listing.missing, listing.refusals or notes)
     return _Inputs(source, listing)
 
 
@@ -162,8 +192,8 @@ def _try_first_document(inputs: _Inputs, name: str, shard_tokens: int) -> None:
         rest = chain(list(islice(path, 1)), path)
         inputs.streams = [[StreamPart(name, lambda: rest, is_users=True)]]
         return
-    units = inputs.streams or group([*map(file_of, inputs.listing.files)], inputs.source, shard_tokens)
-    if any(entry.is_pipe for entry in inputs.listing.files):
+    units = inputs.streams or group(inputs.listing.files, inputs.source, shard_tokens)
+    if any(file.is_pipe for file in inputs.listing.files):
         return
     options = read_options(inputs.source)
     if callable(options.where):  # it may keep a record of the rows that it has seen

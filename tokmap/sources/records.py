@@ -8,8 +8,10 @@ from functools import partial
 from typing import Any
 
 from tokmap.errors import TokMapError
+from tokmap.inputs.content import Content
+from tokmap.inputs.file import FilePart
+from tokmap.inputs.opening import open_stored
 from tokmap.sources.batch import BATCH_SIZE, Origin
-from tokmap.sources.files import Content, FilePart, open_stored
 from tokmap.sources.source import ReadOptions
 
 NEWLINE, BLANK_LINE = b"\n", b"\n\n"

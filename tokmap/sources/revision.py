@@ -3,9 +3,9 @@
 A build records the revision. One that records none was made under revision 0.
 """
 
-from tokmap.sources.files import ARCHIVES, File
+from tokmap.inputs.file import ARCHIVES, InputFile
+from tokmap.remote.address import Address
 from tokmap.sources.source import ReadOptions
-from tokmap.storage.naming import folders
 
 REVISION = 1
 
@@ -26,13 +26,13 @@ _FIRST_KINDS = {
 }
 
 
-def was_known(file: File) -> bool:
+def was_known(file: InputFile) -> bool:
     """Whether revision 0 knew its extension. It read any other file as text, and a folder gave none."""
     extensions = file.extensions[:-1] if file.compression else file.extensions
     return file.extensions[-1:] != ["tgz"] and "".join(extensions[-1:]) in _FIRST_KINDS
 
 
-def difference(file: File, options: ReadOptions) -> str | None:
+def difference(file: InputFile, options: ReadOptions) -> str | None:
     """Why revision 0 may have got other documents from a file."""
     if file.format in ARCHIVES:
         return "archives are now read member by member"
@@ -56,4 +56,4 @@ def where_differs(options: ReadOptions) -> bool:
 
 def partition_keys(path: str) -> list[str]:
     """Folders such as lang=en give their files' rows a field, so a file that moves between them has changed."""
-    return [folder for folder in folders(path) if "=" in folder]
+    return [folder for folder in Address.parse(path).parts[:-1] if "=" in folder]

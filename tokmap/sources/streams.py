@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 from tokmap.arguments import is_url, redact
 from tokmap.errors import TokMapError, require
 from tokmap.inputs.fields import look_up
+from tokmap.inputs.listing import Request
+from tokmap.inputs.select import select
+from tokmap.inputs.stamps import stamped
 from tokmap.remote import retry
 from tokmap.sources.batch import Batch, Origin
 from tokmap.sources.collector import Collector
-from tokmap.sources.listing import find_files
 from tokmap.sources.source import ReadOptions, Source
 
 _NOTHING = object()
@@ -38,7 +40,7 @@ def hub_parts(source: Source) -> tuple[list[StreamPart], list[tuple[str, str]]]:
     builder, dataset = next(_retried(StreamPart(name, load), lambda row: None, first_contact=True))
     # On the hub these are URLs that name the commit, so they change when the data does.
     files = list((builder.config.data_files or {}).get(source.hub_split, ()))
-    local = find_files([file for file in files if not is_url(file)], any_kind=True).files
+    local = stamped(select([file for file in files if not is_url(file)], Request()).files)
     stamps = [(file.name, file.stamp) for file in local] + [(redact(f), redact(f)) for f in files if is_url(f)]
     count = dataset.num_shards
     parts = [StreamPart(f"{name}, file {at + 1} of {count}", partial(dataset.shard, count, at)) for at in range(count)]

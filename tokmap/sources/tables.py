@@ -9,11 +9,11 @@ from tokmap.errors import TokMapError
 from tokmap.format.columns import plain
 from tokmap.inputs.arrow import NoEndMarker, ParquetFile, needs_seeking, open_table
 from tokmap.inputs.arrow_values import python_values
+from tokmap.inputs.content import Content, seekable
 from tokmap.inputs.fields import ABSENT, Column, look_up, no_field
-from tokmap.sources.archives import seekable
+from tokmap.inputs.file import FilePart
 from tokmap.sources.batch import BATCH_SIZE, Batch, Origin
 from tokmap.sources.collector import SKIP, Collector
-from tokmap.sources.files import Content, FilePart
 from tokmap.sources.source import ReadOptions
 from tokmap.where import Where
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tokmap.errors import TokMapError
+from tokmap.inputs.file import COLUMNAR, FilePart, InputFile
 from tokmap.sources.batch import Batch, joined
-from tokmap.sources.files import COLUMNAR, File, FilePart
 from tokmap.sources.formats import can_cut, read_file, whole_of
 from tokmap.sources.source import ReadOptions, Source, read_options
 from tokmap.sources.streams import StreamPart, read_stream
@@ -38,7 +38,7 @@ def _read_part(part: FilePart | StreamPart, options: ReadOptions) -> Iterator[Ba
     return read_stream(part, options) if isinstance(part, StreamPart) else read_file(part, options)
 
 
-def group(files: list[File], source: Source, shard_tokens: int) -> list[Unit]:
+def group(files: list[InputFile], source: Source, shard_tokens: int) -> list[Unit]:
     """Cut large files and join small ones. Units grow with the corpus, or its shards would be countless."""
     for file in files if source.format is None else ():
         if file.format is None and (file.hints_at_rows or source.field != "text" or source.chat):

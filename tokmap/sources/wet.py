@@ -6,9 +6,10 @@ from itertools import count
 from typing import Any
 
 from tokmap.errors import TokMapError
+from tokmap.inputs.content import Content
+from tokmap.inputs.file import FilePart
 from tokmap.sources.batch import BATCH_SIZE, Batch, Origin
 from tokmap.sources.collector import Collector
-from tokmap.sources.files import Content, FilePart
 from tokmap.sources.source import ReadOptions
 
 _HEADERS = {

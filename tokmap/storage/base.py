@@ -1,6 +1,5 @@
-"""`Store`, through which every read and write of a cache goes, and the names of a cache's files."""
+"""`Store`, through which every read and write of a cache goes."""
 
-import re
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -19,16 +18,6 @@ from tokmap.format.manifest import FileEntry, Manifest, parse_manifest
 MANIFEST = "tokmap.json"
 LOCK = "tokmap.lock"
 UNFINISHED = "tokmap-build.journal"  # present from the start of a build until its clean-up is done
-
-_OWN = re.compile(
-    r"[0-9a-f]{32}\.(tokmap|tokenizer\.json|inputs\.json|hashes|columns\.parquet)"
-    r"|tokmap-[0-9a-f]{32}\.(tmp|journal)|tokmap-build\.journal|tokmap\.(json|lock)"
-)
-
-
-def is_own(name: str) -> bool:
-    """Whether tokmap gives files such names. It deletes no others."""
-    return _OWN.fullmatch(name) is not None
 
 
 class Range(NamedTuple):

@@ -11,9 +11,10 @@ from xxhash import xxh3_128_hexdigest
 
 from tokmap.arguments import PathLike, choice, is_url
 from tokmap.errors import TokMapError, UsageError, os_errors
+from tokmap.format.file_names import is_own
 from tokmap.format.manifest import FileEntry, Manifest, parse_manifest
 from tokmap.format.shard import check_file
-from tokmap.storage.base import MANIFEST, UNFINISHED, Store, is_own
+from tokmap.storage.base import MANIFEST, UNFINISHED, Store
 from tokmap.storage.folder import FolderStore
 
 
@@ -45,7 +46,7 @@ def open_cache(path: PathLike, read: str | None = None) -> Opened:
 
 
 def _explain_absence(store: Store) -> str:
-    from tokmap.storage.detect import recognise
+    from tokmap.inputs.token_formats import recognise
 
     names = store.names()
     if UNFINISHED in names:

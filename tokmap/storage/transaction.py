@@ -5,8 +5,9 @@ from contextlib import contextmanager, suppress
 
 from tokmap.arguments import PathLike
 from tokmap.errors import TokMapError, warn
+from tokmap.format.file_names import is_own
 from tokmap.format.manifest import Manifest
-from tokmap.storage.base import LOCK, MANIFEST, UNFINISHED, Store, is_own
+from tokmap.storage.base import LOCK, MANIFEST, UNFINISHED, Store
 from tokmap.storage.opening import open_store
 
 

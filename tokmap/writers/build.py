@@ -1,5 +1,6 @@
 """`build`: plan the sources into units, run each to shards, then finalise in order and commit."""
 
+import json
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from contextlib import suppress
@@ -20,7 +21,7 @@ from tokmap.writers.jobs.progress import Reporter
 from tokmap.writers.jobs.scheduler import Scheduler
 from tokmap.writers.jobs.source_job import SourceJob
 from tokmap.writers.options import BuildOptions, Listener
-from tokmap.writers.preparation import DATE, Prepared, prepare
+from tokmap.writers.preparation import COMPARED, DATE, Prepared, prepare
 from tokmap.writers.reuse import RULES, examine, pack_stamps
 from tokmap.writers.summary import Summary, summarise
 from tokmap.writers.validation import fill_streams
@@ -76,7 +77,7 @@ def build(
             `tokens_per_second`, `seconds` and `seconds_left`. What cannot be known is None.
     """
     prepared = prepare(BuildOptions(**locals()))
-    stamps = pack_stamps(prepared.jobs)
+    stamps = pack_stamps(prepared)
     mark = entry_name(prepared.recipe, stamps).encode()
     return _reuse(prepared, prepared.existing, mark) if prepared.existing else _write(prepared, stamps, mark)
 
@@ -94,6 +95,8 @@ def _write(prepared: Prepared, stamps: bytes, mark: bytes) -> Summary:
         manifest = Manifest(tokenizer=encoder.info, metadata=prepared.recipe["metadata"])
         try:
             held.store.write(UNFINISHED, mark)
+            if prepared.compared:
+                held.store.write(COMPARED, json.dumps(prepared.compared).encode())
             if "chat" in prepared.recipe:
                 held.store.write(DATE, prepared.recipe["chat"]["date"].encode())
             manifest.tokenizer_file = keep_tokenizer(held.store, encoder.tokenizer)

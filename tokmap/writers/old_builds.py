@@ -12,14 +12,13 @@ from typing import NamedTuple
 
 from tokmap.arguments import is_url
 from tokmap.errors import TokMapError
-from tokmap.sources.files import FilePart
-from tokmap.sources.listing import file_of, hashed
+from tokmap.inputs.file import FilePart, InputFile
+from tokmap.inputs.stamps import hashed
+from tokmap.notes import abbreviated
+from tokmap.remote.address import Address
 from tokmap.sources.planning import PlannedSource
 from tokmap.sources.revision import difference, was_known, where_differs
 from tokmap.sources.units import read_unit
-from tokmap.storage.listing import shown
-from tokmap.storage.naming import base_name, some
-from tokmap.storage.walking import Entry
 
 Stamps = list[tuple[str, str]]
 
@@ -38,35 +37,34 @@ def compare_listings(source: PlannedSource, old: Stamps) -> Comparison:
     if source.is_hub:
         unseen = {name for name, stamp in old if name == stamp}  # a file at a URL was known by nothing but that
         return Comparison(old, [(name, name if name in unseen else stamp) for name, stamp in source.stamps], [])
-    unmatched, names = Counter(map(_key, old)), {base_name(name) for name, _ in old}
+    unmatched, names = Counter(map(_key, old)), {Address.parse(name).name for name, _ in old}
     by_content, current = any(re.fullmatch("[0-9a-f]{32}", stamp) for _, stamp in old), dict(source.stamps)
 
-    def match(entry: Entry) -> tuple[tuple[str, str], bool]:
+    def match(file: InputFile) -> tuple[tuple[str, str], bool]:
         """Its name and stamp, of the kind that was recorded, and whether they were."""
-        file = file_of(entry)
         stamp = file.stamp
-        if by_content and stamp and base_name(file.name) in names:
+        if by_content and stamp and Address.parse(file.name).name in names:
             stamp = hashed(file).stamp if current.get(file.name, stamp) == stamp else current[file.name]
         unmatched[key := _key((file.name, stamp))] -= 1
         return (file.name, stamp), unmatched[key] >= 0
 
     now, added = [], []
-    for entry in source.listing.files:
-        record, was_read = match(entry)
-        if was_read or not _was_out_of_reach(entry, source):
+    for file in source.listing.files:
+        record, was_read = match(file)
+        if was_read or not _was_out_of_reach(file, source):
             now.append(record)
         else:
-            added.append(shown(entry))
+            added.append(file.display_name)
     places: dict[tuple[str, str], list[int]] = {}
     for at, record in enumerate(old):
         places.setdefault(_key(record), []).append(at)
     gone, dropped = set(), []
-    for entry, reason in source.listing.left_out:
-        record, was_read = match(entry)
+    for file, reason in source.listing.left_out:
+        record, was_read = match(file)
         if was_read:
             # Of a file that was read twice, the first reading is the one that stays.
             gone.add(max((old[at] == record, at) for at in places[_key(record)] if at not in gone)[1])
-            dropped.append((shown(entry), f"it holds files that are now left out, as {reason}"))
+            dropped.append((file.display_name, f"it holds files that are now left out, as {reason}"))
     differences = _grouped([*dropped, *((name, "it lacks files that are now read") for name in added)])
     return Comparison([record for at, record in enumerate(old) if at not in gone], now, differences)
 
@@ -92,21 +90,21 @@ def reading_differences(source: PlannedSource) -> list[str]:
 
 
 def _key(record: tuple[str, str]) -> tuple[str, str]:
-    return base_name(record[0]), record[1]
+    return Address.parse(record[0]).name, record[1]
 
 
-def _was_out_of_reach(entry: Entry, source: PlannedSource) -> bool:
+def _was_out_of_reach(file: InputFile, source: PlannedSource) -> bool:
     """Revision 0 knew fewer extensions, and did not look into the folders that a remote glob matched."""
-    if entry.reached_by != "folder":
+    if file.reached_by != "folder":
         return False
-    if not source.options.format and not was_known(file_of(entry)):
+    if not source.options.format and not was_known(file):
         return True
     given = source.settings["path"]
-    return is_url(entry.path) and not any(entry.path.startswith(f"{path.rstrip('/')}/") for path in given)
+    return is_url(file.path) and not any(file.path.startswith(f"{path.rstrip('/')}/") for path in given)
 
 
 def _grouped(reasons: Iterable[tuple[str, str]]) -> list[str]:
     names: dict[str, list[str]] = {}
     for name, reason in reasons:
         names.setdefault(reason, []).append(name)
-    return [f"{reason} ({some(files)})" for reason, files in names.items()]
+    return [f"{reason} ({abbreviated(files)})" for reason, files in names.items()]

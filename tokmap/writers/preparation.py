@@ -1,5 +1,6 @@
 """All that a build decides before it writes anything. A dry run stops there."""
 
+import json
 import re
 from dataclasses import dataclass
 from datetime import date
@@ -11,6 +12,7 @@ from tokmap.encoders.chat.settings import chat_settings, setup_of
 from tokmap.encoders.encoder import Encoder, load_encoder
 from tokmap.errors import TokMapError, UsageError
 from tokmap.format.manifest import Manifest, escaped
+from tokmap.inputs.comparisons import Comparisons
 from tokmap.sources.planning import PlannedSource, plan_all
 from tokmap.storage.base import Store
 from tokmap.storage.opening import open_store
@@ -20,6 +22,7 @@ from tokmap.writers.jobs.source_job import SourceJob
 from tokmap.writers.options import BuildOptions
 
 DATE = entry_name("date")  # the journal entry in which an unfinished build of chat rows keeps its date
+COMPARED = entry_name("compared")  # and the one in which it keeps which files were found to be copies
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Prepared:
     encoder: Encoder
     jobs: list[SourceJob]
     recipe: dict[str, Any]  # all the settings, as the manifest stores them
+    compared: list[list[str]]  # the records of the `Comparisons` by which files were left out as copies, or kept
 
     def check_sources(self) -> None:
         """Raise what stops a new build, but not the reuse of a finished one."""
@@ -39,13 +43,15 @@ class Prepared:
             raise TokMapError("\n".join(refusals))
 
 
-def prepare(options: BuildOptions) -> Prepared:
+def prepare(options: BuildOptions, is_dry_run: bool = False) -> Prepared:
     store = open_store(options.path)
     if options.tokenizer is None:
         raise UsageError("A build needs a tokenizer, such as tokenizer='openai-community/gpt2' (--tokenizer).")
     named = named_sources(options.sources)
-    planned = plan_all(named, budgets_of(named, options.max_tokens, options.scale), options.shard_tokens)
+    budgets = budgets_of(named, options.max_tokens, options.scale)
     existing = None if options.overwrite else store.manifest()
+    comparisons = Comparisons(_compared_before(store, existing), may_read=not is_dry_run)
+    planned = plan_all(named, budgets, options.shard_tokens, comparisons)
     stored = existing.tokenizer if existing else None
     encoder = load_encoder(options.tokenizer, options.bos, options.eos, options.parse_special, options.engine, stored)
     recipe, chat = _recipe(options, planned, encoder), None
@@ -60,7 +66,18 @@ def prepare(options: BuildOptions) -> Prepared:
     elif options.chat_template is not None or options.chat_options is not None:
         raise UsageError("chat_template and chat_options apply to chat rows. Give Source(chat=True) (--chat).")
     jobs = [SourceJob(source, options, encoder, chat) for source in planned]
-    return Prepared(options, store, existing, encoder, jobs, escaped(recipe))
+    return Prepared(options, store, existing, encoder, jobs, escaped(recipe), comparisons.records())
+
+
+def _compared_before(store: Store, existing: Manifest | None) -> list[list[str]]:
+    """What a finished build recorded after its sources' stamps, or else an unfinished one in its journal."""
+    if existing and existing.build:
+        last = json.loads(store.attachment(existing.build.inputs))[-1]
+        return list(last["compared"]) if isinstance(last, dict) else []
+    try:
+        return msgspec.convert(json.loads(store.read(COMPARED) or b"[]"), list[list[str]])
+    except (ValueError, msgspec.ValidationError):  # a damaged entry only costs the time to compare again
+        return []
 
 
 def _recipe(options: BuildOptions, planned: list[PlannedSource], encoder: Encoder) -> dict[str, Any]:

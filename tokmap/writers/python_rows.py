@@ -11,12 +11,11 @@ from tokmap.arguments import gives_items
 from tokmap.arrays import Bools, Documents, Tokens, edges
 from tokmap.conversation import UNTRAINED, BrokenRow
 from tokmap.errors import TokMapError, UsageError
-from tokmap.inputs.fields import ABSENT, look_up
+from tokmap.inputs.fields import ABSENT, look_up, trained_tokens
 from tokmap.sources.batch import BATCH_SIZE, DOCUMENT_COST, Batch, Origin
 from tokmap.sources.chat import MESSAGE_FIELDS, chat_text, has_chat
 
 Kind = Literal["text", "chat", "ids"]
-_UNTRAINED = -100
 _OTHER_MASKS = ("loss_mask", "label_mask", "completion_mask", "assistant_masks")
 
 
@@ -112,11 +111,10 @@ def _mask_of(row: Mapping[Any, Any], ids: Tokens, place: str) -> Bools | None:
     values = np.asarray(row[name])
     if values.shape != ids.shape:
         raise TokMapError(f"{place}: has {len(ids):,} ids, and {values.size:,} in {name}. Give one for each id.")
-    trained, untrained = (ids, _UNTRAINED) if name == "labels" else (1, 0)
-    if len(wrong := np.flatnonzero((values != trained) & (values != untrained))):
+    mask, is_wrong = trained_tokens(values, ids, are_labels=name == "labels")
+    if len(wrong := np.flatnonzero(is_wrong)):
         allowed = "-100 or the id itself, not shifted" if name == "labels" else "0 or 1"
         raise TokMapError(f"{place}, position {wrong[0]:,}: {name} holds {values[wrong[0]]}. It must be {allowed}.")
-    mask: Bools = values != untrained
     return mask
 
 

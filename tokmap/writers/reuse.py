@@ -6,9 +6,9 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from tokmap.format.manifest import Manifest
+from tokmap.notes import abbreviated
+from tokmap.remote.address import Address
 from tokmap.sources.revision import REVISION, partition_keys
-from tokmap.storage.naming import base_name, some
-from tokmap.writers.jobs.source_job import SourceJob
 from tokmap.writers.old_builds import Stamps, compare_listings, reading_differences
 from tokmap.writers.preparation import Prepared
 
@@ -21,8 +21,10 @@ class Verdict(NamedTuple):
     doubts: list[str]  # why it may not be what a fresh build would give, all the same
 
 
-def pack_stamps(jobs: list[SourceJob]) -> bytes:
-    return json.dumps([job.source.stamps for job in jobs], indent=0).encode()
+def pack_stamps(prepared: Prepared) -> bytes:
+    """A list of names and stamps for each source, and then the records of any files that were compared."""
+    compared = [{"compared": prepared.compared}] if prepared.compared else []
+    return json.dumps([*(job.source.stamps for job in prepared.jobs), *compared], indent=0).encode()
 
 
 def examine(prepared: Prepared, existing: Manifest) -> Verdict:
@@ -33,7 +35,8 @@ def examine(prepared: Prepared, existing: Manifest) -> Verdict:
     is_old = RULES not in record.recipe
     found += _differences("", {RULES: REVISION} | record.recipe, settings | {RULES: REVISION})
     doubts = []
-    for job, stamps in zip(jobs, json.loads(store.attachment(record.inputs)), strict=False):
+    recorded = [stamps for stamps in json.loads(store.attachment(record.inputs)) if isinstance(stamps, list)]
+    for job, stamps in zip(jobs, recorded, strict=False):
         source = job.source
         then, now = [(name, stamp) for name, stamp in stamps], source.stamps
         if is_old:
@@ -46,7 +49,7 @@ def examine(prepared: Prepared, existing: Manifest) -> Verdict:
         found += _changed_files(then, now, with_keys=not is_old)
         if source.blind and not source.is_versioned:
             doubts.append(
-                f"{source.name}: a change to {some(source.blind)} cannot be detected, since the server gives no "
+                f"{source.name}: a change to {abbreviated(source.blind)} cannot be detected, since the server gives no "
                 f"ETag or date. The cache is taken to be up to date. {_AFRESH}"
             )
         if not job.is_repeatable:
@@ -83,7 +86,7 @@ def _shown(value: Any) -> str:
 
 def _changed_files(old: Stamps, new: Stamps, with_keys: bool) -> Iterator[str]:
     def identity(file: Any) -> object:
-        return file and (base_name(file[0]), with_keys and partition_keys(file[0]), file[1])
+        return file and (Address.parse(file[0]).name, with_keys and partition_keys(file[0]), file[1])
 
     if all(identity(then) == identity(now) for then, now in zip_longest(old, new)):
         return

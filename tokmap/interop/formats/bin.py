@@ -12,6 +12,7 @@ import numpy as np
 
 from tokmap.arrays import Int64s
 from tokmap.errors import TokMapError, os_errors
+from tokmap.inputs.token_formats import format_of
 from tokmap.interop.convert_job import (
     ConvertJob,
     Dtype,
@@ -27,7 +28,6 @@ from tokmap.interop.convert_job import (
 )
 from tokmap.interop.export_job import ExportJob
 from tokmap.interop.formats import nanogpt
-from tokmap.storage.detect import format_of
 
 _WIDTHS = {width: np.dtype(name) for width, name in ((1, "<u1"), (2, "<u2"), (4, "<u4"), (8, "<i8"))}
 _SAMPLE_BYTES = 1 << 16

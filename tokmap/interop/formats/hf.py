@@ -13,9 +13,10 @@ from xxhash import xxh3_64_hexdigest
 from tokmap.arrays import Documents, Int64s, edges
 from tokmap.errors import TokMapError
 from tokmap.inputs.arrow import NoEndMarker, TableFile, open_table
+from tokmap.inputs.fields import UNTRAINED_LABEL, Column
 from tokmap.interop.convert_job import ConvertJob, Dtype, Folder, Part, damaged, listed, mapped, read_json
 from tokmap.interop.export_job import INT32_MAX, ExportJob, Split
-from tokmap.interop.fields import UNTRAINED, Beside, Fields, Values, check_lengths, choose_fields, marked
+from tokmap.interop.fields import Beside, Fields, Values, check_lengths, choose_fields, marked
 
 _COLUMN = "input_ids"
 _PACKED_LENGTHS = "seq_lengths"  # of the documents in a row, as TRL packs them
@@ -91,7 +92,7 @@ def _batches(split: Split, job: ExportJob) -> Iterator[Any]:
         columns = [split.ids(start, stop, job.dtype)]
         if job.has_mask:
             labels = columns[0].astype(_label_dtype(job))
-            columns.append(np.where(split.tokens.read_mask(start, stop), labels, UNTRAINED))
+            columns.append(np.where(split.tokens.read_mask(start, stop), labels, UNTRAINED_LABEL))
         offsets = (bounds - start).astype(np.int32)
         yield pa.record_batch([pa.ListArray.from_arrays(offsets, values) for values in columns], _schema(job))
 
@@ -124,14 +125,15 @@ def _is_list_of(kind: Any, *tests: Callable[[Any], bool]) -> bool:
 
 def _kept_route(path: Path, schema: Any, name: str) -> list[str]:
     """The column, and for a name such as `meta.lang` the fields within it."""
-    route, within = [name] if name in schema.names else name.split("."), schema
-    for step in route:
-        known = [each.name for each in within] if within is schema or pa.types.is_struct(within) else []
-        if step not in known:
-            found = ", ".join(known or schema.names)
-            raise TokMapError(f"{path}: no field {name!r} (found: {found}). Fix keep= (--keep).")
-        within = within.field(step).type
-    return route
+    table = Column(schema)
+    try:
+        column = table.find(name)
+    except LookupError as error:
+        raise TokMapError(f"{path}: {error}. Name it exactly.") from None
+    if column is None:
+        found = ", ".join(table.get(name.partition(".")[0]) or table)
+        raise TokMapError(f"{path}: no field {name!r} (found: {found}). Fix keep= (--keep).")
+    return list(column.path)
 
 
 def _chunks(

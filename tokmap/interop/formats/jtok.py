@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 
 from tokmap.arrays import Documents, Tokens
+from tokmap.inputs.token_formats import JTOK_MAGIC
 from tokmap.interop.convert_job import ConvertJob, Folder, Part, check_size, damaged, in_chunks, mapped
 from tokmap.interop.export_job import ExportJob
-from tokmap.storage.detect import JTOK_MAGIC
 
 _HEADER = struct.Struct("<4sQi")  # magic, tokens, offset
 

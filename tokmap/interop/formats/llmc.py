@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from tokmap.errors import TokMapError
+from tokmap.inputs.token_formats import LLMC_CORPORA, LLMC_OTHERS
 from tokmap.interop.convert_job import ConvertJob, Dtype, Folder, Part, check_size, damaged, flat_part, mapped
 from tokmap.interop.export_job import ExportJob
-from tokmap.storage.detect import LLMC_CORPORA, LLMC_OTHERS
 
 SHARD_TOKENS = 100_000_000  # as llm.c's own scripts; the header could not count past 2**31
 _HEADER = struct.Struct("<iii1012x")

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from tokmap.arrays import Documents, edges
 from tokmap.errors import TokMapError
+from tokmap.inputs.fields import name_among
 from tokmap.interop.convert_job import (
     ConvertJob,
     Dtype,
@@ -66,14 +67,15 @@ class _Samples:
             raise damaged(index, "its lists of column names, encodings and sizes differ in length")
         self._names, encodings = names, dict(zip(names, shard.column_encodings, strict=True))
         arrays = [name for name, kind in encodings.items() if kind.startswith(("ndarray", "bytes"))]
-        self.fields = choose_fields(index, job, names, arrays, job.keep)
+        kept = {name: name_among(names, name, index) or "" for name in job.keep}
+        self.fields = choose_fields(index, job, names, arrays, [*kept.values()])
         self.arrays = {name: _array_reader(index, name, encodings[name], job) for name in filter(None, self.fields)}
         ids = encodings[self.fields.ids]
         if job.dtype is not None and ids != "bytes" and ids.split(":")[1:2] != [job.dtype.name]:
             raise TokMapError(f"{index}: the field {self.fields.ids!r} records its dtype ({ids}). Leave dtype out.")
-        if absent := [name for name in job.keep if name not in names]:
+        if absent := [name for name in kept if not kept[name]]:
             raise TokMapError(f"{index}: no field {absent[0]!r} (found: {', '.join(names)}). Fix keep= (--keep).")
-        self.kept = {name: _value_reader(index, name, encodings[name]) for name in job.keep}
+        self.kept = {name: (own, _value_reader(index, own, encodings[own])) for name, own in kept.items()}
 
     def cells(self, sample: memoryview) -> dict[str, memoryview]:
         """Like the readers of cells, it raises `ValueError` if the sample is malformed."""
@@ -149,8 +151,8 @@ def _chunks(path: Path, shard: _Shard, samples: _Samples, notes: list[str]) -> I
                 cells = samples.cells(view[start:stop])
                 for name, rows in arrays.items():
                     rows.append(samples.arrays[name](cells[name]))
-                for name, values in kept.items():
-                    values.append(samples.kept[name](cells[name]))
+                for name, (column, read_value) in samples.kept.items():
+                    kept[name].append(read_value(cells[column]))
             except ValueError as error:
                 raise damaged(f"{path}, row {number:,}", f"not an array of ids ({error})") from error
         lengths = {name: np.array([len(row) for row in rows]) for name, rows in arrays.items()}

@@ -15,6 +15,7 @@ import numpy as np
 
 from tokmap.arrays import Documents, Int64s, Tokens, edges
 from tokmap.errors import TokMapError
+from tokmap.inputs.token_formats import MEGATRON_MAGIC, megatron_index
 from tokmap.interop.convert_job import (
     ConvertJob,
     Folder,
@@ -27,7 +28,6 @@ from tokmap.interop.convert_job import (
     rises,
 )
 from tokmap.interop.export_job import INT32_MAX, ExportJob
-from tokmap.storage.detect import MEGATRON_MAGIC, megatron_index
 
 CODES = {"uint16": 8, "int32": 4, "int64": 5, "uint8": 1, "int8": 2, "int16": 3}
 _DTYPES = {code: name for name, code in CODES.items()} | {9: "uint32", 10: "uint64"}  # the last are fairseq's

@@ -15,6 +15,7 @@ from numpy.lib import format as npy_format
 
 from tokmap.arrays import Documents, Tokens
 from tokmap.errors import TokMapError
+from tokmap.inputs.token_formats import NPY_MAGIC
 from tokmap.interop.convert_job import (
     CHUNK_TOKENS,
     NO_STARTS,
@@ -29,7 +30,6 @@ from tokmap.interop.convert_job import (
 )
 from tokmap.interop.export_job import ExportJob, Split
 from tokmap.interop.formats.bin import read_side_file
-from tokmap.storage.detect import NPY_MAGIC
 
 SHARD_TOKENS = 100_000_000
 

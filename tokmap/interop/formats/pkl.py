@@ -11,6 +11,7 @@ import numpy as np
 
 from tokmap.arrays import Int64s, Tokens, edges
 from tokmap.errors import TokMapError, os_errors, require
+from tokmap.inputs.token_formats import ZIP_MAGIC, head
 from tokmap.interop.convert_job import (
     NO_STARTS,
     ConvertJob,
@@ -26,7 +27,6 @@ from tokmap.interop.fields import Beside, check_lengths, choose_fields, marked
 from tokmap.interop.formats.intlists import stream_ints
 from tokmap.interop.formats.unpickling import PickledArray, load_plain
 from tokmap.mapped.mapping import map_file
-from tokmap.storage.detect import ZIP_MAGIC, head
 
 _CHUNKS_NAME = re.compile(r"(?P<split>train|val|eval|test)_(?P<corpus>.+)_seq[0-9]+")
 _SHAPES = "a list of ids, a list of such lists, or an array of one or two dimensions"
@@ -55,7 +55,7 @@ def read(folder: Folder, job: ConvertJob) -> list[Part]:
     for each in paths:
         named = _CHUNKS_NAME.fullmatch(each.stem)
         versions.setdefault(named.groups() if named else each, []).append(each)
-    parts = [_fullest(candidates, job) for candidates in versions.values()]
+    parts = [part for each in versions.values() for part in _without_copies(each, job)]
     several = len({corpus_in(part.path) for part in parts}) > 1
     for part in parts:
         if named := _CHUNKS_NAME.fullmatch(part.path.stem):
@@ -70,10 +70,29 @@ def _is_zip(path: Path) -> bool:
         return head(path, len(ZIP_MAGIC)) == ZIP_MAGIC
 
 
-def _fullest(candidates: list[Path], job: ConvertJob) -> Part:
-    path, rows = max(((each, _load(each, job)) for each in candidates), key=lambda pair: len(pair[1].ids))
-    if others := [each.name for each in candidates if each != path]:
-        job.notes.append(f"took {path.name}, with the most tokens ({len(rows.ids):,}), over {', '.join(others)}")
+def _without_copies(versions: list[Path], job: ConvertJob) -> list[Part]:
+    """The parts of one corpus at several seq_len. A file is left out only if all its ids open a fuller one."""
+    kept: dict[Path, _Loaded] = {}
+    for path, rows in sorted(((each, _load(each, job)) for each in versions), key=lambda pair: -len(pair[1].ids)):
+        if fuller := next((other for other in kept if _starts_with(kept[other].ids, rows.ids)), None):
+            count = len(kept[fuller].ids)
+            job.notes.append(
+                f"took {fuller.name}, with the most tokens ({count:,}), over {path.name}, a copy of its start"
+            )
+        else:
+            kept[path] = rows
+    if len(kept) > 1:
+        names = ", ".join(path.name for path in kept)
+        job.notes.append(f"all read, though only their seq_len differs by name: {names}. A glob can choose one")
+    return [_part(path, kept[path], job) for path in versions if path in kept]
+
+
+def _starts_with(ids: Tokens, start: Tokens) -> bool:
+    pairs = zip(in_chunks(ids[: len(start)]), in_chunks(start), strict=True)
+    return all(np.array_equal(one.ids, other.ids) for one, other in pairs)
+
+
+def _part(path: Path, rows: _Loaded, job: ConvertJob) -> Part:
     if rows.are_documents():
         job.notes.append(f"the rows of {path.name} differ in length, so each is taken as a document")
     exact = rows.are_documents() or (rows.attention is not None and len(rows.starts) > 0)

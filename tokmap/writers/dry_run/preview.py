@@ -5,9 +5,8 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from tokmap.arguments import redact
 from tokmap.encoders.encoder import Encoder
-from tokmap.notes import note_texts
+from tokmap.notes import LEFT_OUT, note_texts
 from tokmap.writers.dry_run.sample import First, sample_of
 from tokmap.writers.jobs.source_job import SourceJob
 from tokmap.writers.options import BuildOptions
@@ -54,7 +53,7 @@ class Preview:
 
 def preview(**arguments: Any) -> Preview:
     """Takes the arguments of `build`."""
-    prepared = prepare(BuildOptions(**arguments))
+    prepared = prepare(BuildOptions(**arguments), is_dry_run=True)
     notes = _about_existing(prepared)
     if not notes:
         prepared.check_sources()
@@ -84,14 +83,14 @@ def _about_existing(prepared: Prepared) -> list[str]:
 
 def _source(job: SourceJob, prepared: Prepared) -> SourcePreview:
     source, sample = job.source, sample_of(job, prepared.encoder)
-    files = {redact(entry.path): entry.size for entry in source.listing.files}
+    files = {file.name: file.size for file in source.listing.files}
     # The listing's first note would repeat what is shown in full here.
-    notes = [note for note in source.notes if not str(note).startswith(f"{source.name}: left out ")]
+    notes = [note for note in source.notes if note.kind != LEFT_OUT]
     result = SourcePreview(
         split=source.split,
         source=source.name,
         files=files or {name: 0 for name, _ in source.stamps},
-        left_out={redact(entry.path): reason for entry, reason in source.listing.left_out},
+        left_out={file.name: reason for file, reason in source.listing.left_out},
         first=[_document(first, prepared.encoder) for first in sample.first],
         tokens=None,
         documents=None,

@@ -12,9 +12,10 @@ from tokmap.arrays import Documents
 from tokmap.encoders.chat.records import Rendered
 from tokmap.encoders.encoder import Encoder
 from tokmap.errors import TokMapError
+from tokmap.inputs.file import FilePart
+from tokmap.inputs.opening import open_stored
 from tokmap.notes import Note
 from tokmap.sources.batch import Batch, Origin
-from tokmap.sources.files import FilePart, open_stored
 from tokmap.sources.formats import can_cut
 from tokmap.sources.streams import StreamPart
 from tokmap.sources.units import Unit, read_unit

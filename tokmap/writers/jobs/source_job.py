@@ -11,8 +11,8 @@ from dataclasses import replace
 
 from tokmap._version import __version__
 from tokmap.encoders.encoder import Encoder
+from tokmap.inputs.file import FilePart
 from tokmap.notes import note_texts
-from tokmap.sources.files import FilePart
 from tokmap.sources.planning import PlannedSource
 from tokmap.sources.records import lines_before
 from tokmap.sources.revision import REVISION, difference, where_differs

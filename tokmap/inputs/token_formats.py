@@ -4,7 +4,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from tokmap.storage.naming import STATE, split_of
+from tokmap.inputs.side_files import STATE
+from tokmap.inputs.splits import split_of
 
 JTOK_MAGIC = b"JTOK"
 NPY_MAGIC = b"\x93NUMPY"

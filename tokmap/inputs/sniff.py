@@ -3,11 +3,11 @@
 import codecs
 import json
 import re
+from collections.abc import Iterable
 
 from tokmap.errors import TokMapError
+from tokmap.inputs.content import Content
 from tokmap.inputs.fields import look_up
-from tokmap.sources.files import Content
-from tokmap.sources.source import ReadOptions
 
 _EXPORT = "Save its content as text, JSONL, CSV or Parquet first"
 _KINDS = [
@@ -43,12 +43,17 @@ _WEB_PAGE = re.compile(rb"\s*<(!doctype html|html)", re.IGNORECASE)
 def check_stored(content: Content, format: str) -> None:
     """Refuse what a failed download leaves in a file's place."""
     name, head, is_packed = content.file.name, content.head, content.file.compression
-    if head.startswith(b"version https://git-lfs.github.com/spec/") and len(head) < 1024:
-        raise TokMapError(f"{name}: is a Git LFS pointer, not the data. Run `git lfs pull` in its repository.")
+    check_not_pointer(name, head)
     if not head and (is_packed or format in ("tar", "zip")):
         raise TokMapError(f"{name}: is empty, so it is truncated. Fetch or copy it again.")
     if (is_packed or format != "text") and _WEB_PAGE.match(head):
         raise TokMapError(f"{name}: is a web page, not the data. Fetch it again, from the address of the file itself.")
+
+
+def check_not_pointer(name: object, head: bytes) -> None:
+    """`head` is a file's first 1,024 bytes or more."""
+    if head.startswith(b"version https://git-lfs.github.com/spec/") and len(head) < 1024:
+        raise TokMapError(f"{name}: is a Git LFS pointer, not the data. Run `git lfs pull` in its repository.")
 
 
 def is_tar(head: bytes) -> bool:
@@ -59,21 +64,21 @@ def is_warc(head: bytes) -> bool:
     return re.match(rb"WARC/\d\.\d+\r?\n(.+\n)*?WARC-Type:", head) is not None
 
 
-def is_json_document(head: bytes, options: ReadOptions) -> bool:
+def is_json_document(head: bytes, encoding: str | None) -> bool:
     """Whether it is an array, or an object laid out over several lines, rather than a row on each line."""
-    return _JSON_DOCUMENT.match(_text(head, options)) is not None
+    return _JSON_DOCUMENT.match(_text(head, encoding)) is not None
 
 
-def why_not_text(head: bytes, options: ReadOptions) -> str | None:
-    """The cause and the remedy, if it is not."""
+def why_not_text(head: bytes, encoding: str | None, separator: str | None) -> str | None:
+    """Why a file is no text, and the remedy. None if it may be. A `separator` may itself be a NUL."""
     for pattern, kind, remedy in _KINDS:
         if pattern.match(head):
             return f"is {kind}, not text. {remedy}"
     marked = next((encoding for mark, encoding in _MARKS.items() if head.startswith(mark)), None)
-    if marked and not codecs.lookup(options.encoding or "utf-8").name.startswith(marked):
+    if marked and not codecs.lookup(encoding or "utf-8").name.startswith(marked):
         return f'starts with the mark of {marked.upper()}. Pass encoding="{marked}" (--encoding {marked})'
-    text = _text(head, options) if options.encoding or b"\0" in head else ""
-    if is_full_of_nuls(text.replace(options.separator or options.delimiter or "\n", "\n")):
+    text = _text(head, encoding) if encoding or b"\0" in head else ""
+    if is_full_of_nuls(text.replace(separator or "\n", "\n")):
         return (
             "is full of NUL bytes, so it is binary, damaged, or in a wide encoding. Leave it out, fetch it again, "
             "or give its encoding, such as --encoding utf-16-le"
@@ -82,15 +87,18 @@ def why_not_text(head: bytes, options: ReadOptions) -> str | None:
 
 
 def is_full_of_nuls(text: str) -> bool:
-    """Real text has a stray one at most. A crash leaves whole blocks of them, and UTF-16 has one for each space."""
+    """Whether a text is binary or damaged. Real text has a stray NUL at most.
+
+    A crash leaves whole blocks of them, and UTF-16 has one for each space.
+    """
     if "\0" not in text or text.count("\0") < 3:
         return False
     return "\0" * 256 in text or 8 * len(_CONTROLS.findall(text, 0, 1 << 16)) > min(len(text), 1 << 16)
 
 
-def json_rows_note(content: Content, options: ReadOptions) -> str | None:
-    """For a file that is about to be read as plain text. Rows that have the text's field are an error."""
-    text = _text(content.head, options).lstrip()
+def json_rows_note(content: Content, encoding: str | None, fields: Iterable[str]) -> str | None:
+    """A note if a file that is to be read as plain text holds JSON rows. An error if they have the text's field."""
+    text = _text(content.head, encoding).lstrip()
     if not re.match(r'\[\s*\{\s*"|\{ ?"', text):
         return None
     try:
@@ -101,10 +109,10 @@ def json_rows_note(content: Content, options: ReadOptions) -> str | None:
         f'{content.file.name}: holds JSON rows, but its name does not say so. Pass format="jsonl" (--format jsonl) '
         'to read their text, or format="text" to tokenize the JSON itself'
     )
-    if any(isinstance(look_up({str(key).lower(): row[key] for key in row}, name), str) for name in options.fields):
+    if any(isinstance(look_up({str(key).lower(): row[key] for key in row}, name), str) for name in fields):
         raise TokMapError(f"{said}.")
     return f"{said}, as was done" if row else None
 
 
-def _text(head: bytes, options: ReadOptions) -> str:
-    return head.decode(options.encoding or "utf-8", errors="replace").removeprefix("\ufeff")
+def _text(head: bytes, encoding: str | None) -> str:
+    return head.decode(encoding or "utf-8", errors="replace").removeprefix("\ufeff")

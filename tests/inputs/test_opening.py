@@ -7,15 +7,15 @@ import zipfile
 import pytest
 
 from tests.servers import Cut
-from tokmap.remote.retry import NotFound
-from tokmap.storage.remote_files import list_remote, open_remote, stat_remote
+from tokmap.inputs.opening import open_stored
+from tokmap.inputs.walk import walk
 
 DATA = random.Random(0).randbytes(3_000_000)
 
 
-def read(url, stamp=None):
-    with open_remote(url, stamp) as file:
-        return file.read()
+def read(file):
+    with open_stored(file) as stream:
+        return stream.read()
 
 
 @pytest.mark.parametrize("name", ["a.zip", "a.tar", "a.tar.gz", "a.tgz"])
@@ -31,7 +31,6 @@ def test_a_chained_url_reads_members_through_the_same_retries(web, tmp_path, nam
     web.trouble = lambda request: 503 if len(web.requests) % 2 else Cut(200_000)
     kind = "zip" if name == "a.zip" else "tar"
     for archive in (f"simplecache::{web.url}/{name}?sig=1", tmp_path / name):
-        (file,) = list_remote(f"{kind}://::{archive}", recursive=True)
-        assert (file.size, read(file.url, file.stamp)) == (600_000, DATA[:600_000])
-        with pytest.raises(NotFound):
-            stat_remote(f"{kind}://absent::{archive}")
+        (file,) = walk(f"{kind}://::{archive}").files
+        assert (file.size, read(file)) == (600_000, DATA[:600_000])
+        assert not walk(f"{kind}://absent::{archive}").files

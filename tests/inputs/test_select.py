@@ -5,8 +5,9 @@ import os
 
 import pytest
 
-from tokmap.storage.listing import list_files
-from tokmap.storage.naming import split_of
+from tokmap.inputs.listing import Request
+from tokmap.inputs.select import select
+from tokmap.inputs.splits import split_of
 
 TREE = [
     "a.jsonl", "b c.jsonl", "2024/b.jsonl", "2024/deep/é.jsonl", "2025/c.jsonl", "v[2]/d[1].jsonl", "v2/d1.jsonl",
@@ -44,14 +45,22 @@ def make(folder, files):
     return str(folder)
 
 
+def list_files(paths):
+    return select(paths, Request())
+
+
+def notes(listing):
+    return [*map(str, listing.all_notes())]
+
+
 def taken(*paths):
-    return [entry.name for entry in list_files(paths).files]
+    return [file.relative for file in list_files(paths).files]
 
 
 def check_every_form(top):
     for form, expected in FORMS.items():
         listing = list_files([top + form])
-        assert [TREE[entry.size - 100] for entry in listing.files] == expected, form
+        assert [TREE[file.size - 100] for file in listing.files] == expected, form
         assert bool(listing.missing) == (not expected), form
 
 
@@ -63,9 +72,9 @@ def test_the_web_gives_the_same_files(tmp_path, web):
     make(tmp_path / "in", TREE)
     check_every_form(web.serve(tmp_path / "in", "/crawl"))
     listing = list_files([f"{web.url}/crawl/*?sig=secret"])
-    assert all(entry.path.endswith("?sig=secret") for entry in listing.files)
-    assert "README.md" in listing.notes()[0]
-    assert "secret" not in str(listing.notes())
+    assert all(file.path.endswith("?sig=secret") for file in listing.files)
+    assert "README.md" in notes(listing)[0]
+    assert "secret" not in str(notes(listing))
 
 
 @pytest.mark.slow
@@ -79,7 +88,7 @@ def test_object_storage_gives_the_same_files(tmp_path, s3, bucket):
 
 
 def test_what_is_left_out_is_named_with_its_reason(tmp_path):
-    (note,) = list_files([make(tmp_path, TREE)]).notes()
+    (note,) = notes(list_files([make(tmp_path, TREE)]))
     assert note == (
         "left out 5 files: README.md, md5sums.txt, metadata.json (a side file); "
         "_temporary/0/a.jsonl, a.jsonl.bak (left behind by a tool)"
@@ -88,8 +97,8 @@ def test_what_is_left_out_is_named_with_its_reason(tmp_path):
 
 def test_a_glob_of_prose_takes_its_readme_and_says_so(tmp_path):
     listing = list_files([make(tmp_path, ["README.md", "guide.md", "guide.md~"]) + "/*"])
-    assert [entry.name for entry in listing.files] == ["README.md", "guide.md"]
-    assert "README.md" in listing.notes()[1]
+    assert [file.relative for file in listing.files] == ["README.md", "guide.md"]
+    assert "README.md" in notes(listing)[1]
 
 
 def test_a_file_that_is_reached_twice_is_taken_once_unless_it_is_named_twice(tmp_path):
@@ -102,7 +111,7 @@ def test_a_file_that_is_reached_twice_is_taken_once_unless_it_is_named_twice(tmp
     assert taken(f"{top}/a.txt", f"{top}/latest.txt") == ["a.txt"]
     listing = list_files([f"{top}/a.txt", f"{top}/./a.txt"])
     assert len(listing.files) == 2
-    assert "more than once" in listing.notes()[0]
+    assert "more than once" in notes(listing)[0]
 
 
 def test_a_saved_dataset_is_what_its_index_lists_in_that_order(tmp_path):
@@ -110,7 +119,7 @@ def test_a_saved_dataset_is_what_its_index_lists_in_that_order(tmp_path):
     top = make(tmp_path, {"a.arrow": b"1", "b.arrow": b"22", "tokenized.arrow": b"4444", "state.json": state})
     assert taken(top) == taken(f"{top}/*.arrow") == ["b.arrow", "a.arrow"]
     os.remove(f"{top}/a.arrow")
-    assert list_files([top]).absent == [f"{top}/a.arrow"]
+    assert list_files([top]).refusals[0].startswith(f"{top}/a.arrow: missing")
 
 
 @pytest.mark.parametrize(

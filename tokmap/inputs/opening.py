@@ -1,0 +1,158 @@
+"""Opening an `InputFile`: on disk, at a URL, or in the archive that a chained URL names.
+
+A chained URL such as `zip://a.jsonl::s3://bucket/corpus.zip` names a member. Its stamp is that of the archive.
+"""
+
+import io
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from tokmap.arguments import is_url
+from tokmap.errors import TokMapError, os_errors
+from tokmap.inputs.archives import Archive, member_name, open_archive
+from tokmap.inputs.content import Content
+from tokmap.inputs.file import ARCHIVES, InputFile
+from tokmap.inputs.sniff import check_stored
+from tokmap.remote.address import Address
+from tokmap.remote.retry import NotFound, RemoteError
+
+if TYPE_CHECKING:
+    from tokmap.remote.clients import RemoteFile
+
+_BUFFER = 1 << 18
+
+
+def open_stored(file: InputFile) -> AbstractContextManager[BinaryIO]:
+    """The file's bytes as they are stored. A file that changes before it is closed is an error."""
+    if not is_url(file.path):
+        return _open_local(file)
+    if is_member(address := Address.parse(file.path)):
+        return chained_archive(address, file.stamp).open(file)
+    from tokmap.remote.files import open_remote
+
+    return open_remote(file.path, file.stamp)
+
+
+@contextmanager
+def _open_local(file: InputFile) -> Iterator[BinaryIO]:
+    with os_errors(file.name):
+        stream = open(os.path.join(file.cwd, file.path), "rb")  # noqa: SIM115
+    with stream:
+        written = os.fstat(stream.fileno()).st_mtime_ns
+
+        def check() -> None:
+            now = os.fstat(stream.fileno())
+            if not file.is_pipe and (now.st_size, now.st_mtime_ns) != (file.size, written):
+                raise _changed(file)
+
+        check()
+        try:
+            yield stream
+        finally:  # also after an error, of which the change is the likely cause
+            check()
+
+
+def _changed(file: InputFile) -> TokMapError:
+    return TokMapError(f"{file.name}: has changed since the build began. Run it again once that has stopped.")
+
+
+def is_member(address: Address) -> bool:
+    """Whether it names a file or folder in an archive."""
+    return address.scheme in ARCHIVES and address.container is not None
+
+
+def file_at(url: str) -> InputFile:
+    """The file or folder at a URL. Raises `NotFound` if there is none."""
+    if is_member(address := Address.parse(url)):
+        return chained_archive(address).find(address.within)
+    from tokmap.remote.files import stat_remote
+
+    return remote_file(stat_remote(url))
+
+
+def remote_file(found: "RemoteFile") -> InputFile:
+    """What a store said of a file, as the record that all inputs have."""
+    url = found.url
+    return InputFile(
+        url,
+        found.size or 0,
+        found.stamp,
+        identity=os.path.realpath(url[7:]) if url.startswith("file://") else url.replace("s3a://", "s3://", 1),
+        is_folder=found.is_folder,
+        is_versioned=found.is_versioned,
+        has_ranges=found.has_ranges,
+    )
+
+
+def chained_archive(member: Address, stamp: str | None = None) -> "ChainedArchive":
+    """The archive that holds a member, in the version of `stamp` or else as it is now."""
+    url = str(member.container)
+    url = url if is_url(url) else "file://" + os.path.abspath(os.path.expanduser(url))
+    return _kept_open(member.scheme, url, stamp or file_at(url).stamp, os.getpid(), threading.get_ident())
+
+
+@lru_cache(maxsize=4)
+def _kept_open(format: str, url: str, stamp: str, *owner: int) -> "ChainedArchive":
+    """Or each member would read the archive's index again. Only the `owner` thread moves its position."""
+    if (file := file_at(url)).stamp != stamp:
+        raise _changed(file)
+    return ChainedArchive(format, file)
+
+
+class ChainedArchive:
+    """The archive at the end of a chained URL, with its members' paths as such URLs."""
+
+    def __init__(self, format: str, file: InputFile) -> None:
+        from tokmap.remote.stream import RemoteReader
+
+        stored: Any
+        if is_member(address := Address.parse(file.path)):
+            stored = chained_archive(address, file.stamp).archive.open(file)
+        else:
+            stored = io.BufferedReader(RemoteReader(file.path, file.stamp), _BUFFER)
+        content = Content(file, stored)
+        check_stored(content, format)
+        self._format, self._url = format, file.path
+        self.archive: Archive = open_archive(format, content.decompress(), self._path_of)
+        self.damage: str | None = None  # which ended the list of members early
+
+    def _path_of(self, name: str) -> str:
+        return f"{self._format}://{name}::{self._url}"
+
+    @cached_property
+    def members(self) -> list[InputFile]:
+        members = []
+        try:
+            for member in self.archive.members():
+                members.append(member)
+        except RemoteError:
+            _kept_open.cache_clear()  # a list that is made again must start from the first member
+            raise
+        except TokMapError as error:
+            self.damage = str(error)
+        return members
+
+    @cached_property
+    def _by_name(self) -> dict[str, InputFile]:
+        return {member.relative: member for member in self.members}
+
+    def find(self, name: str) -> InputFile:
+        """A member, or a folder of members. Of two members with one name it is the later, as unpacking leaves it."""
+        relative = member_name(name)
+        if member := self._by_name.get(relative):
+            return member
+        if not relative or any(other.startswith(f"{relative}/") for other in self._by_name):
+            return InputFile(self._path_of(name.strip("/")), 0, self.archive.file.stamp, is_folder=True)
+        raise NotFound(f"{self.archive.file.name}: holds no {name}. Check the address.")
+
+    @contextmanager
+    def open(self, member: InputFile) -> Iterator[BinaryIO]:
+        with self.archive.open(member) as stream:
+            yield stream
+        file = self.archive.file
+        if file.path.startswith("file://") and file_at(file.path).stamp != file.stamp:  # a server says it in each reply
+            raise _changed(file)

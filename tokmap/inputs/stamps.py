@@ -1,0 +1,33 @@
+"""Stamps, by which a rerun tells whether a file has changed: a hash of its content, or what its store says of it."""
+
+import os
+import re
+
+from xxhash import xxh3_128
+
+from tokmap.arguments import is_url
+from tokmap.errors import os_errors
+from tokmap.inputs.file import InputFile
+
+_HASHED = 1 << 28  # the files of a source are known by content up to this many bytes in all
+
+
+def stamped(files: list[InputFile]) -> list[InputFile]:
+    """The files of one source, with the stamps that a build records. Those of a small source are `hashed`."""
+    return [*map(hashed, files)] if sum(file.size for file in files) <= _HASHED else files
+
+
+def hashed(file: InputFile) -> InputFile:
+    """A local file with the hash of its content for a stamp, which a copy or `touch` leaves as it is."""
+    if is_url(file.path) or file.is_pipe:
+        return file
+    digest = xxh3_128()
+    with os_errors(file.path), open(os.path.join(file.cwd, file.path), "rb") as stream:
+        while chunk := stream.read(1 << 20):
+            digest.update(chunk)
+    return file._replace(stamp=digest.hexdigest())
+
+
+def is_blind(stamp: str) -> bool:
+    """Whether a stamp cannot show a change: it is no more than a size, or an address that names no commit."""
+    return bool(re.fullmatch(r"\d{0,19}", stamp)) or (is_url(stamp) and not re.search(r"[@/][0-9a-f]{40}/", stamp))

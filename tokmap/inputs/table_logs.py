@@ -1,0 +1,179 @@
+"""The rule for Delta Lake, Iceberg and Hudi tables, whose logs say which of their Parquet files hold current rows.
+
+tokmap follows no log. So it takes a table's files only if the log has done nothing but add exactly those files.
+"""
+
+import io
+import json
+import os
+import posixpath
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from tokmap.arguments import is_url
+from tokmap.inputs.file import InputFile
+from tokmap.inputs.listing import Listing, Request, folder_above
+from tokmap.inputs.side_files import not_data
+from tokmap.notes import Note
+from tokmap.remote.address import Address
+from tokmap.remote.retry import RemoteError
+
+Files = list[InputFile]
+Read = Callable[[InputFile], bytes]
+
+_HUDI_FILE = re.compile(r"(?P<group>[^_]+)_\d+-\d+-\d+_\d+\.parquet")
+_DEEPEST_PARTITION = 4  # folders, where their names do not show that they are partitions
+
+
+class _Format(NamedTuple):
+    name: str
+    log_file: str  # the pattern of the files in the log's folder that matter
+    fault: Callable[[Files, Files, Read], str | None]  # of the log, the table's data files, and a way to read
+    reader: str  # Python that gives its current rows
+
+
+def _delta_fault(log: Files, files: Files, read: Read) -> str | None:
+    commits = {int(file.relative[:20]): file for file in log if file.relative.endswith(".json")}
+    start = max((int(file.relative[:20]) for file in log if file.relative.endswith(".parquet")), default=-1)
+    start = -1 if 0 in commits else start  # old commits are cleaned up once a checkpoint stands for them
+    later = sorted(version for version in commits if version > start)
+    if later != [*range(start + 1, start + 1 + len(later))]:
+        return "a commit is missing from its log"
+    checkpoint = [file for file in log if file.relative.endswith(".parquet") and int(file.relative[:20]) == start]
+    actions = [action for file in checkpoint for action in _parquet_rows(read(file))]
+    actions += [json.loads(line) for version in later for line in read(commits[version]).splitlines() if line.strip()]
+    added = [action["add"] for action in actions if action.get("add")]
+    if any(action.get("remove") for action in actions) or any(add.get("deletionVector") for add in added):
+        return "its log deletes or rewrites rows"
+    settings = (dict(action["metaData"].get("configuration") or ()) for action in actions if action.get("metaData"))
+    if any(each.get("delta.columnMapping.mode", "none") != "none" for each in settings):
+        return "its log may rename columns"
+    return _unless_same({unquote(add["path"]) for add in added}, {file.relative for file in files})
+
+
+def _parquet_rows(data: bytes) -> list[dict[str, Any]]:
+    import pyarrow.parquet
+
+    table = pyarrow.parquet.read_table(io.BytesIO(data))
+    rows: list[dict[str, Any]] = table.select({"add", "remove", "metaData"} & set(table.column_names)).to_pylist()
+    return rows
+
+
+def _iceberg_fault(log: Files, files: Files, read: Read) -> str | None:
+    """Its lists of files are in Avro. The newest metadata gives their number and their size in all, which must do."""
+    versions = [(int(re.findall(r"\d+", file.relative)[0]), file) for file in log]
+    newest, *rivals = (file for version, file in versions if version == max(versions)[0])
+    if rivals:
+        return "only its catalog can tell which version is current"
+    # Some writers name a compressed one v1.gz.metadata.json.
+    table = json.loads(read(newest._replace(relative="a.gz") if ".gz." in newest.relative else newest))
+    summaries = {snapshot["snapshot-id"]: snapshot["summary"] for snapshot in table.get("snapshots", ())}
+    current = summaries.get(table.get("current-snapshot-id"), {})
+    if any(each["operation"] != "append" for each in summaries.values()) or int(current.get("total-delete-files", 0)):
+        return "its log deletes or rewrites rows"
+    columns = {(field["id"], field["name"]) for schema in table.get("schemas", ()) for field in schema["fields"]}
+    if any(len(set(side)) < len(columns) for side in zip(*columns, strict=True)):
+        return "its log renames columns"
+    said = [int(current.get(key, 0)) for key in ("total-data-files", "total-files-size")]
+    return _unless_same(said, [len(files), sum(file.size for file in files)])
+
+
+def _hudi_fault(log: Files, files: Files, read: Read) -> str | None:
+    """A commit is JSON, or from Hudi 1.0 on Avro. Either spells out the names of the files that it wrote."""
+    commits = b"\n".join(read(file) for file in log if file.relative.endswith("commit"))
+    written = {name.decode() for name in re.findall(rb"[\w.-]{1,255}\.parquet", commits)}
+    groups = [match["group"] for match in map(_HUDI_FILE.fullmatch, written) if match]
+    is_replaced = any(file.relative.endswith("replacecommit") for file in log)
+    if is_replaced or len(set(groups)) < len(groups) or re.search(rb"\.log\.\d", commits):
+        return "its log deletes or rewrites rows"
+    return _unless_same(written, {file.base_name for file in files})
+
+
+def _unless_same(logged: object, present: object) -> str | None:
+    return None if logged == present else "its log does not list exactly the files that are there"
+
+
+_FORMATS = {  # by the name of the log's folder
+    "_delta_log": _Format(
+        "a Delta Lake table",
+        r"\d{20}\.(json|checkpoint(\..+)?\.parquet)",
+        _delta_fault,
+        "deltalake.DeltaTable({path!r}).to_pyarrow_dataset()",
+    ),
+    "metadata": _Format(
+        "an Iceberg table",
+        r"v?\d+(-[\w-]+)?(\.gz)?\.metadata\.json(\.gz)?",
+        _iceberg_fault,
+        "catalog.load_table(NAME).scan().to_arrow_batch_reader()",
+    ),
+    ".hoodie": _Format(
+        "a Hudi table",
+        r"hoodie\.properties|(timeline/)?\d+(_\d+)?\.(delta|replace)?commit",
+        _hudi_fault,
+        "hudi.HudiTable({path!r}).read_snapshot()",
+    ),
+}
+
+
+def table_folders(listing: Listing, request: Request) -> None:
+    """Refuses a table that the walk passed, or that it started in, unless its files can be read as they are."""
+    tables = [file for file in listing.files if file.format == "parquet"]
+    if not tables or request.is_partial:
+        return
+    for log in sorted(folder for folder in listing.folders if posixpath.basename(folder) in _FORMATS):
+        top, name = log[: log.rfind("/") + 1], posixpath.basename(log)
+        if sample := next((file for file in tables if file.relative.startswith(top)), None):
+            is_table, fault = _examine(sample, sample.relative.count("/") - top.count("/"), name, request)
+            inside = (file for file in listing.files if is_table and file.relative.startswith(f"{log}/"))
+            listing.leave_out(dict.fromkeys(inside, "a table's log"))
+            listing.refusals += [fault] if fault else []
+    if request.archive is None:
+        listing.refusals += _faults_above(tables[0], tables[0].relative.count("/"), request)
+
+
+def named_table_files(listing: Listing, request: Request) -> None:
+    """Files that are named outright are read, since the table's own library may have chosen them. So may a shell."""
+    named = (file for file in listing.files if file.reached_by == "name" and file.format == "parquet")
+    samples = {os.path.dirname(file.path): file for file in named if not is_url(file.path) and not request.archive}
+    for file in samples.values():
+        faults = (fault for name in _FORMATS if (fault := _examine(file, 0, name, request)[1]))
+        if fault := next(faults, None) or next(_faults_above(file, 0, request), None):
+            listing.notes.append(Note("asked for", f"read as asked, though their folder would be refused: {fault}"))
+            return
+
+
+def _faults_above(file: InputFile, up: int, request: Request) -> Iterator[str]:
+    """Look further up while a folder seems to lie in a table: `lang=en`, Iceberg's `data`, or any of Hudi's."""
+    folders = Address.parse(file.path if is_url(file.path) else os.path.abspath(file.path)).parts[-2::-1]
+    for at, folder in enumerate(folders[up:], up):
+        is_hudi = at < _DEEPEST_PARTITION and _HUDI_FILE.fullmatch(file.base_name)
+        names = [*_FORMATS] if "=" in folder or is_hudi else ["metadata"] if folder == "data" else []
+        try:
+            yield from filter(None, (_examine(file, at + 1, name, request)[1] for name in names))
+        except RemoteError:  # the user may have no right to look there
+            return
+        if not names:
+            return
+
+
+def _examine(file: InputFile, up: int, log_name: str, request: Request) -> tuple[bool, str | None]:
+    """Whether the folder `up` above a file's own is a table with such a log, and why it is refused, if it is."""
+    format = _FORMATS[log_name]
+    log = [each for each in request.files_near(file, up, log_name) if re.fullmatch(format.log_file, each.relative)]
+    if not log:
+        return False, None
+    inside = [each for each in request.files_near(file, up) if not each.relative.startswith(f"{log_name}/")]
+    known = [each for each in inside if each.format and not each.is_hidden]
+    others = not_data(known)
+    try:
+        fault = format.fault(log, [each for each in known if each not in others], request.read)
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OSError):
+        fault = "its log cannot be read"
+    path = folder_above(file, up).shown.rstrip("/")
+    return True, fault and (
+        f"{path}: is {format.name}, and {fault}, so its files are not its rows. Write those out with its own library, "
+        f"as in pyarrow.dataset.write_dataset({format.reader.format(path=path)}, 'rows', format='parquet'), and give "
+        "that folder."
+    )
