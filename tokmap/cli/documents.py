@@ -51,6 +51,7 @@ def show(
 @argument("cache", help=CACHE)
 @argument("text", nargs=-1, help="One or more texts to look for.")
 @option("--file", metavar="FILE", help="Look for each line of this UTF-8 file too.")
+@option("--overlap", type=integer, metavar="N", help="Match any N letters and digits in a row, in any case or layout.")
 @option("--split", default="train", help="The split to search (train).")
 @option("--source", help="Only this source.")
 @options.where
@@ -59,6 +60,7 @@ def find(
     cache: str,
     text: tuple[str, ...],
     file: str | None,
+    overlap: int | None,
     split: str,
     source: str | None,
     where: str | None,
@@ -69,7 +71,7 @@ def find(
     if not texts:
         raise UsageError("Give a text to look for, or --file with one on each line.")
     opened = tokmap.open(cache, split, source, where=where)
-    matches = opened.find(texts)
+    matches = opened.find(texts, overlap=overlap)
     if as_json:
         say_json([dataclasses.asdict(match) for match in matches])
         return

@@ -188,16 +188,23 @@ class TokMap:
             at_random(self._view, exact, None if tokens is None else size("tokens", tokens), seed_number(seed))
         )
 
-    def find(self, query: Any) -> list[Match]:
+    def find(self, query: Any, *, overlap: int | None = None) -> list[Match]:
         """Every place where a text or a run of ids occurs within a document. A list of either takes one pass.
 
         >>> tokmap.open("data/wiki").find("Article 17 has")
         [Match(source='default', document=17, offset=0, query=0)]
 
         `offset` counts tokens, and `query` is the place in the list. A text is found in document `i` exactly if it is
-        in `cache.text(i)`.
+        in `cache.text(i)`, and a warning says if the tokenizer would not have stored it as it is.
+
+        `overlap` is for decontamination. It gives one match for each document and text that share a run of so many
+        letters and digits, after NFKC and case folding, with everything else ignored. `offset` is where the first such
+        run starts. A text with fewer must occur whole, and one with under 20 is left out, with a warning.
+
+        >>> tokmap.open("data/wiki").find("So: ARTICLE 17 has a few\\nplain words, I hear.", overlap=25)
+        [Match(source='default', document=17, offset=0, query=0)]
         """
-        return find(self._view, query)
+        return find(self._view, query, overlap)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, self._view.reference()

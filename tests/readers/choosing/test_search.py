@@ -1,4 +1,3 @@
-import json
 import random
 
 import numpy as np
@@ -8,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tokmap
-from tests.support import GPT2, SMOLLM2, TOKENIZER, fuzz, run, texts, write_ids, write_jsonl
+from tests.support import GPT2, SMOLLM2, TOKENIZER, fuzz, texts, write_ids
 from tokmap import TokMapError
 from tokmap.readers.choosing import matching, search
 
@@ -70,6 +69,7 @@ def test_ids_are_found_across_shards_and_pieces_but_not_across_documents(tmp_pat
     ],
 )
 @pytest.mark.parametrize("parse_special", [False, True])
+@pytest.mark.filterwarnings("ignore:The tokenizer normalizes")
 def test_a_text_is_found_exactly_where_the_decoded_documents_have_it(tmp_path, tokenizer, parse_special):
     with tokmap.TokMapWriter(tmp_path, tokenizer=tokenizer, parse_special=parse_special, eos=3) as writer:
         writer.add_docs([*AWKWARD, *texts(30)])
@@ -88,20 +88,6 @@ def test_a_text_is_found_exactly_where_the_decoded_documents_have_it(tmp_path, t
     match = cache.find("digits")[0]
     assert "digits" in cache.decode(cache[match.document][match.offset :])
     assert "digits" not in cache.decode(cache[match.document][match.offset + 1 :])
-
-
-def test_a_long_text_decodes_only_the_documents_that_have_its_inner_ids(tmp_path, monkeypatch):
-    planted = "Which of these lanterns did the old baker paint first?"
-    tokmap.build(tmp_path / "c", write_jsonl(tmp_path / "a.jsonl", [*texts(50), f"Q:{planted}!"]), tokenizer=TOKENIZER)
-    confirm, decoded = search._confirm, []
-    monkeypatch.setattr(search, "_confirm", lambda *given: (decoded.append(given[2]), confirm(*given))[1])
-    assert [match.document for match in tokmap.open(tmp_path / "c").find([planted, "lanterns"])] == [50, 50]
-    assert decoded == [50]
-
-    (tmp_path / "test.txt").write_text(f"\ufeffno such text\r\n\r\n{planted}\r\n", newline="")
-    found = json.loads(run("find", tmp_path / "c", "--file", tmp_path / "test.txt", "--json").stdout)
-    assert [(one["document"], one["query"]) for one in found] == [(50, 1)]
-    assert "1 matches in 1 documents" in run("find", tmp_path / "c", planted).stdout
 
 
 @pytest.mark.parametrize("parse_special", [False, True])

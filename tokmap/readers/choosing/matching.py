@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokmap.arrays import Int64s, edges, ranges
+from tokmap.arrays import Int64s, Tokens, edges, ranges
+from tokmap.mapped.reader import TokenReader
 from tokmap.order.hashing import GOLDEN, Keys
 
 Array = NDArray[Any]
@@ -16,6 +17,7 @@ _FEW = 3  # patterns, for which a comparison each is quicker than hashing
 _SPREAD = 8  # bits of a hash beyond those that the patterns fill, so that few other words pass the table
 _SINGLE = 6  # elements that are compared one at a time, which ends most candidates
 _AT_ONCE = 1 << 21  # candidates or elements
+_SAMPLES, _SAMPLE = 64, 1 << 10  # runs of tokens
 
 
 class Patterns:
@@ -72,7 +74,7 @@ class Patterns:
             offsets = self._by_rarity[firsts + np.minimum(rank, self.lengths[patterns] - 1)]
             keep = data[positions + offsets] == self._elements[firsts + offsets]
         long = np.flatnonzero(keep & (self.lengths[patterns] > _SINGLE))
-        for some in _batches(self.lengths[patterns[long]]):
+        for some in batches(self.lengths[patterns[long]], _AT_ONCE):
             which = long[some]
             lengths = self.lengths[patterns[which]]
             ours = self._elements[ranges(self._firsts[patterns[which]], lengths)]
@@ -101,9 +103,15 @@ class _WordTable:
         places = np.flatnonzero(self._is_known.take(self._hashes(words)))
         lows, highs = (self._words.searchsorted(words[places], side) for side in ("left", "right"))
         counts = highs - lows
-        for some in _batches(counts):
+        for some in batches(counts, _AT_ONCE):
             entries = ranges(lows[some], counts[some])
             yield places[some].repeat(counts[some]) * self._stride - self._offsets[entries], self._patterns[entries]
+
+
+def sample_of(tokens: TokenReader) -> Tokens:
+    """Runs of tokens from all over a cache that is not empty, to tell the rare from the common."""
+    starts = np.linspace(0, max(tokens.num_tokens - _SAMPLE, 0), _SAMPLES).astype(np.int64)
+    return tokens.gather(starts, min(_SAMPLE, tokens.num_tokens)).ravel()
 
 
 def _narrow(data: Array) -> Array:
@@ -122,10 +130,10 @@ def _words(data: Array, width: int, stride: int) -> Keys:
     return words & np.uint64(2 ** (8 * width * size) - 1)
 
 
-def _batches(sizes: Int64s) -> Iterator[slice]:
-    """Runs of items whose sizes add up to about `_AT_ONCE`."""
+def batches(sizes: Int64s, limit: int) -> Iterator[slice]:
+    """Runs of items whose sizes add up to `limit` at the most. A larger item is alone in its run."""
     sums, first = sizes.cumsum(), 0
     while first < len(sizes):
-        stop = max(int(sums.searchsorted(sums[first] - sizes[first] + _AT_ONCE, "right")), first + 1)
+        stop = max(int(sums.searchsorted(sums[first] - sizes[first] + limit, "right")), first + 1)
         yield slice(first, stop)
         first = stop
