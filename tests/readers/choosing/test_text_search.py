@@ -15,10 +15,12 @@ from tests.support import LONG, TOKENIZER, run, texts, write_jsonl
 from tokmap import TokMapError
 from tokmap.readers.choosing import passages, sieve, token_text
 
+SCRIPTS = """the old baker painted a paper lantern, before 42 BREAKFASTS! naïve Straße STRASSE İstanbul ǅ
+老木匠 在早餐前画了一盏灯笼。 Старый ПЕКАРЬ ΣΊΣΥΦΟΣ σίσυφος ᾳ
+الخباز ﷺ बेकर ने की ขนมปัง ｶﾞｷﾞ ガギ 한국어 ㅎㅏㄴ
+ﬁsh ＦＩＳＨ m² ½ Ⅻ 𝐛𝐨𝐥𝐝 🙂 _ --- <eos> \ufffd \0 a\u0345\u0301"""
 WORDS = [
-    *"the old baker painted a paper lantern, before 42 BREAKFASTS! naïve Straße STRASSE İstanbul ǅ".split(),
-    *"老木匠 在早餐前画了一盏灯笼。 Старый ПЕКАРЬ ΣΊΣΥΦΟΣ σίσυφος ᾳ الخباز ﷺ बेकर ने की ขนมปัง ｶﾞｷﾞ ガギ 한국어 ㅎㅏㄴ".split(),
-    *"ﬁsh ＦＩＳＨ m² ½ Ⅻ 𝐛𝐨𝐥𝐝 🙂 _ --- <eos> \ufffd \0 a\u0345\u0301".split(" "),
+    *SCRIPTS.split(),
     *(unicodedata.normalize("NFD", word) for word in ("naïve", "한국어", "Việt", "ガギ")),
     *("\n", "\n\n", "    ", "\u00a0"),
 ]

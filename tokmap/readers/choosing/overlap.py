@@ -1,8 +1,8 @@
 """Runs of letters that documents share with queries, whatever their case, spacing and punctuation.
 
-Here a text's *letters* are its letters and digits after NFKC and case folding, and a *run* is `length` of them in a row.
-Wherever a run lies, it holds a whole *seed*: a shorter stretch that starts at a multiple of a stride. So only the seeds
-of a document are looked up, and then the runs around those that some query has too.
+Here a text's *letters* are its letters and digits after NFKC and case folding, and a *run* is `length` of them in a
+row. Wherever a run lies, it holds a whole *seed*: a shorter stretch that starts at a multiple of a stride. So only the
+seeds of a document are looked up, and then the runs around those that some query has too.
 """
 
 from collections.abc import Iterator, Sequence

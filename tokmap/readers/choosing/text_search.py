@@ -80,8 +80,8 @@ def find_texts(view: CacheView, texts: dict[int, str], overlap: int | None) -> l
 def _long_enough(queries: dict[int, str]) -> dict[int, str]:
     if short := [number for number, query in queries.items() if len(query) < FEWEST_LETTERS]:
         warn(
-            f"Left out {len(short):,} of {len(queries):,} queries, which have under {FEWEST_LETTERS} letters and digits "
-            f"and would match by chance. The first is query {short[0]}. To look for those, call find without overlap."
+            f"Left out {len(short):,} of {len(queries):,} queries, which have under {FEWEST_LETTERS} letters and "
+            f"digits and would match by chance. The first is query {short[0]}. Look for those without overlap."
         )
     return {number: query for number, query in queries.items() if len(query) >= FEWEST_LETTERS}
 
