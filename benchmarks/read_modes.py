@@ -11,10 +11,10 @@ import tokmap
 from benchmarks import read_peers
 from benchmarks.harness import Report, arguments, installed, medians, read_files, tokenizer_file
 from benchmarks.read import endless, rate
+from benchmarks.synthetic import MEAN_LENGTH, web_lengths
 
 PLAIN = "plain blocks"
 APART = {"output": "hf", "mask_documents": True}
-MEAN_LENGTH = 500
 SHAPES = ((32, 512), (8, 8192))
 MODES = {  # name: the cache, the dataset's arguments, and the target at each shape
     PLAIN: ("plain", {}, None),
@@ -31,8 +31,7 @@ PEERS = {"Megatron-Core, reset_position_ids": "megatron", "datatrove, return_pos
 
 def documents(tokens: np.ndarray, eos: int) -> Iterator[np.ndarray]:
     """The tokens cut anew, at lengths that are spread as those of web pages are."""
-    lengths = np.random.default_rng(0).lognormal(np.log(MEAN_LENGTH) - 0.32, 0.8, len(tokens) // MEAN_LENGTH)
-    ends = (lengths.astype(np.int64) + 2).cumsum()
+    ends = web_lengths(len(tokens) // MEAN_LENGTH).cumsum()
     ends = ends[ends <= len(tokens)]
     tokens[tokens == eos] = 0
     tokens[ends - 1] = eos

@@ -79,27 +79,31 @@ def litdata(cache: tokmap.TokMap, folder: Path, seq_len: int) -> Loaders:
 
 
 def megatron(cache: tokmap.TokMap, folder: Path, seq_len: int, positions: bool = False) -> Loaders:
+    tokmap.export(cache, folder, format="megatron")
+    dataset = gpt_dataset(str(next(folder.glob("*.idx")).with_suffix("")), seq_len, cache.eos_id, positions)
+    check(dataset.dataset[0], cache)
+    return stock(dataset, shuffle=False)  # it is shuffled already
+
+
+def gpt_dataset(prefix: str, seq_len: int, eos: int, positions: bool = False) -> object:
+    """Megatron-Core's dataset of one epoch. Making it builds the index by which it shuffles documents and samples."""
     from megatron.core.datasets.gpt_dataset import GPTDataset, GPTDatasetConfig
     from megatron.core.datasets.indexed_dataset import IndexedDataset
     from megatron.core.datasets.utils import Split
 
-    tokmap.export(cache, folder, format="megatron")
-    prefix = str(next(folder.glob("*.idx")).with_suffix(""))
     documents = IndexedDataset(prefix)
-    check(documents[0], cache)
     config = GPTDatasetConfig(
         random_seed=0,
         sequence_length=seq_len,
         blend=([prefix], None),
         split="1,0,0",
-        tokenizer=SimpleNamespace(eod=cache.eos_id, vocab_size=cache.vocab_size, unique_identifiers={}),
+        tokenizer=SimpleNamespace(eod=eos, vocab_size=50_257, unique_identifiers={}),
         reset_position_ids=positions,
         reset_attention_mask=False,
         eod_mask_loss=False,
         create_attention_mask=False,
     )
-    dataset = GPTDataset(documents, prefix, np.arange(len(documents), dtype=np.int32), None, Split.train, config)
-    return stock(dataset, shuffle=False)  # it is shuffled already
+    return GPTDataset(documents, prefix, np.arange(len(documents), dtype=np.int32), None, Split.train, config)
 
 
 PEERS = {  # name: (module it needs, function)

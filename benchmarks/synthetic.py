@@ -1,12 +1,20 @@
-"""A cache of any size that takes no disk: its shards are sparse files of zeros."""
+"""Caches of any size whose tokens take no disk: they are zeros, in sparse files."""
 
 import os
 from pathlib import Path
 
-from xxhash import xxh3_128_hexdigest
+import msgspec
+import numpy as np
+from xxhash import xxh3_64_intdigest, xxh3_128_digest, xxh3_128_hexdigest
 
-from tokmap.format.header import BYTES, CHUNK, INT64, SIZE, UINT64, Header, Section
+from tokmap.arrays import edges
+from tokmap.format.header import ALIGNMENT, BYTES, CHUNK, INT64, SIZE, UINT64, Header, Section
 from tokmap.format.manifest import Manifest, ShardEntry, TokenizerInfo
+from tokmap.storage.opening import open_store
+
+MEAN_LENGTH = 500
+SHARD_DOCUMENTS = 500_000  # of that length, they nearly fill a shard of the default size
+_TOKENIZER = TokenizerInfo(vocab_size=50_257)
 
 
 def sparse_cache(path: Path, shards: int, shard_tokens: int, marks: dict[int, int] | None = None) -> Path:
@@ -31,7 +39,58 @@ def sparse_cache(path: Path, shards: int, shard_tokens: int, marks: dict[int, in
             for position, token in (marks or {}).items():
                 if position // shard_tokens == number:
                     os.pwrite(file.fileno(), token.to_bytes(2, "little"), SIZE + 2 * (position % shard_tokens))
-    manifest = Manifest(tokenizer=TokenizerInfo(vocab_size=50_257))
+    return _with_manifest(path, entries)
+
+
+def web_lengths(count: int) -> np.ndarray:
+    """Lengths of documents, spread as those of web pages are."""
+    return np.random.default_rng(0).lognormal(np.log(MEAN_LENGTH) - 0.32, 0.8, count).astype(np.int64) + 2
+
+
+def many_documents(path: Path, documents: int, distinct: int | None = None) -> Path:
+    """A cache that passes `verify`, with real offsets and a column `score` from 0 to 9. They take 9 bytes a document.
+
+    With `distinct`, so many shards take turns, and all the tokens can be warm.
+    """
+    import pyarrow
+
+    from tokmap.storage.columns import with_columns
+
+    path.mkdir(parents=True, exist_ok=True)
+    shards, entries = documents // SHARD_DOCUMENTS, []
+    lengths, scores = web_lengths(SHARD_DOCUMENTS), np.random.default_rng(1).integers(10, size=SHARD_DOCUMENTS)
+    for number in range(distinct or shards):
+        table = pyarrow.table({"score": np.roll(scores, 2 * number).astype(np.int8)})
+        entries.append(with_columns(open_store(path), _sparse_shard(path, np.roll(lengths, number)), table))
+    return _with_manifest(path, [entries[number % len(entries)] for number in range(shards)])
+
+
+def _sparse_shard(path: Path, lengths: np.ndarray) -> ShardEntry:
+    bounds = edges(lengths)
+    tokens, metadata = int(bounds[-1]), msgspec.msgpack.encode(msgspec.structs.asdict(_TOKENIZER))
+    holes = 2 * tokens // CHUNK  # chunks of nothing but tokens
+    tail, start = bytearray(2 * tokens % CHUNK), SIZE + holes * CHUNK
+    sections = {"tokens": Section(2, SIZE, 2 * tokens)}
+    for name, dtype, data in (("documents", INT64, bounds[:-1].tobytes()), ("metadata", BYTES, metadata)):
+        tail += bytes(-len(tail) % ALIGNMENT)
+        sections[name] = Section(dtype, start + len(tail), len(data))
+        tail += data
+    tail += bytes(-len(tail) % ALIGNMENT)
+    written = [xxh3_64_intdigest(memoryview(tail)[at : at + CHUNK]) for at in range(0, len(tail), CHUNK)]
+    checksums = np.array([xxh3_64_intdigest(bytes(CHUNK))] * holes + written, "<u8").tobytes()
+    sections["checksums"] = Section(UINT64, start + len(tail), len(checksums))
+    size = sections["checksums"].end
+    header = Header(2, tokens, len(lengths), size, xxh3_128_digest(checksums), sections).pack()
+    digest, first = xxh3_128_hexdigest(header), sections["documents"].offset
+    with open(path / f"{digest}.tokmap", "wb") as file:
+        file.write(header)
+        file.seek(first)
+        file.write(tail[first - start :] + checksums)
+    return ShardEntry(f"{digest}.tokmap", size, digest, tokens, len(lengths))
+
+
+def _with_manifest(path: Path, entries: list[ShardEntry]) -> Path:
+    manifest = Manifest(tokenizer=_TOKENIZER)
     manifest.extend("train", "default", entries)
     (path / "tokmap.json").write_bytes(manifest.pack())
     return path
