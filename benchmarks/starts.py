@@ -38,7 +38,9 @@ class Start(NamedTuple):
     result: Any
 
     def __str__(self) -> str:
-        return f"{self.seconds:,.2f} s, {self.megabytes:,.0f} MB of private memory beside {self.imported:,.0f} for imports"
+        return (
+            f"{self.seconds:,.2f} s, {self.megabytes:,.0f} MB of private memory beside {self.imported:,.0f} for imports"
+        )
 
 
 def start(code: str, then: str = "None", imports: str = IMPORTS, tree: object = None, **environment: str) -> Start:

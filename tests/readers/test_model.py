@@ -5,11 +5,13 @@ import tempfile
 from collections import Counter
 from contextlib import contextmanager
 
+import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import tokmap
-from tests.support import documents, flat, fuzz, write_ids
+from tests.shuffling import in_pass
+from tests.support import documents, flat, fuzz, record, write_documents, write_ids
 
 
 @st.composite
@@ -88,16 +90,63 @@ def test_packing_keeps_every_token_and_cuts_only_long_documents(corpus, shard_to
     assert not pieces
 
 
+@st.composite
+def long_corpora(draw):
+    """As `corpora`, with up to several rounds of documents in a source, some of them far longer than a row."""
+    runs = st.tuples(st.sampled_from([0, 1, 2, 5, 11]), st.integers(1, 70)) | st.just((400, 1))  # length, documents
+    sources = draw(st.lists(st.lists(runs, min_size=1, max_size=5), min_size=1, max_size=3))
+    ids = iter(range(1, 60_000))
+    return {
+        f"s{at}": [[next(ids) for _ in range(length)] for length, count in some for _ in range(count)]
+        for at, some in enumerate(sources)
+    }
+
+
+def shuffled(corpus, seed, *numbers):
+    return {source: in_pass(docs, seed, source, *numbers) for source, docs in corpus.items()}
+
+
+@fuzz(30)
+@given(long_corpora(), st.integers(300, 9000), st.integers(1, 90), st.integers(1, 90), st.integers(1, 3), st.booleans())
+@pytest.mark.filterwarnings("ignore:.*has a loss mask")
+def test_shuffled_documents_with_masks_and_views(corpus, shard_tokens, seq_len, stride, every, has_mask):
+    is_kept = [number % every == 0 for docs in corpus.values() for number in range(len(docs))]
+    kept = {source: docs[::every] for source, docs in corpus.items()}
+    assume(blocks(kept, seq_len, stride))
+    firsts = {doc[0] for doc in flat(corpus.values()) if doc}
+    untrained = {token for token in flat(flat(corpus.values())) if has_mask and token % 3 == 0}
+    with tempfile.TemporaryDirectory() as folder:
+        records = {
+            source: [record(docs, [[token not in untrained for token in doc] for doc in docs])]
+            for source, docs in corpus.items()
+        }
+        view = tokmap.open(write_documents(folder, records, shard_tokens=shard_tokens)).select(is_kept)
+        options = {"output": "hf", "mask_documents": True, "shuffle_documents": True, "seed": 7}
+        dataset = tokmap.TokMapDataset(view, seq_len, stride=stride, **options)
+        windows = tokmap.TokMapDataset(view, seq_len, mode="random", num_samples=20, **options)
+        for epoch in (0, 3):
+            expected = [masked(row, firsts) for row in blocks(shuffled(kept, 7, epoch), seq_len, stride)]
+            for row in expected:
+                row["labels"] = [-100 if label in untrained else label for label in row["labels"]]
+            batch = tokmap.TokMapLoader(dataset, len(dataset), shuffle=False, arrays="numpy").batch(epoch)
+            assert {key: rows.tolist() for key, rows in batch.items()} == {
+                key: [row[key] for row in expected] for key in batch
+            }
+            anywhere = blocks(shuffled(kept, 7, epoch), seq_len, 1)
+            assert all(row in anywhere for row in tokmap.TokMapLoader(windows, 20).batch(epoch)["input_ids"].tolist())
+
+
 geometries = st.tuples(st.integers(1, 4), st.integers(1, 3), st.integers(0, 12))  # batch size, ranks, steps
 
 
+@pytest.mark.parametrize("shuffle_documents", [False, True])
 @fuzz(40)
 @given(corpora(), shardings, st.integers(1, 6), st.lists(geometries, min_size=1, max_size=4), st.booleans())
-def test_any_resumes_follow_one_stream_of_samples(corpus, shard_tokens, seq_len, legs, drop_last):
-    expected = blocks(corpus, seq_len + 1, seq_len)
+def test_any_resumes_follow_one_stream_of_samples(shuffle_documents, corpus, shard_tokens, seq_len, legs, drop_last):
+    expected = blocks(shuffled(corpus, 0, 0) if shuffle_documents else corpus, seq_len + 1, seq_len)
     assume(len(expected) >= 12)
     with written(corpus, shard_tokens) as path:
-        dataset = tokmap.TokMapDataset(path, seq_len)
+        dataset = tokmap.TokMapDataset(path, seq_len, shuffle_documents=shuffle_documents)
         whole = tokmap.TokMapLoader(dataset, len(expected), seed=5)
         assert Counter(map(tuple, whole.batch(0)[1].tolist())) == Counter(tuple(row[1:]) for row in expected)
         state, epoch, consumed, step = None, 0, 0, 0

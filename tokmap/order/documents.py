@@ -113,8 +113,8 @@ class Passes:
         starts = self._offsets(documents)
         lengths = self._offsets(documents + (numbers < self._sizes[:, passes])) - starts
         # With its stripe in the lowest bits of each hash, none tie, and a plain sort gives the stripes' order.
-        hashes = child_keys(child_keys(self._keys[passes], numbers)[:, None], np.arange(STRIPES))
-        hashes = (hashes >> np.uint64(32)).astype(np.uint32) // STRIPES * STRIPES + np.arange(STRIPES, dtype=np.uint32)
+        keys = child_keys(child_keys(self._keys[passes], numbers)[:, None], np.arange(STRIPES))
+        hashes = (keys >> np.uint64(38)).astype(np.uint32) * STRIPES + np.arange(STRIPES, dtype=np.uint32)
         hashes.sort(axis=1)
         order = ((hashes % STRIPES).astype(np.int64) * len(rounds) + np.arange(len(rounds))[:, None]).ravel()
         return starts.take(order), lengths.take(order)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from tokmap.arguments import PathLike, Size, beside, read_toml, seed_number, size, table, whole
+from tokmap.arguments import PathLike, Size, beside, flag, read_toml, seed_number, size, table, whole
 from tokmap.errors import TokMapError, UsageError
 from tokmap.format.manifest import check_same_vocabulary
 from tokmap.readers.batches import row_width
@@ -42,7 +42,7 @@ class Curriculum(Data):
 
     Args:
         caches: Paths or open `TokMap`s, by the names that the stages use.
-        output, mask_documents: As for `TokMapDataset`.
+        output, mask_documents, shuffle_documents: As for `TokMapDataset`.
         extent: The unit, in tokens, in which a cache is dealt out. By default, the least common multiple of
             the `seq_len`s. A stage whose `seq_len` does not divide it starts a fresh pass. Where a cache is too
             small for that default, it is 32 times the longest `seq_len`, and each extent's remainder goes unread.
@@ -61,6 +61,7 @@ class Curriculum(Data):
         output: Literal["xy", "tokens", "hf"] = "xy",
         seed: int = 0,
         extent: Size | None = None,
+        shuffle_documents: bool = False,
         mask_documents: bool = False,
         transforms: Mapping[str, Transform] | None = None,
     ) -> None:
@@ -79,7 +80,8 @@ class Curriculum(Data):
             check_padding(stage.mode, output)
             for name in shares_of(stage):
                 check_targets(views[name], stage.mode, output)
-        self._dealer = Dealer(views, [*map(_record, self.stages)], overlap, self.seed, given, checked)
+        records, is_shuffled = [*map(_record, self.stages)], flag("shuffle_documents", shuffle_documents)
+        self._dealer = Dealer(views, records, overlap, self.seed, given, checked, is_shuffled)
         self.extent = self._dealer.extent
 
     @classmethod

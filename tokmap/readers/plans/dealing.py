@@ -15,7 +15,7 @@ from tokmap.order.hashing import key_text, root_key
 from tokmap.readers.plans.extent_pool import DealtStage, at_length
 from tokmap.readers.plans.position import PoolCursor, RunPosition, SourceCount, segment_from
 from tokmap.readers.plans.sharing import REPEATS
-from tokmap.readers.sampling.extents import BlockRange, DealtLayout, ExtentPool, Pool, RowPool
+from tokmap.readers.sampling.extents import BlockRange, DealtLayout, ExtentPool, Pool, RowPool, ShuffledPool
 from tokmap.readers.sampling.layout import Layout, Transform
 from tokmap.readers.sampling.mixture import WeightedLayout, pass_order
 from tokmap.readers.sampling.modes import check_fit, padded_rows
@@ -57,10 +57,12 @@ class Dealer:
         seed: int,
         extent: int | None,
         transforms: Mapping[str, Transform],
+        shuffle_documents: bool,
     ) -> None:
         """`overlap` is the number of tokens that a row holds beyond `seq_len`."""
         self.caches, self.stages, self.overlap, self.seed = caches, stages, overlap, seed
-        self._transforms, self.has_own_extent = transforms, extent is not None
+        self._transforms, self._shuffle_documents = transforms, shuffle_documents
+        self.has_own_extent = extent is not None
         self._pools: dict[tuple[object, ...], Pool] = {}
         in_blocks = [(name, stage.seq_len) for stage in stages if stage.overlong is None for name in stage.shares]
         for name, seq_len in in_blocks:
@@ -103,7 +105,7 @@ class Dealer:
                         notes.append(_waits(name, waiting, stage.seq_len))
                     for old in begun.pop(pool.cache.fingerprint, ()):
                         dealt.taken_over.append(old)
-                        rest = _rest_of_pass(old, position, pool.dataset(stage.seq_len), stage.seq_len, notes)
+                        rest = _rest_of_pass(old, position, pool, stage.seq_len, notes)
                         cursor = replace(cursor, rest=(*rest, *cursor.rest))
                     blocks = dealt.deal(name, pool.name, cursor, pool.per_extent(stage.seq_len), count)
                     cursors[pool.name] = dealt.cursors[pool.name]
@@ -118,10 +120,14 @@ class Dealer:
         width, extent = stage.seq_len + self.overlap, extent_for(stage.seq_len, position)
         extent = extent if self._fits(cache, extent) else stage.seq_len  # a small cache that joined in mid-run
         key = (cache.fingerprint, stage.mode, extent if stage.overlong is None else width, stage.overlong)
-        if key not in self._pools and stage.overlong is None:
+        if key in self._pools:
+            return self._pools[key]
+        if stage.overlong is not None:
+            self._pools[key] = RowPool(padded_rows(cache, stage.mode, width, stage.overlong))
+        elif self._shuffle_documents:
+            self._pools[key] = ShuffledPool(cache, extent, self.overlap, self.seed)
+        else:
             self._pools[key] = ExtentPool(cache, extent, self.overlap)
-        elif key not in self._pools:
-            self._pools[key] = RowPool(padded_rows(cache, stage.mode, width, str(stage.overlong)))
         return self._pools[key]
 
     def _layout(self, name: str, pool: Pool, cursor: PoolCursor, seq_len: int, blocks: list[BlockRange]) -> Layout:
@@ -146,7 +152,8 @@ class Dealer:
             )
         unread = 1 - ExtentPool(cache, extent, self.overlap).size * extent / cache.tokens.num_tokens
         if unread > 0.01:
-            warn(f"{unread:.0%} of {name} fills no whole extent of {extent:,} tokens, and is never read. {_SMALLER}")
+            fate = "is left out of each pass" if self._shuffle_documents else "is never read"
+            warn(f"{unread:.0%} of {name} fills no whole extent of {extent:,} tokens, and {fate}. {_SMALLER}")
 
 
 def extent_for(seq_len: int, position: RunPosition) -> int:
@@ -173,21 +180,25 @@ def _begun_as_datasets(position: RunPosition) -> dict[str | None, list[str]]:
     return names
 
 
-def _rest_of_pass(
-    name: str, position: RunPosition, dataset: Layout, seq_len: int, notes: list[Note]
-) -> list[BlockRange]:
-    """What is left of the pass that a source began in a dataset or mixture, if `dataset` cuts it in the same way."""
+def _rest_of_pass(name: str, position: RunPosition, pool: Pool, seq_len: int, notes: list[Note]) -> list[BlockRange]:
+    """What is left of the pass that a source began in a dataset or mixture, if the pool cuts it in the same way."""
     count = position.sources[name]
+    seed = (count.cut or {}).get("dataset seed")
+    dataset = pool.dataset(seq_len, seed)
     if count.samples and dataset.settings() != count.cut:
-        text = (
-            f"{name} starts a fresh pass, since its seq_len or mode has changed, so the {count.tokens:,} tokens "
-            "that it has given may repeat before the others have come"
-        )
-        notes.append(Note(REPEATS, text))
+        notes.append(fresh_pass(name, count, "its seq_len, mode or shuffle_documents has changed"))
         return []
-    number, start = divmod(count.samples, dataset.size)
+    number, start = divmod(count.place, dataset.size)
     order = pass_order(position.mixture_seed or 0, name, number, count.lead)
-    return [BlockRange(seq_len, dataset.size, start, dataset.size, shuffle=order)] if start else []
+    return [BlockRange(seq_len, dataset.size, start, dataset.size, shuffle=order, seed=seed)] if start else []
+
+
+def fresh_pass(name: str, count: SourceCount, cause: str) -> Note:
+    text = (
+        f"{name} starts a fresh pass, since {cause}, so the {count.tokens:,} tokens that it has given may repeat "
+        "before the others have come"
+    )
+    return Note(REPEATS, text)
 
 
 def _waits(name: str, tokens: int, seq_len: int) -> Note:

@@ -11,6 +11,7 @@ from tokmap.errors import TokMapError
 from tokmap.notes import Note
 from tokmap.order.schedule import Position
 from tokmap.readers.plans.dataset import MixtureEvaluationPlan, evaluation_stages
+from tokmap.readers.plans.dealing import fresh_pass
 from tokmap.readers.plans.plan import RunPlan, shuffle_settings
 from tokmap.readers.plans.position import RunPosition, SourceCount, counted, empty_counts, segment_from, with_sources
 from tokmap.readers.plans.saved import SavedPlan, check_same, check_seed
@@ -46,9 +47,10 @@ class MixturePlan(RunPlan):
                 "one. Restore it, or go on as a Curriculum, whose stages each have their own seq_len."
             )
         check_seed(position.mixture_seed, layout.seed)
-        return self._with_sources(replace(position, sources=self._matched(position), mixture_seed=layout.seed))
+        sources = self._matched(position, notes)
+        return self._with_sources(replace(position, sources=sources, mixture_seed=layout.seed))
 
-    def _matched(self, position: RunPosition) -> dict[str, SourceCount]:
+    def _matched(self, position: RunPosition, notes: list[Note]) -> dict[str, SourceCount]:
         """The counts by this plan's names. A dataset that was renamed finishes its pass in the old order."""
         sources, parts = dict(position.sources), self.planned.parts
         gone = defaultdict(list)
@@ -58,17 +60,17 @@ class MixturePlan(RunPlan):
         for name, part in parts.items():
             cut = part.settings()
             if name in sources and sources[name].samples:
-                check_same(name, sources[name].cut, cut)
+                sources[name] = _under_the_same_name(name, sources[name], part, notes)
             elif olds := [old for old in gone[cut.get("data")] if old in sources and sources[old].cut == cut]:
                 count = sources.pop(olds[0])
-                lead = pass_order(position.mixture_seed or 0, olds[0], count.samples // part.size, count.lead)
+                lead = pass_order(position.mixture_seed or 0, olds[0], count.place // part.size, count.lead)
                 sources[name] = replace(count, lead=lead)
         return sources
 
     def lay_out(self, change: RunPosition) -> Self:
         planned, counts = self.planned, change.sources
         segment = segment_from(change, planned.segment.seq_len, planned.size, planned.segment.shares)
-        given = {name: counts[name].samples for name in planned.parts}
+        given = {name: counts[name].place for name in planned.parts}
         leads = {name: lead for name in planned.parts if (lead := counts[name].lead)}
         current = MixtureLayout(planned.parts, segment, planned.seed, planned.may_repeat, given, leads)
         return self._with_change(change, [current], current=current)
@@ -102,3 +104,16 @@ class MixturePlan(RunPlan):
 
     def _with_sources(self, position: RunPosition) -> RunPosition:
         return with_sources(position, empty_counts({**self.planned.parts, **self.idle}, self.stages[0].seq_len))
+
+
+def _under_the_same_name(name: str, count: SourceCount, part: Layout, notes: list[Note]) -> SourceCount:
+    """The count with which a source goes on. Of its dataset, only `shuffle_documents` may have changed."""
+    then, now = count.cut or {}, part.settings()
+    is_shuffled = "shuffle_documents" in now
+    if is_shuffled == ("shuffle_documents" in then):
+        check_same(name, count.cut, now)
+        return count
+    ignored = dict.fromkeys(["shuffle_documents", "dataset seed"])
+    check_same(name, then | ignored, now | ignored)
+    notes.append(fresh_pass(name, count, f"shuffle_documents was turned {'on' if is_shuffled else 'off'}"))
+    return replace(count, cut=now, lead=None, skipped=count.place + -count.place % part.size - count.samples)

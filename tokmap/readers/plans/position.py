@@ -25,8 +25,16 @@ class SourceCount(Struct, frozen=True, omit_defaults=True):
     tokens: Count = 0
     owed: int = 0  # the sum of its weights less its samples, in 2**-32 of a sample
     supply: Count | None = None  # the tokens in one pass
-    cut: dict[str, Any] | None = None  # its dataset's settings, while `samples` is its place in that dataset's order
+    cut: dict[str, Any] | None = None  # its dataset's settings, while `place` is its place in that dataset's order
     lead: PassOrder | None = None  # the order of a pass that it began under another name, or as a lone dataset
+    # Once `shuffle_documents` was turned on or off: the places that it passed over, to start a fresh pass. What it had
+    # given by then did not follow `cut`.
+    skipped: Count | None = None
+
+    @property
+    def place(self) -> int:
+        """How far it is in its dataset's order, counted over all passes."""
+        return self.samples + (self.skipped or 0)
 
     @property
     def fingerprints(self) -> list[str]:

@@ -19,7 +19,7 @@ from tokmap.readers.plans.extent_pool import DealtStage, position_after
 from tokmap.readers.plans.position import PoolCursor, RunPosition, SourceCount, counted
 from tokmap.readers.plans.state import State
 from tokmap.readers.plans.weights import saved_shares
-from tokmap.readers.sampling.extents import padded_cut, pool_name
+from tokmap.readers.sampling.extents import padded_cut, pool_name, shuffled_cut
 from tokmap.readers.sampling.mixture import BlendSegment, PassOrder
 
 LONE = "the dataset"  # the name of one that ran alone, until a plan names it
@@ -135,6 +135,7 @@ class SavedCurriculum(SavedPlan):
             for name, count in dealt.segment.counts(size).items():
                 source = stage["sources"][name]
                 cut, per_extent = (padded_cut(source), 1) if "mode" in source else (extent, extent // seq_len)
+                cut = shuffled_cut(extent) if "shuffle_documents" in source else cut
                 pool, (key, _, first) = pool_name(source["data"], cut), source["order"].partition("+")
                 if pool not in pools and key != pool_key(self.settings["curriculum seed"], name, cut):
                     raise TokMapError('Its rows were cut for another output, "xy" or not. Use the output of that run.')

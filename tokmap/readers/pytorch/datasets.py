@@ -5,7 +5,7 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Literal
 
-from tokmap.arguments import PathLike, Size, choice, seed_number, size, weight, whole
+from tokmap.arguments import PathLike, Size, choice, flag, seed_number, size, weight, whole
 from tokmap.errors import UsageError
 from tokmap.format.manifest import check_same_vocabulary
 from tokmap.order.blend import Blend
@@ -42,7 +42,9 @@ class TokMapDataset(Samples):
             `input_ids` and unshifted `labels`. Each tensor is `seq_len` long.
         stride: For "blocks". By default `seq_len`.
         num_samples: For "random". By default there are as many samples as blocks.
-        seed: For "random", and for a transform.
+        seed: For "random", for `shuffle_documents`, and for a transform.
+        shuffle_documents: In each epoch, and in each pass of a mixture, a source's documents are laid end to end in a
+            new order before blocks or windows are cut. It builds no index. Evaluation and padded rows ignore it.
         mask_documents: Adds `position_ids` that restart at each document, whose first token is no target. With
             "xy", a sample is then `(x, y, position_ids)`.
         transform: `transform(tokens, rng)` gets one row's ids, without padding, and returns as many. `rng` is a
@@ -64,6 +66,7 @@ class TokMapDataset(Samples):
         stride: int | None = None,
         num_samples: Size | None = None,
         seed: int = 0,
+        shuffle_documents: bool = False,
         mask_documents: bool = False,
         transform: Transform | None = None,
         overlong: Literal["auto", "split", "truncate", "drop", "raise"] = "auto",
@@ -71,10 +74,11 @@ class TokMapDataset(Samples):
         seq_len = whole("seq_len", seq_len)
         width = row_width(seq_len, output, mask_documents)
         self.mode = choice("mode", mode, ("blocks", "random", "packed", "documents"))
+        flag("shuffle_documents", shuffle_documents)
         for name, is_given, its_mode in (
             ("stride", stride is not None, "blocks"),
             ("num_samples", num_samples is not None, "random"),
-            ("seed", seed != 0 and transform is None, "random"),
+            ("seed", seed != 0 and transform is None and not shuffle_documents, "random"),
         ):
             if is_given and mode != its_mode:
                 raise UsageError(f'{name} applies to mode="{its_mode}", not "{mode}". Leave it out.')
@@ -84,7 +88,14 @@ class TokMapDataset(Samples):
         stride = seq_len if stride is None else whole("stride", stride)
         count = None if num_samples is None else size("num_samples", num_samples)
         self._cutting = Cutting(
-            mode, width, stride, count, seed_number(seed), transform, checked_overlong(overlong, mode)
+            mode,
+            width,
+            stride,
+            count,
+            seed_number(seed),
+            transform,
+            checked_overlong(overlong, mode),
+            shuffle_documents,
         )
 
         self.cache = open(path, split, source)

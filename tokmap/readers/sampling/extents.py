@@ -18,6 +18,7 @@ from tokmap.readers.sampling.layout import Layout, Spans
 from tokmap.readers.sampling.mixture import Count, PassOrder
 from tokmap.readers.sampling.modes import Blocks, Grid
 from tokmap.readers.sampling.padded import Padded
+from tokmap.readers.sampling.shuffled import DocumentShuffle, ShuffledDocuments
 from tokmap.readers.view import CacheView
 
 
@@ -32,6 +33,7 @@ class BlockRange(Struct, frozen=True, omit_defaults=True):
     shuffle: PassOrder | None = None  # if the order is a dataset's pass
     # If the deal's blocks from some block on were cut shorter: their earlier length, and that block.
     recut: tuple[Count, Count] | None = None
+    seed: int | None = None  # if the order is a dataset's pass over shuffled documents: that dataset's
 
     @property
     def count(self) -> int:
@@ -47,6 +49,10 @@ def data_of_pool(name: str) -> str:
     return name.partition(" ")[0]
 
 
+def shuffled_cut(extent: int) -> str:
+    return f"{extent} shuffled"
+
+
 def padded_cut(settings: dict[str, Any]) -> str:
     return f"{settings['mode']} {settings['row width']} {settings.get('overlong', '')}".strip()
 
@@ -55,7 +61,7 @@ class Pool(ABC):
     """One cache, cut into extents in one way."""
 
     cache: CacheView
-    cut: int | str  # the extent, or how rows are padded
+    cut: int | str  # the extent and whether documents are shuffled, or how rows are padded
     size: int  # extents
 
     @property
@@ -66,11 +72,12 @@ class Pool(ABC):
     def per_extent(self, seq_len: int) -> int: ...
 
     @abstractmethod
-    def spans(self, extents: Int64s, offsets: Int64s) -> Spans: ...
+    def spans(self, extents: Int64s, offsets: Int64s, width: int, epoch: int | Int64s, passes: Int64s) -> Spans:
+        """The rows that start so far into these extents, in these passes over the pool."""
 
     @abstractmethod
-    def dataset(self, seq_len: int) -> Layout:
-        """The same cache as a `TokMapDataset` would cut it."""
+    def dataset(self, seq_len: int, seed: int | None) -> Layout:
+        """The same cache as a `TokMapDataset` would cut it, with this seed if the pool shuffles documents."""
 
     @abstractmethod
     def settings(self) -> dict[str, Any]: ...
@@ -86,14 +93,31 @@ class ExtentPool(Pool):
     def per_extent(self, seq_len: int) -> int:
         return self._extent // seq_len
 
-    def spans(self, extents: Int64s, offsets: Int64s) -> Spans:
+    def spans(self, extents: Int64s, offsets: Int64s, width: int, epoch: int | Int64s, passes: Int64s) -> Spans:
         return Spans(self._grid.starts(extents) + offsets)
 
-    def dataset(self, seq_len: int) -> Layout:
+    def dataset(self, seq_len: int, seed: int | None) -> Layout:
         return Blocks(self.cache, seq_len + self._overlap, seq_len)
 
     def settings(self) -> dict[str, Any]:
         return {"data": self.cache.fingerprint}
+
+
+class ShuffledPool(ExtentPool):
+    """Extents that are cut from the cache's documents in a new order for each pass."""
+
+    def __init__(self, cache: CacheView, extent: int, overlap: int, seed: int) -> None:
+        super().__init__(cache, extent, overlap)
+        self.cut, self._shuffle = shuffled_cut(extent), DocumentShuffle(cache, seed)
+
+    def spans(self, extents: Int64s, offsets: Int64s, width: int, epoch: int | Int64s, passes: Int64s) -> Spans:
+        return self._shuffle.spans(self._grid.starts(extents) + offsets, width, epoch, passes)
+
+    def dataset(self, seq_len: int, seed: int | None) -> Layout:
+        return ShuffledDocuments(super().dataset(seq_len, seed), self._shuffle.seed if seed is None else seed)
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"shuffle_documents": True}
 
 
 class RowPool(Pool):
@@ -103,10 +127,10 @@ class RowPool(Pool):
     def per_extent(self, seq_len: int) -> int:
         return 1
 
-    def spans(self, extents: Int64s, offsets: Int64s) -> Spans:
+    def spans(self, extents: Int64s, offsets: Int64s, width: int, epoch: int | Int64s, passes: Int64s) -> Spans:
         return self._rows.spans(extents, 0)
 
-    def dataset(self, seq_len: int) -> Layout:
+    def dataset(self, seq_len: int, seed: int | None) -> Layout:
         return self._rows
 
     def settings(self) -> dict[str, Any]:
@@ -124,7 +148,7 @@ class DealtLayout(Layout):
         self._key, self._order = key_from(key), f"{key}+{dealt * pool.per_extent(seq_len)}"
         self._firsts = edges([blocks.count for blocks in ranges])
         self.size = int(self._firsts[-1])
-        self._dataset = pool.dataset(seq_len) if any(blocks.shuffle for blocks in ranges) else None
+        self._datasets = {blocks.seed: pool.dataset(seq_len, blocks.seed) for blocks in ranges if blocks.shuffle}
 
     def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
         if len(self._ranges) == 1:
@@ -141,18 +165,20 @@ class DealtLayout(Layout):
         ]
 
     def _spans(self, blocks: BlockRange, index: Int64s, epoch: int | Int64s) -> Spans:
-        if blocks.shuffle and self._dataset:
-            return self._dataset.spans(blocks.shuffle.samples(index, blocks.size), blocks.shuffle.number)
+        if blocks.shuffle:
+            return self._datasets[blocks.seed].spans(blocks.shuffle.samples(index, blocks.size), blocks.shuffle.number)
         seq_len, index, offsets = _as_dealt(blocks, index)
         per_extent, key = self._pool.per_extent(seq_len), child_keys(self._key, epoch)
         first, pass_size = blocks.first, self._pool.size * per_extent
         # Each pass is shuffled on its own, so that nothing repeats before all has been seen.
         block = index + first
-        pass_start = block // pass_size * pass_size
+        passes = block // pass_size
+        pass_start = passes * pass_size
         low, high = np.maximum(pass_start, first), np.minimum(pass_start + pass_size, first + blocks.size)
         block = low - pass_start + permute(block - low, high - low, child_keys(key, low))
         place, within = np.divmod(block, per_extent)
-        return self._pool.spans(permute(place, self._pool.size, key), within * seq_len + offsets)
+        extents = permute(place, self._pool.size, key)
+        return self._pool.spans(extents, within * seq_len + offsets, self.width, epoch, passes)
 
     def visits(self, index: Int64s) -> Int64s:
         passes = np.empty_like(index)

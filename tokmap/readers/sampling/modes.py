@@ -13,6 +13,7 @@ from tokmap.readers.sampling.evaluation import EveryTarget
 from tokmap.readers.sampling.layout import Layout, Spans, Transform
 from tokmap.readers.sampling.packed import Packed
 from tokmap.readers.sampling.padded import PADDED_MODES, Padded
+from tokmap.readers.sampling.shuffled import ShuffledDocuments
 from tokmap.readers.sampling.transform import Transformed
 from tokmap.readers.view import CacheView
 
@@ -120,17 +121,20 @@ class Cutting:
     seed: int
     transform: Transform | None = None
     overlong: str = "auto"
+    shuffle_documents: bool = False
 
     def lay_out(self, cache: CacheView) -> Layout:
         plain = self._plain(cache)
         return plain if self.transform is None else Transformed(plain, self.transform, self.seed)
 
     def _plain(self, cache: CacheView) -> Layout:
-        if self.mode == "blocks":
-            return Blocks(cache, self.width, self.stride)
         if self.mode in PADDED_MODES:
             return padded_rows(cache, self.mode, self.width, self.overlong)
-        return Windows(cache, self.width, self.num_samples or self.blocks(cache), self.seed)
+        if self.mode == "blocks":
+            rows: Layout = Blocks(cache, self.width, self.stride)
+        else:
+            rows = Windows(cache, self.width, self.num_samples or self.blocks(cache), self.seed)
+        return ShuffledDocuments(rows, self.seed) if self.shuffle_documents else rows
 
     def blocks(self, cache: CacheView) -> int:
         return Grid(cache, self.width, self.stride).size
