@@ -16,7 +16,7 @@ from tokmap.encoders.bytelevel import ALPHABET, BYTE_TOKENS, unspell
 from tokmap.encoders.spec import (
     drops_spaces,
     is_byte_level,
-    merge_pairs,
+    merges_json,
     numbered,
     read_spec,
     score_of,
@@ -231,7 +231,7 @@ class JsonTokenizer(Tokenizer):
     @cached_property
     def _merges(self) -> msgspec.Raw | None:
         merges = self._spec["model"].get("merges")
-        return None if merges is None else msgspec.Raw(msgspec.json.encode(merge_pairs(merges)))
+        return None if merges is None else msgspec.Raw(merges_json(merges))
 
     def saved(self) -> bytes:
         model = dict(self._spec["model"])
