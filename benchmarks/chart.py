@@ -6,13 +6,13 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-PANELS = ("Building from JSONL", "Reading 32 x 512", "Reading 8 x 8192")
+PANELS = ("Building from JSONL", "Peak memory of a build", "Reading 32 x 512", "Reading 8 x 8192")
 LEFT_OUT = ("alone", "SmolLM2", "tiktoken:", "7 sources", "one tensor")  # limits and variants, which the tables give
 
 
 def main(results: str, out: str) -> None:
     latest = {row["title"]: row for row in map(json.loads, Path(results).read_text().splitlines())}
-    figure = Figure(figsize=(12, 3), layout="constrained")
+    figure = Figure(figsize=(15, 3), layout="constrained")
     for axes, title in zip(figure.subplots(1, len(PANELS)), PANELS, strict=True):
         rates = latest[title]["rates"]
         names = sorted((name for name in rates if not any(word in name for word in LEFT_OUT)), key=rates.get)

@@ -4,12 +4,13 @@ import argparse
 import compileall
 import json
 import os
+import random
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -86,8 +87,13 @@ def read_files(folder: Path) -> None:
 
 
 def medians(contenders: dict[str, Callable[[], float]], rounds: int = 5) -> dict[str, float]:
-    """Each round runs every contender, so that a slow spell of the machine falls on all of them."""
-    samples = [{name: measure() for name, measure in contenders.items()} for _ in range(rounds)]
+    """The median of what each contender gives.
+
+    Each round runs them all, so that a slow spell of the machine falls on all of them. The order is drawn anew each
+    time, since a disk that stalls at even intervals can otherwise hit the same contender in every round.
+    """
+    shuffled = partial(random.Random(0).sample, list(contenders), len(contenders))
+    samples = [{name: contenders[name]() for name in shuffled()} for _ in range(rounds)]
     return {name: statistics.median(sample[name] for sample in samples) for name in contenders}
 
 

@@ -1,4 +1,6 @@
-"""Building with each common tokenizer, beside its own library: python -m benchmarks.vocabularies CORPUS FOLDER
+"""Building with each common tokenizer, beside its own library and gigatoken.
+
+python -m benchmarks.vocabularies CORPUS FOLDER
 
 FOLDER holds the makers' files under the names in `VOCABULARIES`. Those that are absent are left out.
 """
@@ -16,7 +18,8 @@ from functools import partial
 from pathlib import Path
 
 import tokmap
-from benchmarks.harness import TOKMAP, Report, process, seconds, tokenizer_file
+from benchmarks.harness import TOKMAP, Report, installed, process, seconds, tokenizer_file
+from benchmarks.write import GIGATOKEN, check_gigatoken, run_peer
 from tokmap.encoders.loading import read_tokenizer
 
 VOCABULARIES = {  # name: (file, target as a share of GPT-2's rate)
@@ -34,6 +37,7 @@ VOCABULARIES = {  # name: (file, target as a share of GPT-2's rate)
     "Qwen ranks": ("qwen-ranks/qwen.tiktoken", None),
 }
 GPT2 = "GPT-2"
+OVER_GIGATOKEN = {GPT2: 1.4} | dict.fromkeys(["Llama 3", "Qwen 3", "gpt-oss", "Gemma 3"], 1.25)  # targets
 SAMPLE_BYTES = 20e6
 THREADS = os.cpu_count() or 1
 
@@ -84,16 +88,26 @@ def measure_libraries(corpus: Path, files: dict[str, Path], scratch: Path, repor
 
 
 def measure_builds(corpus: Path, files: dict[str, Path], scratch: Path, rounds: int, report: Report) -> None:
-    times = defaultdict(list)
-    for _ in range(rounds):
+    runs = defaultdict(list)
+    for turn in range(rounds):
         for name, file in files.items():
             shutil.rmtree(scratch / "cache", ignore_errors=True)
-            times[name].append(process(*TOKMAP, "build", scratch / "cache", corpus, "--tokenizer", file).seconds)
-    rates = {name: corpus.stat().st_size / 1e6 / statistics.median(some) for name, some in times.items()}
+            runs[name].append(process(*TOKMAP, "build", scratch / "cache", corpus, "--tokenizer", file))
+            if name in OVER_GIGATOKEN and installed(GIGATOKEN):
+                runs[f"{name}, {GIGATOKEN}"].append(run_peer(GIGATOKEN, corpus, scratch / "peer", file))
+                if not turn:
+                    check_gigatoken(scratch / "cache", scratch / "peer")
+    size = corpus.stat().st_size / 1e6
+    rates = {name: size / statistics.median(run.seconds for run in some) for name, some in runs.items()}
+    peaks = {name: max(run.megabytes for run in some) for name, some in runs.items()}
     report.rates("Building with each tokenizer", "MB/s", rates)
+    report.rates("Peak memory with each tokenizer", "MB", peaks)
     for name, (_, goal) in VOCABULARIES.items():
         if goal and name in rates:
             report.target(f"{name} against GPT-2", rates[name] / rates[GPT2], goal)
+    for name, goal in OVER_GIGATOKEN.items():
+        if theirs := rates.get(f"{name}, {GIGATOKEN}"):
+            report.target(f"{name} against {GIGATOKEN}", rates[name] / theirs, goal)
 
 
 if __name__ == "__main__":

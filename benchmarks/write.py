@@ -12,6 +12,7 @@ import numpy as np
 import tokmap
 from benchmarks.harness import (
     TOKMAP,
+    Process,
     Report,
     arguments,
     installed,
@@ -27,15 +28,24 @@ PEERS = {  # name: (function in write_peers.py, module it needs, target)
     "datatrove": ("datatrove", "datatrove", 25),
     "datasets.map": ("datasets_map", "datasets", 25),
 }
-OURS, DIGITS, ALONE = "tokmap", "tokmap, SmolLM2", "fastokens alone, in memory"
+OURS, DIGITS, ALONE, GIGATOKEN = "tokmap", "tokmap, SmolLM2", "fastokens alone, in memory", "gigatoken"
 # One vocabulary in two files: gpt2 is GPT-2's original pair, and r50k_base is in the format of all later encodings.
 TIKTOKEN = {f"tokmap, {name}": name for name in ("tiktoken:gpt2", "tiktoken:r50k_base")}
 
 
-def run_peer(function: str, corpus: Path, out: Path) -> float:
+def run_peer(function: str, corpus: Path, out: Path, tokenizer: Path | None = None) -> Process:
     shutil.rmtree(out, ignore_errors=True)
     out.mkdir()
-    return process(sys.executable, "-m", "benchmarks.write_peers", function, corpus, tokenizer_file(), out).seconds
+    return process(sys.executable, "-m", "benchmarks.write_peers", function, corpus, tokenizer or tokenizer_file(), out)
+
+
+def check_gigatoken(cache: Path, out: Path) -> None:
+    """It stores no separators, so the cache's are taken out for the comparison."""
+    ours = tokmap.open(cache)
+    inside = slice(ours.bos_id is not None, None if ours.eos_id is None else -1)
+    ids = np.concatenate([document[inside] for document in ours])
+    if not np.array_equal(ids, np.fromfile(out / "ids.bin", ids.dtype)):
+        print(f"{GIGATOKEN} gave other tokens than {ours.path}")
 
 
 def check_same(cache: Path, ids: np.ndarray, name: str) -> None:
@@ -50,7 +60,7 @@ def measure_builds(corpus: Path, scratch: Path, quick: bool, report: Report) -> 
         **TIKTOKEN,
     }
     peers = [name for name, (_, module, _) in PEERS.items() if installed(module) and not quick]
-    times, memory = defaultdict(list), 0.0
+    times, memory = defaultdict(list), defaultdict(list)
     # The peers take minutes, so each runs once. The quick contenders run three times before and after every one.
     for peer in [*peers, None]:
         for _ in range(3 if peers else 7):
@@ -58,11 +68,17 @@ def measure_builds(corpus: Path, scratch: Path, quick: bool, report: Report) -> 
                 shutil.rmtree(scratch / name, ignore_errors=True)
                 done = process(*TOKMAP, "build", scratch / name, corpus, "--tokenizer", tokenizer)
                 times[name].append(done.seconds)
-                memory = max(memory, done.megabytes if name == OURS else 0)
+                memory[name].append(done.megabytes)
+            if installed(GIGATOKEN):
+                done = run_peer(GIGATOKEN, corpus, scratch / GIGATOKEN)
+                times[GIGATOKEN].append(done.seconds)
+                memory[GIGATOKEN].append(done.megabytes)
             run_peer("fastokens_alone", corpus, scratch / "peer")
             times[ALONE].append(float((scratch / "peer" / "seconds").read_text()))
         if peer:
-            times[peer].append(run_peer(PEERS[peer][0], corpus, scratch / "peer"))
+            done = run_peer(PEERS[peer][0], corpus, scratch / "peer")
+            times[peer].append(done.seconds)
+            memory[peer].append(done.megabytes)
             check_same(scratch / OURS, np.fromfile(scratch / "peer" / "tokens.bin", np.uint16), peer)
     for name in TIKTOKEN:
         check_same(scratch / OURS, tokmap.open(scratch / name).tokens(), name)
@@ -72,13 +88,17 @@ def measure_builds(corpus: Path, scratch: Path, quick: bool, report: Report) -> 
 
     rates = {name: corpus.stat().st_size / 1e6 / statistics.median(some) for name, some in times.items()}
     report.rates("Building from JSONL", "MB/s", rates)
+    report.rates("Peak memory of a build", "MB", {name: max(some) for name, some in memory.items()})
+    if GIGATOKEN in rates:
+        check_gigatoken(scratch / OURS, scratch / GIGATOKEN)
+        report.target(f"against {GIGATOKEN}", rates[OURS] / rates[GIGATOKEN], 1.4)
     for peer in peers:
         report.target(f"against {peer}", rates[OURS] / rates[peer], PEERS[peer][2])
     report.target(f"against {ALONE}", rates[OURS] / rates[ALONE], 0.6)
     report.target("SmolLM2 against GPT-2", rates[DIGITS] / rates[OURS], 0.6)
     for name, tokenizer in TIKTOKEN.items():
         report.target(f"{tokenizer} against tokenizer.json", rates[name] / rates[OURS], 0.9)
-    report.target("peak RSS", memory, 400, " MB", at_most=True)
+    report.target("peak RSS", max(memory[OURS]), 400, " MB", at_most=True)
 
 
 def measure_inspection(cache: Path, report: Report) -> None:

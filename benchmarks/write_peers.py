@@ -4,6 +4,7 @@ python -m benchmarks.write_peers NAME CORPUS TOKENIZER_JSON OUT
 """
 
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -45,8 +46,6 @@ def datatrove(corpus: Path, tokenizer: str, out: Path) -> None:
 
 
 def datasets_map(corpus: Path, tokenizer: str, out: Path) -> None:
-    import os
-
     import datasets
     from tokenizers import Tokenizer
 
@@ -60,6 +59,21 @@ def datasets_map(corpus: Path, tokenizer: str, out: Path) -> None:
     with (out / "tokens.bin").open("wb") as file:  # under a second, and lets the ids be compared
         for chunk in rows.data["input_ids"].chunks:
             file.write(chunk.flatten().to_numpy().astype(np.uint16))
+
+
+def gigatoken(corpus: Path, tokenizer: str, out: Path) -> None:
+    """Its quickest way: it reads the file itself, on every core. Ids and offsets are synced, as a build's are."""
+    import awkward
+    import gigatoken
+
+    loaded = gigatoken.Tokenizer(tokenizer)
+    documents = awkward.to_layout(loaded.encode_files(gigatoken.JsonlFileSource([corpus])))
+    ids = documents.content.data.astype(np.uint16 if loaded.vocab_size <= 2**16 else np.uint32, copy=False)
+    for name, array in (("ids.bin", ids), ("offsets.bin", documents.offsets.data)):
+        with (out / name).open("wb") as file:
+            file.write(array)
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def fastokens_alone(corpus: Path, tokenizer: str, out: Path) -> None:
