@@ -169,8 +169,13 @@ def _targets(labels: Tokens, dtype: np.dtype[Any]) -> Tokens:
 def _flat_batch(rows: Rows, wrap: Any, dtype: np.dtype[Any]) -> dict[str, Any]:
     batch = to_batch(rows, "hf", np.asarray, dtype)
     batch["labels"][:, 0] = IGNORE  # or it would be the target of the end of the row before
-    bounds = np.append(np.flatnonzero(rows.positions == 0), rows.tokens.size).astype(np.int32)
+    flat = {name: wrap(array.reshape(1, -1)) for name, array in batch.items()}
+    return flat | cu_seq_lens(rows.positions, wrap)
+
+
+def cu_seq_lens(positions: Any, wrap: Any) -> dict[str, Any]:
+    """The arguments that tell flash attention where documents start, when the rows are laid end to end."""
+    bounds = np.append(np.flatnonzero(positions == 0), positions.size).astype(np.int32)
     longest = int(np.diff(bounds).max())
     lengths = {"cu_seq_lens_q": wrap(bounds), "cu_seq_lens_k": wrap(bounds.copy())}
-    flat = {name: wrap(array.reshape(1, -1)) for name, array in batch.items()}
-    return flat | lengths | {"max_length_q": longest, "max_length_k": longest}
+    return lengths | {"max_length_q": longest, "max_length_k": longest}

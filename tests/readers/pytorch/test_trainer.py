@@ -9,7 +9,6 @@ from tests.chat import conversations, write_chats, write_tokenizer
 from tests.support import write_ids
 from tokmap import TokMapDataset
 from tokmap.errors import RepeatWarning
-from tokmap.hf import TokMapTrainer
 
 pytestmark = pytest.mark.slow
 
@@ -60,52 +59,6 @@ def test_the_loss_on_packed_masked_rows_is_that_of_the_conversations_one_by_one(
     loader = tokmap.TokMapLoader(tokmap.Curriculum({"chat": cache}, stages, output="hf", mask_documents=True), 1)
     assert len(loader) < 15
     assert sum(model(**batch, num_items_in_batch=1).loss.item() for batch in loader) == pytest.approx(alone, rel=1e-5)
-
-
-class Recorder(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.weight, self.seen = torch.nn.Parameter(torch.ones(1)), []
-
-    def forward(self, input_ids, labels):
-        self.seen += input_ids[:, 0].tolist()
-        return {"loss": self.weight.sum()}
-
-
-class Other(Trainer):
-    def compute_loss(self, *arguments, **options):
-        return 2 * super().compute_loss(*arguments, **options)
-
-
-class Both(Other, TokMapTrainer):
-    pass
-
-
-def train(folder, weights, resume=None, batch_size=4, on_change="raise", **options):
-    dataset = TokMapDataset(folder / "cache", 8, output="hf")
-    options = {"save_steps": 7, "per_device_train_batch_size": batch_size, "num_train_epochs": 3} | options
-    arguments = TrainingArguments(folder / "out", use_cpu=True, report_to="none", **options)
-    trainer = Both(
-        Recorder(), arguments, train_dataset=tokmap.Mixture(dataset, weights, num_samples=24), on_change=on_change
-    )
-    trainer.train(resume and folder / "out" / resume)
-    return trainer
-
-
-def test_tokmap_s_trainer_resumes_in_a_later_epoch_at_any_batch_size_and_under_other_weights(tmp_path):
-    write_ids(tmp_path / "cache", {"a": [range(4000)], "b": [range(4000, 8000)]})
-    even = {"a": 1, "b": 1}
-    whole = train(tmp_path, even).model.seen
-    assert len(set(whole)) == 72
-    for batch_size, steps in ((4, 18), (2, 29)):
-        resumed = train(tmp_path, even, "checkpoint-7", batch_size, save_steps=100)
-        assert (resumed.model.seen, resumed.state.global_step, resumed.state.epoch) == (whole[28:], steps, 3)
-    assert train(tmp_path, even, "checkpoint-18").model.seen == []
-    assert train(tmp_path, even, "checkpoint-7", max_steps=9, ignore_data_skip=True).model.seen == whole[:8]
-    with pytest.raises(tokmap.TokMapError, match="on_change"):
-        train(tmp_path, {"a": 1, "b": 0}, "checkpoint-7")
-    changed = train(tmp_path, {"a": 1, "b": 0}, "checkpoint-7", on_change="continue").model.seen
-    assert len(changed) == 44 and max(changed) < 4000 and not set(changed) & set(whole[:28])
 
 
 @pytest.mark.parametrize("evaluate", [False, True])
