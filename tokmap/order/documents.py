@@ -26,6 +26,7 @@ from tokmap.order.hashing import Keys, child_keys
 STRIPES = 64  # 16 are three times as fast, but would put many stored neighbours into one long row
 _CUT, _ROTATION, _ROUND = range(3)  # what a pass draws from its key
 _GUESSES = 5  # after so many, the search also halves its intervals, since uneven lengths can mislead every guess
+_REMEMBERED = 1 << 13  # rounds whose starts are kept from one search to the next
 _AT_ONCE = 512  # rounds, whose arrays then stay in the CPU's cache
 
 
@@ -60,6 +61,7 @@ class Passes:
         self._lengths = np.diff(self._offsets(cuts), axis=0)
         self._rounds, self._tokens = edges(-(-counts // STRIPES)), edges(self._lengths.sum(axis=0))
         self._origins = self._tokens[:-1] - self._offsets(self._firsts + self._rotations).sum(axis=0)
+        self._known = self._rounds, self._tokens  # some rounds, and the token at which each starts
 
     def excerpt(self, passes: Int64s, starts: Int64s, width: int) -> Excerpt:
         """The rounds that hold the rows which start at these tokens of these passes."""
@@ -79,8 +81,7 @@ class Passes:
 
         It is an interpolation search, in which all the tokens share one growing table of rounds and their starts.
         """
-        rounds, starts, guesses = self._rounds, self._tokens, 0
-        sought = np.sort(tokens)
+        (rounds, starts), sought, guesses = self._known, np.sort(tokens), 0
         while True:
             if (starts[1:] < starts[:-1]).any():
                 raise OffsetsOutOfOrder
@@ -96,6 +97,8 @@ class Passes:
             found = [self._round_starts(tried[at : at + _AT_ONCE]) for at in range(0, len(tried), _AT_ONCE)]
             places = rounds.searchsorted(tried)
             rounds, starts = np.insert(rounds, places, tried), np.insert(starts, places, np.concatenate(found))
+        if len(rounds) <= _REMEMBERED:
+            self._known = rounds, starts
         at = starts.searchsorted(tokens, "right") - 1
         return rounds[at], starts[at]
 

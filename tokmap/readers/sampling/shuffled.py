@@ -9,7 +9,7 @@ from tokmap.errors import TokMapError
 from tokmap.format.header import RESTORE
 from tokmap.mapped.spans import cut_spans
 from tokmap.order.documents import OffsetsOutOfOrder, Passes
-from tokmap.order.hashing import child_keys, root_key
+from tokmap.order.hashing import Keys, child_keys, root_key
 from tokmap.readers.sampling.layout import Layout, Spans
 from tokmap.readers.view import CacheView, check_boundaries
 
@@ -26,6 +26,7 @@ class DocumentShuffle:
         self._cache, self.seed = cache, seed
         self._documents = edges([stream.documents for stream in cache.streams])
         self._keys = np.concatenate([root_key(seed, "documents", stream.source) for stream in cache.streams])
+        self._latest: tuple[bytes, Passes] | None = None
 
     def spans(self, starts: Int64s, width: int, *numbers: int | Int64s) -> Spans:
         """The rows that start at these tokens. `numbers`, such as an epoch, tell each row's pass from all others."""
@@ -37,16 +38,25 @@ class DocumentShuffle:
         for number in numbers:
             keys = child_keys(keys, number)
         keys, examples, passes = np.unique(keys, return_index=True, return_inverse=True)
-        firsts, stops = self._documents[sources[examples]], self._documents[sources[examples] + 1]
         try:
-            shuffled = Passes(firsts, stops - firsts, keys, cache.tokens.starts_of)
-            excerpt = shuffled.excerpt(passes, starts - cache.bounds[sources], width)
+            excerpt = self._passes(sources[examples], keys).excerpt(passes, starts - cache.bounds[sources], width)
         except OffsetsOutOfOrder:
             raise TokMapError(f"{cache.path}: its document offsets are damaged. {RESTORE}") from None
         row_starts = np.arange(rows + 1) * width
         pieces = cut_spans(excerpt.bounds, excerpt.rows, np.full(rows, width), row_starts[:-1])
         stored = excerpt.starts[pieces.parts] + pieces.starts
         return Spans(stored, pieces.lengths, pieces.places.searchsorted(row_starts))
+
+    def _passes(self, sources: Int64s, keys: Keys) -> Passes:
+        """The latest are kept, since a stock `DataLoader` asks for the same ones with every small batch."""
+        latest = self._latest
+        if latest is None or latest[0] != keys.tobytes():
+            firsts, stops = self._documents[sources], self._documents[sources + 1]
+            latest = self._latest = keys.tobytes(), Passes(firsts, stops - firsts, keys, self._cache.tokens.starts_of)
+        return latest[1]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DocumentShuffle, (self._cache, self.seed)
 
 
 class ShuffledDocuments(Layout):
