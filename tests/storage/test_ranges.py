@@ -18,9 +18,9 @@ from tests import servers
 from tests.servers import SECRET, Cut
 from tests.support import wait_for, write_ids
 from tokmap import Curriculum, Mixture, Stage, TokMapDataset, TokMapError, TokMapLoader, TokMapSampler
-from tokmap.remote import range_clients, ranges
+from tokmap.remote import ranges, signed_urls
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*has a loss mask")
+pytestmark = pytest.mark.filterwarnings("ignore:.*has a loss mask", "ignore:.*more than one ETag")
 
 
 @pytest.fixture
@@ -88,10 +88,11 @@ def test_s3fs_takes_over_where_signed_urls_are_refused(local, bucket, s3, web, m
     web.trouble = lambda request: 403
 
     async def sign(self, url):
-        return f"{web.url}/refused"
+        return signed_urls.Target(f"{web.url}/refused", {})
 
-    monkeypatch.setattr(range_clients._S3Client, "_sign", sign)
-    assert np.array_equal(tokmap.open(f"{bucket}/cache", read="ranges").tokens(), tokmap.open(local).tokens())
+    monkeypatch.setattr(signed_urls.S3Signer, "sign", sign)
+    with pytest.warns(UserWarning, match="through s3fs"):
+        assert np.array_equal(tokmap.open(f"{bucket}/cache", read="ranges").tokens(), tokmap.open(local).tokens())
     assert web.requests
 
 
@@ -145,7 +146,7 @@ def test_an_error_comes_at_its_own_step_and_the_loader_goes_on(served, web):
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        ("etag", "ETag has changed"),
+        ("etag", "damaged"),
         ("size", "has 88,"),
         ("shifted", "other bytes"),
         ("short", "other bytes"),

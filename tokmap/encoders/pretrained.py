@@ -14,6 +14,8 @@ from tokmap.encoders.live import FORMS, from_live
 from tokmap.encoders.spec import Step, numbered, read_spec, separators, steps, token_ids
 from tokmap.encoders.tokenizer import Spec, Tokenizer
 from tokmap.errors import TokMapError, os_errors, require
+from tokmap.remote.hub import hub_file
+from tokmap.remote.retry import retried
 
 Config = dict[str, Any]
 
@@ -91,8 +93,10 @@ class Pretrained:
 
     def _by_transformers(self, parse_special: bool) -> Tokenizer:
         transformers = require("transformers", "transformers")
+        for file in ("special_tokens_map.json", "added_tokens.json"):
+            self._find(file)  # transformers would take one that fails to come for absent
         try:
-            live = transformers.AutoTokenizer.from_pretrained(self.place)
+            live = retried(transformers.AutoTokenizer.from_pretrained, first_contact=True)(self.place)
         except Exception as error:  # each of its converters fails in a way of its own
             raise TokMapError(f"{self.place}: holds no tokenizer that loads ({error}). Give {FORMS}.") from error
         # Without its files, a class of transformers 5 makes a blank tokenizer. A few, such as ByT5's, need none.
@@ -122,7 +126,7 @@ class Pretrained:
 
     def _find(self, file: str) -> Path | None:
         if self.on_hub:
-            return _download(self.place, file)
+            return hub_file(self.place, file, beside=() if file in _MAIN_FILES else _MAIN_FILES)
         path = Path(self.place, file)
         return path if path.is_file() else None
 
@@ -178,23 +182,3 @@ def _agrees(spec: Spec, config: Config) -> bool:
 
 def _content(token: Any) -> str:
     return str(token.get("content") if isinstance(token, dict) else token)
-
-
-def _download(name: str, file: str) -> Path | None:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
-
-    try:
-        return Path(hf_hub_download(name, file))
-    except Exception as error:  # the hub client and its HTTP library each have their own
-        if isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError):
-            return None
-        # Offline, a file is taken to be absent if the hub once said so, or if it is optional and the rest is here.
-        is_here = any(isinstance(try_to_load_from_cache(name, one), str) for one in _MAIN_FILES)
-        is_optional = file not in _MAIN_FILES
-        if try_to_load_from_cache(name, file) is not None or (is_here and is_optional):
-            return None
-        raise TokMapError(
-            f"{name}: is no file or folder here, and the Hugging Face hub did not give its {file} "
-            f"({type(error).__name__}). Check the name, the network and, for a gated model, `hf auth login`."
-        ) from error

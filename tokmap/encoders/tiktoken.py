@@ -14,6 +14,7 @@ from tokmap.encoders.bytelevel import CL100K, GPT2, LLAMA3, R50K, SCANNED, spell
 from tokmap.encoders.tokenizer import ANY_BYTE, Spec, Tokenizer, Unverified
 from tokmap.encoders.unicode import composed
 from tokmap.errors import TokMapError
+from tokmap.remote.retry import retried
 from tokmap.threads import thread_count
 
 # The regex that splits as each pattern does and that the fast engine has a scanner for. None: ByteLevel's own.
@@ -44,7 +45,7 @@ class TiktokenTokenizer(Tokenizer):
     @classmethod
     def named(cls, name: str, parse_special: bool) -> Self:
         try:
-            return cls.of(tiktoken.get_encoding(name), parse_special)
+            return cls.of(retried(tiktoken.get_encoding, first_contact=True)(name), parse_special)
         except ValueError as error:
             known = ", ".join(tiktoken.list_encoding_names())
             raise TokMapError(f"tiktoken cannot load an encoding {name!r}. Choose one of: {known}.") from error

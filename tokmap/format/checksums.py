@@ -11,8 +11,12 @@ from tokmap.format.header import CHUNK, RESTORE, SIZE, Header
 
 def covering(header: Header, section: str) -> tuple[int, int]:
     """The first byte of the chunks that hold a section, and the byte after them."""
-    wanted, end = header.sections[section], header.sections["checksums"].offset
-    return wanted.offset - (wanted.offset - SIZE) % CHUNK, min(wanted.end + (SIZE - wanted.end) % CHUNK, end)
+    return chunks_around(header, header.sections[section].offset, header.sections[section].end)
+
+
+def chunks_around(header: Header, start: int, stop: int) -> tuple[int, int]:
+    """The same, for any bytes between the header and the checksums."""
+    return start - (start - SIZE) % CHUNK, min(stop + (SIZE - stop) % CHUNK, header.sections["checksums"].offset)
 
 
 def parse_checksums(header: Header, table: Any, place: object) -> list[int]:

@@ -168,11 +168,12 @@ def _rows_in(size: int, rows: int, their_size: int) -> int:
     return max(size * rows // max(their_size, 1), 1)
 
 
-def _readable(schema: Any) -> Any:
-    """Names are decoded only when they are used, which would be outside of `_errors`."""
-    for field in schema:
-        str(field.type), field.name
-    return schema
+def _readable(fields: Any) -> Any:
+    """A schema, once its names have proved to be UTF-8. pyarrow decodes them only when they are used."""
+    for field in fields:
+        field.name.encode()
+        _readable(map(field.type.field, range(field.type.num_fields)))
+    return fields
 
 
 @contextmanager

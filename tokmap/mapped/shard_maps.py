@@ -113,6 +113,14 @@ class _Held:
 _held: WeakKeyDictionary["ShardMaps", _Held] = WeakKeyDictionary()
 # The stages and mixtures that read one open cache share its maps.
 _mapped: WeakValueDictionary[tuple[Store, ShardEntry], MappedShard] = WeakValueDictionary()
+# The document offsets of shards that are read by ranges, by the shard's name. They count towards the limit too.
+ranged_starts: WeakKeyDictionary[Store, dict[str, Int64s]] = WeakKeyDictionary()
+
+
+def make_room_for_a_map() -> None:
+    if mapping.live_maps() >= MAX_MAPS:
+        _held.clear()
+        ranged_starts.clear()
 
 
 class ShardMaps:
@@ -174,8 +182,7 @@ class ShardMaps:
         stored = self._shards[number]
         shard = _mapped.get(stored)
         if shard is None:
-            if mapping.live_maps() >= MAX_MAPS:
-                _held.clear()
+            make_room_for_a_map()
             shard = _mapped[stored] = MappedShard(*stored, self._dtype)
         held = self._holding()
         shard = held.shards.setdefault(number, shard)  # another thread may have been quicker

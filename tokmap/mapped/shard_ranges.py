@@ -3,6 +3,7 @@
 import io
 from collections.abc import Sequence
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -11,10 +12,11 @@ from numpy.typing import NDArray
 
 from tokmap.arrays import Int64s, edges
 from tokmap.errors import TokMapError, os_errors
+from tokmap.format.checksums import check_chunks, covering, parse_checksums
 from tokmap.format.header import RESTORE, SIZE, Header
 from tokmap.format.shard import read_header
 from tokmap.mapped import mapping
-from tokmap.mapped.shard_maps import Section, StoredShards
+from tokmap.mapped.shard_maps import Section, StoredShards, make_room_for_a_map, ranged_starts
 from tokmap.mapped.spans import Pieces, copy_spans
 from tokmap.storage.base import Range, Store, read_ranges
 from tokmap.storage.local_copies import LocalCopies
@@ -30,7 +32,6 @@ _headers: WeakKeyDictionary[Store, dict[str, Header]] = WeakKeyDictionary()
 class ShardRanges:
     def __init__(self, shards: StoredShards, dtype: np.dtype[Any]) -> None:
         self._shards, self._dtype = shards, dtype
-        self._starts: dict[int, Int64s] = {}
 
     def copy(self, section: Section, pieces: Pieces, out: NDArray[Any]) -> None:
         """As `ShardMaps.copy`. Pieces that touch, or nearly do, are fetched together."""
@@ -53,40 +54,56 @@ class ShardRanges:
         copy_spans(data, edges(lengths)[owners] + starts - starts[firsts][owners], pieces.lengths, out, pieces.places)
 
     def starts(self, number: int) -> Int64s:
-        if number not in self._starts:
+        store, entry = self._shards[number]
+        starts = ranged_starts.get(store, {}).get(entry.name)
+        if starts is None:
             self.keep_starts([number])
-            path = self._starts_file(number)
+            make_room_for_a_map()
+            path, size = self._starts_file(number), 8 * entry.documents
             with os_errors(path), path.open("rb") as file:
-                size = 8 * self._shards[number][1].documents
                 data = mapping.map_file(file, size) if size > _WORTH_A_MAP else np.frombuffer(file.read(), np.uint8)
-            self._starts[number] = data.view("<i8")
-        return self._starts[number]
+            starts = ranged_starts.setdefault(store, {})[entry.name] = data.view("<i8")
+        return starts
 
     def keep_starts(self, numbers: Sequence[int]) -> None:
-        """Fetch the document offsets of those of these shards that the local folder lacks."""
-        missing = [number for number in numbers if number not in self._starts and not self._has_starts(number)]
+        """Fetch the document offsets of those of these shards that the local folder lacks, and check them."""
+        missing = [
+            *{self._shards[number][1].hash: number for number in numbers if not self._has_starts(number)}.values()
+        ]
         self._fetch(missing, [])
-        sections = [self._header(number).sections["documents"] for number in missing]
-        turns = np.cumsum([section.length for section in sections]) // _OFFSETS_AT_ONCE
+        chunks = [Range(*self._shards[number], *covering(self._header(number), "documents")) for number in missing]
+        turns = np.cumsum([one.stop - one.start for one in chunks]) // _OFFSETS_AT_ONCE
         for turn in np.unique(turns):
-            some = np.flatnonzero(turns == turn).tolist()
-            wanted = [Range(*self._shards[missing[at]], sections[at].offset, sections[at].end) for at in some]
-            for at, data in zip(some, self._fetch([], wanted), strict=True):
-                self._keep(missing[at], data)
+            some = [(missing[at], chunks[at]) for at in np.flatnonzero(turns == turn).tolist()]
+            tables = [
+                one._replace(start=self._header(number).sections["checksums"].offset, stop=one.entry.size)
+                for number, one in some
+            ]
+            fetched = _fetch([*(one for _, one in some), *tables])
+            for (number, one), data, table in zip(some, fetched, fetched[len(some) :], strict=False):
+                self._keep(number, one.start, data, table)
 
-    def _keep(self, number: int, data: bytes) -> None:
-        store, entry = self._shards[number]
+    def _keep(self, number: int, start: int, chunks: bytes, table: bytes) -> None:
+        """`chunks` start at byte `start` of the shard, and hold its offsets. `table` holds its checksums."""
+        (store, entry), header = self._shards[number], self._header(number)
+        place, section = f"{store.place}/{entry.name}", header.sections["documents"]
+        check_chunks(parse_checksums(header, table, place), start, chunks, place)
+        data = chunks[section.offset - start : section.end - start]
         if (np.diff(np.frombuffer(data, "<i8"), prepend=0, append=entry.tokens) < 0).any():
-            raise TokMapError(f"{store.place}/{entry.name}: its document offsets are damaged. {RESTORE}")
-        LocalCopies(store.place).keep(self._starts_file(number), data)
+            raise TokMapError(f"{place}: its document offsets are damaged. {RESTORE}")
+        LocalCopies.keep(self._starts_file(number), data)
 
-    def _starts_file(self, number: int) -> Any:
+    def _starts_file(self, number: int) -> Path:
         store, entry = self._shards[number]
-        return LocalCopies(store.place).folder() / f"{entry.hash}.offsets"
+        # Earlier releases kept unchecked offsets, as HASH.offsets.
+        return LocalCopies(store.place).folder() / f"{entry.hash}.checked.offsets"
 
     def _has_starts(self, number: int) -> bool:
+        store, entry = self._shards[number]
+        if entry.name in ranged_starts.get(store, ()):
+            return True
         path = self._starts_file(number)
-        return bool(path.exists() and path.stat().st_size == 8 * self._shards[number][1].documents)
+        return path.exists() and path.stat().st_size == 8 * entry.documents
 
     def _header(self, number: int) -> Header:
         store, entry = self._shards[number]

@@ -77,6 +77,19 @@ class Client:
         stream.seek(start)
         return Reply(file, start, file.size, stream.read, stream.close)
 
+    def read_range(self, start: int, stop: int) -> tuple[bytes, int, int | None, str | None]:
+        """Just these bytes, where they start, and the file's size and ETag if those are known.
+
+        Here only a range at the start of the file has the size, since that takes a request of its own.
+        """
+        size = self.stat().size if start == 0 else None
+        if getattr(self.fs.cat_file, "__func__", None) is not fsspec.AbstractFileSystem.cat_file:
+            return self.fs.cat_file(self.path, start=start, end=stop), start, size, None
+        with self.fs.open(self.path, "rb") as file:  # fsspec's own `cat_file` would fill a buffer of megabytes
+            file.seek(start)
+            data = file.cache.fetcher(start, stop) if hasattr(file, "cache") else file.read(stop - start)
+        return data, start, size, None
+
     def _inside(self, listing: list[dict[str, Any]]) -> list[RemoteFile]:
         # Stores list a folder's own marker too, as an empty file whose name ends in a slash.
         return [
@@ -108,11 +121,23 @@ class _S3Client(Client):
         body = _Body(self.fs.loop, answer["Body"].read, answer["Body"].close)
         return Reply(file, start, stop, body.read, body.close)
 
+    def read_range(self, start: int, stop: int) -> tuple[bytes, int, int | None, str | None]:
+        reply = self.fetch(start, stop)
+        try:
+            return reply.read(stop - start + 1), reply.start, reply.file.size, reply.file.stamp.partition(":")[2]
+        finally:
+            reply.close()
+
 
 class _WebClient(Client):
     """Uses the session and settings of fsspec's file system, but not its methods: they call every fault "not found"."""
 
     replies_name_version = True
+
+    def __init__(self, url: str) -> None:
+        from tokmap.remote.web import session_options
+
+        super().__init__(url, client_kwargs=session_options(Address.parse(url).scheme))
 
     def stat(self) -> RemoteFile:
         reply = self.fetch(0, 1)  # not HEAD, which a URL that is signed for GET refuses
@@ -165,13 +190,15 @@ class _WebClient(Client):
     async def _get(self, headers: dict[str, str]) -> Any:
         from aiohttp import ClientTimeout
 
+        from tokmap.remote.web import check_status, exact_url
+
         # aiohttp's default is five minutes for the whole body, however steadily it comes.
         timeout = self.fs.client_kwargs.get("timeout") or ClientTimeout(sock_connect=30, sock_read=60)
         options = {"timeout": timeout, "auto_decompress": self._decodes} | self.fs.kwargs
         options["headers"] = options.get("headers", {}) | {"Accept-Encoding": "identity"} | headers
-        response = await (await self.fs.set_session()).get(self.fs.encode_url(self.url), **options)
+        response = await (await self.fs.set_session()).get(exact_url(self.url), **options)
         if response.status != 416 or not headers:
-            response.raise_for_status()
+            check_status(response)
         return response
 
 

@@ -1,7 +1,7 @@
 """Looking up, listing and opening remote files. All of it is retried, and raises `NotFound` or `RemoteError`."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import BinaryIO
@@ -36,9 +36,11 @@ def list_remote(url: str, *, recursive: bool = False) -> list[RemoteFile]:
 
 
 @contextmanager
-def open_remote(url: str, stamp: str | None = None) -> Iterator[BinaryIO]:
-    """A buffered, seekable stream of one version of a file: that of `stamp`, if it is given."""
-    reader = RemoteReader(url, stamp)
+def open_remote(
+    url: str, stamp: str | None = None, on_other_version: Callable[[], None] | None = None
+) -> Iterator[BinaryIO]:
+    """A buffered, seekable stream of one version of a file: that of `stamp`, if it is given. See `RemoteReader`."""
+    reader = RemoteReader(url, stamp, on_other_version)
     with io.BufferedReader(reader, _BUFFER) as stream:
         try:
             yield stream

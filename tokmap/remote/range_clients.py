@@ -1,154 +1,122 @@
-"""Single requests for a range of a stored file, as coroutines. Nothing here retries, or judges an answer.
-
-S3 is read through URLs that s3fs signs, once for each shard. So its endpoints, profiles and credentials apply, at the
-cost of a plain HTTP request, and no runtime has to survive a DataLoader's fork.
-"""
+"""Single requests for a range of a stored file, as coroutines. Retrying them is left to the caller."""
 
 import asyncio
 import time
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import aiohttp
-import fsspec
-from yarl import URL
 
+from tokmap.errors import warn
 from tokmap.remote.address import Address
 from tokmap.remote.clients import client_of, extent_of
-from tokmap.remote.retry import is_transient
-from tokmap.threads import in_background
+from tokmap.remote.retry import cause_of, is_transient, is_unreachable
+from tokmap.remote.signed_urls import LIFETIME, HubSigner, S3Signer, Signer, Target, on_a_thread
+from tokmap.remote.web import check_status, exact_url, session_options
 
-T = TypeVar("T")
-
-_SIGNED_FOR = 3600  # seconds; it is signed again after a quarter of that, or when it is refused
+FIRST_PAUSE, LONGEST_PAUSE = 1.0, 300.0  # seconds without signed addresses, doubled each time that they fail again
+_SIGNING_PATIENCE = 60  # seconds; many requests may wait for one signature
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5)  # the caller times the rest
 
 
 class Answer(NamedTuple):
     data: bytes
     start: int | None  # None if the server ignored the range
     size: int | None  # of the whole file
-    version: str | None
+    version: str | None  # the ETag. None from a kind of store whose answers never have one
 
 
 class RangeClient:
-    """For any file system of fsspec's. Its replies do not name the file's size, so a first request asks for that."""
+    """For any file system of fsspec's, on a thread for each request."""
 
     async def get(self, url: str, start: int, stop: int) -> Answer:
-        def read() -> Answer:
-            client = client_of(url)
-            size = client.stat().size if start == 0 else None
-            return Answer(client.fs.cat_file(client.path, start=start, end=stop), start, size, None)
-
-        return await _on_a_thread(read)
+        data, first, size, version = await on_a_thread(lambda: client_of(url).read_range(start, stop))
+        return Answer(data, first, size, version)
 
 
 class _WebClient(RangeClient):
     def __init__(self, session: aiohttp.ClientSession, options: dict[str, Any]) -> None:
         self._session, self._options = session, options
-
-    async def get(self, url: Any, start: int, stop: int) -> Answer:
-        headers = self._options.get("headers", {}) | {
-            "Range": f"bytes={start}-{stop - 1}",
-            "Accept-Encoding": "identity",
-        }
-        async with self._session.get(url, **self._options | {"headers": headers}) as response:
-            response.raise_for_status()
-            if response.status != 206:
-                return Answer(b"", None, response.content_length, None)
-            first, last, size = extent_of(response.headers.get("Content-Range"), None)
-            if last != stop or (response.content_length or 0) > stop - start:
-                return Answer(b"", first, size, None)  # whatever it is, it is not worth reading
-            return Answer(await response.read(), first, size, response.headers.get("ETag"))
-
-
-class _S3Client(_WebClient):
-    def __init__(self, session: aiohttp.ClientSession) -> None:
-        super().__init__(session, {})
-        self._signed: dict[str, tuple[float, asyncio.Future[URL]]] = {}
-        self._region: str | None = None
-        self._signer: asyncio.Future[Any] | None = None
-        self._has_worked = self._is_refused = False
+        self._targets: dict[str, Target] = {}
 
     async def get(self, url: str, start: int, stop: int) -> Answer:
-        for _ in range(2):
-            if self._is_refused:
+        if url not in self._targets:
+            self._targets[url] = Target(exact_url(url), self._options)
+        return await _request(self._session, self._targets[url], start, stop)
+
+
+class _SignedClient(RangeClient):
+    """Reads through signed addresses. While those are refused, the store's own library reads, which is slower."""
+
+    def __init__(self, folder: Address, session: aiohttp.ClientSession, signer: Signer) -> None:
+        self._folder, self._session, self._signer = folder, session, signer
+        self._signed: dict[str, tuple[float, asyncio.Future[Target]]] = {}
+        self._has_worked = self._has_warned = False
+        self._paused_until, self._pause = 0.0, FIRST_PAUSE
+
+    async def get(self, url: str, start: int, stop: int) -> Answer:
+        refusal = None
+        for _ in range(2):  # the first address may have expired, or be for the wrong region
+            if time.monotonic() < self._paused_until:
                 break
             signed = self._signature(url)
             try:
-                answer = await super().get(await asyncio.shield(signed), start, stop)
+                answer = await _request(self._session, await asyncio.shield(signed), start, stop)
             except Exception as error:
-                self._forget(url, signed, error)
-                is_unreachable = isinstance(error, aiohttp.ClientConnectorError) and not self._has_worked
-                if (is_transient(error) and not is_unreachable) or getattr(error, "status", None) in (404, 416):
+                if not self._is_refusal(error):
                     raise
+                if self._signed.get(url, (0, None))[1] is signed:
+                    del self._signed[url]
+                self._signer.learn_from(refusal := error)
             else:
-                self._has_worked = True
+                self._has_worked, self._pause = True, FIRST_PAUSE
                 return answer
-        # A policy, a proxy or a certificate may rule signed URLs out. s3fs itself is slower, but has the last word.
-        answer = await _on_a_thread(lambda: _through_s3fs(url, start, stop))
-        self._is_refused = True
+        answer = await super().get(url, start, stop)
+        if refusal and time.monotonic() >= self._paused_until:  # only now is it clear that the file can be read
+            self._pause_signing(refusal)
         return answer
 
-    def _signature(self, url: str) -> "asyncio.Future[URL]":
+    def _is_refusal(self, error: Exception) -> bool:
+        """A policy, a firewall or a certificate may rule signed addresses out."""
+        if is_transient(error):
+            return is_unreachable(error) and not self._has_worked
+        return getattr(error, "status", None) not in (404, 416)
+
+    def _signature(self, url: str) -> "asyncio.Future[Target]":
         made, signed = self._signed.get(url, (0.0, None))
-        if signed is None or time.monotonic() - made > _SIGNED_FOR / 4:
-            signed = asyncio.ensure_future(self._sign(url))
+        if signed is None or time.monotonic() - made > LIFETIME / 4 or (signed.done() and signed.exception()):
+            signed = asyncio.ensure_future(asyncio.wait_for(self._signer.sign(url), _SIGNING_PATIENCE))
             self._signed[url] = time.monotonic(), signed
         return signed
 
-    async def _sign(self, url: str) -> URL:
-        self._signer = self._signer or asyncio.ensure_future(_on_a_thread(lambda: _signer(self._region)))
-        try:
-            fs = await asyncio.shield(self._signer)
-        except Exception:
-            self._signer = None
-            raise
-        signing = asyncio.run_coroutine_threadsafe(fs._url(url, _SIGNED_FOR, **fs.req_kw), fs.loop)  # noqa: SLF001
-        return URL(await asyncio.wrap_future(signing), encoded=True)
-
-    def _forget(self, url: str, signed: "asyncio.Future[URL]", error: Exception) -> None:
-        if self._signed.get(url, (0, None))[1] is signed:
-            del self._signed[url]
-        region = (getattr(error, "headers", None) or {}).get("x-amz-bucket-region")
-        if region and region != self._region:
-            self._region, self._signer = region, None
+    def _pause_signing(self, refusal: Exception) -> None:
+        self._paused_until, self._pause = time.monotonic() + self._pause, min(2 * self._pause, LONGEST_PAUSE)
+        if not self._has_warned:
+            self._has_warned = True
+            warn(
+                f"{self._folder.shown}: signed addresses do not work ({cause_of(refusal)}), so ranges are read through "
+                f"{self._signer.library}, which is several times slower. They are tried again from time to time."
+            )
 
 
-def _signer(region: str | None) -> Any:
-    """botocore would sign a URL in an old way, which newer buckets refuse."""
-    given = fsspec.config.conf.get("s3", {})
-    options: dict[str, Any] = (
-        {"client_kwargs": given.get("client_kwargs", {}) | {"region_name": region}} if region else {}
-    )
-    if not given.get("anon"):
-        options["config_kwargs"] = {"signature_version": "s3v4"} | given.get("config_kwargs", {})
-    fs = fsspec.filesystem("s3", **options)
-    fs.connect()
-    return fs
+async def _request(session: aiohttp.ClientSession, target: Target, start: int, stop: int) -> Answer:
+    headers = target.options.get("headers", {}) | {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
+    async with session.get(target.url, **target.options | {"headers": headers}) as response:
+        check_status(response)
+        if response.status != 206:
+            return Answer(b"", None, response.content_length, None)
+        first, last, size = extent_of(response.headers.get("Content-Range"), None)
+        if last != stop or (response.content_length or 0) > stop - start:
+            return Answer(b"", first, size, None)  # whatever it is, it is not worth reading
+        return Answer(await response.read(), first, size, response.headers.get("ETag", ""))
 
 
-def _through_s3fs(url: str, start: int, stop: int) -> Answer:
-    reply = client_of(url).fetch(start, stop)
-    try:
-        return Answer(reply.read(stop - start + 1), reply.start, reply.file.size, reply.file.stamp.partition(":")[2])
-    finally:
-        reply.close()
-
-
-def range_client(location: str, sessions: list[aiohttp.ClientSession]) -> RangeClient:
+def range_client(folder: Address, sessions: list[aiohttp.ClientSession]) -> RangeClient:
     """To be called on the loop that it will run on. Any session that it opens is added to `sessions`."""
-    address = Address.parse(location)
-    if not address.is_web and not address.is_s3:
+    if not (folder.is_web or folder.is_s3 or folder.scheme == "hf"):
         return RangeClient()
-    settings = client_of(location).fs if address.is_web else None
-    options = {"timeout": aiohttp.ClientTimeout(), "auto_decompress": False} | (
-        settings.client_kwargs if settings else {}
-    )
-    given: dict[str, Any] = {"connector": aiohttp.TCPConnector(limit=0)} | options
-    sessions.append(aiohttp.ClientSession(**given))
-    return _WebClient(sessions[-1], dict(settings.kwargs)) if settings else _S3Client(sessions[-1])
-
-
-async def _on_a_thread(work: Callable[[], T]) -> T:
-    """A daemon, so that a call which hangs cannot keep the program from ending."""
-    return await asyncio.shield(asyncio.wrap_future(in_background(work, daemon=True)))
+    defaults = {"timeout": _TIMEOUT, "auto_decompress": False, "connector": aiohttp.TCPConnector(limit=0)}
+    options: dict[str, Any] = defaults | session_options(folder.scheme if folder.is_web else "")
+    sessions.append(session := aiohttp.ClientSession(**options))
+    if folder.is_web:
+        return _WebClient(session, dict(client_of(str(folder)).fs.kwargs))
+    return _SignedClient(folder, session, S3Signer() if folder.is_s3 else HubSigner(session))

@@ -34,15 +34,12 @@ class _Requests:
 
     async def attempt(self, folder: Address, name: str, start: int, stop: int) -> Answer:
         if folder not in self._clients:
-            self._clients[folder] = range_client(str(folder), self._sessions)
+            self._clients[folder] = range_client(folder, self._sessions)
         async with self._slots, asyncio.timeout(PATIENCE + (stop - start) / 1e5):
             answer = await self._clients[folder].get(str(folder.child(name)), start, stop)
-        is_of_another_file = answer.size is not None and answer.size < stop
-        if (
-            answer.start is not None
-            and not is_of_another_file
-            and (answer.start, len(answer.data)) != (start, stop - start)
-        ):
+        # A file that is too short, or a server that sends no ranges, is the caller's to explain.
+        could_be_sent = answer.start is not None and (answer.size is None or answer.size >= stop)
+        if could_be_sent and (answer.start, len(answer.data)) != (start, stop - start):
             raise ConnectionError("the server sent other bytes than were asked for")
         return answer
 
@@ -72,7 +69,7 @@ async def fetch_range(folder: Address, name: str, start: int, stop: int) -> Answ
         except Exception as error:
             if not is_transient(error):
                 raise
-        return await retried(attempt)(folder, name, start, stop)
+            return await retried(attempt, after=error)(folder, name, start, stop)
     except Exception as error:  # each client has exceptions of its own
         raise explained(str(folder.child(name)), error) from None
 

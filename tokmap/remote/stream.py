@@ -1,12 +1,13 @@
 """A remote file as a seekable stream, which continues after a fault and never joins two versions of the file."""
 
 import io
+from collections.abc import Callable
 from typing import Any
 
 from xxhash import xxh3_64
 
 from tokmap.arguments import redact
-from tokmap.remote.clients import Reply, client_of
+from tokmap.remote.clients import RemoteFile, Reply, client_of
 from tokmap.remote.retry import RemoteError, remote_errors, retried
 
 _SMALLEST, _LARGEST = 1 << 20, 1 << 28  # bytes in a request; they grow while the file is read in order
@@ -19,10 +20,13 @@ def changed(url: str) -> RemoteError:
 
 class RemoteReader(io.RawIOBase):
     """Every reply must bear the first one's stamp. Where a stamp says too little, bytes that were read before are
-    compared as well: all of them if the server sends them again anyway, and otherwise the last few thousand."""
+    compared as well: all of them if the server sends them again anyway, and otherwise the last few thousand.
 
-    def __init__(self, url: str, stamp: str | None = None) -> None:
-        self._url, self._stamp = url, stamp
+    A caller that checks the bytes itself gives `on_other_version`. It is called at another stamp, and reading goes on.
+    """
+
+    def __init__(self, url: str, stamp: str | None = None, on_other_version: Callable[[], None] | None = None) -> None:
+        self._url, self._on_other_version = url, on_other_version
         self._reply: Reply | None = None
         self._position = 0  # the caller's
         self._reached = 0  # the reply's
@@ -78,8 +82,7 @@ class RemoteReader(io.RawIOBase):
         """For after the last read, since not every store names the version in each reply."""
         if not self._client.replies_name_version:
             with remote_errors(self._url):
-                if retried(self._client.stat)().stamp != self.file.stamp:
-                    raise changed(self._url)
+                self._check_version(retried(self._client.stat)())
 
     def close(self) -> None:
         self._drop()
@@ -112,8 +115,7 @@ class RemoteReader(io.RawIOBase):
             self._reply = reply = self._client.fetch(start, stop)
         except FileNotFoundError:
             raise changed(self._url) from None
-        if reply.file.stamp != self.file.stamp:
-            raise changed(self._url)
+        self._check_version(reply.file)
         if reply.start > start or (reply.stop is not None and reply.stop <= self._position):
             raise ConnectionError("the server sent other bytes than were asked for")
         before = self._reached, self._tail, self._digest, self._digested
@@ -122,6 +124,12 @@ class RemoteReader(io.RawIOBase):
         except BaseException:  # the next attempt must compare with the same bytes
             self._reached, self._tail, self._digest, self._digested = before
             raise
+
+    def _check_version(self, now: RemoteFile) -> None:
+        if now.stamp != self.file.stamp:
+            if self._on_other_version is None or now.size != self.file.size:
+                raise changed(self._url)
+            self._on_other_version()
 
     def _catch_up(self, reply: Reply, tail: bytes) -> None:
         self._reached, self._tail = reply.start, b""

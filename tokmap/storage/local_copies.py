@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import filelock
+from xxhash import xxh3_128_hexdigest
 
 from tokmap.errors import TokMapError, os_errors
 from tokmap.format.manifest import FileEntry
@@ -40,6 +41,15 @@ class LocalCopies:
                     self._make(entry, copy, download)
         return copy
 
+    def read(self, entry: FileEntry, download: Callable[[FileEntry, Path], None]) -> bytes:
+        """The bytes of a side file's copy. One that has been damaged on this disk is made again."""
+        copy = self.get(entry, download)
+        with os_errors(copy):
+            if xxh3_128_hexdigest(data := copy.read_bytes()) == entry.hash:
+                return data
+            copy.unlink(missing_ok=True)
+            return self.get(entry, download).read_bytes()
+
     @staticmethod
     def keep(path: Path, data: bytes) -> None:
         """Write a file that other processes may be writing too, with the same bytes."""
@@ -66,11 +76,14 @@ class LocalCopies:
             partial.unlink(missing_ok=True)
 
     def check_room(self, entries: Iterable[FileEntry]) -> None:
-        folder = self.folder()
+        folder, wanted = self.folder(), set(entries)
+        free = shutil.disk_usage(folder).free
+        if sum(entry.size for entry in wanted) <= free:  # with no need to list what may be many thousands of files
+            return
         present = set(os.listdir(folder))
-        needed = sum(entry.size for entry in set(entries) if entry.name not in present)
+        needed = sum(entry.size for entry in wanted if entry.name not in present)
         # Another rank may be half way through a download: its bytes count as taken and as still needed.
-        free = shutil.disk_usage(folder).free + sum(_size(part) for part in folder.glob("*.partial"))
+        free += sum(_size(part) for part in folder.glob("*.partial"))
         if needed > free:
             raise TokMapError(
                 f"{self._place}: reading this needs {needed / 1e9:,.2f} GB of local disk, and {folder} has "

@@ -6,16 +6,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
-from tokmap.errors import TokMapError
-from tokmap.format.manifest import FileEntry
+from tokmap.errors import TokMapError, warn
+from tokmap.format.manifest import ColumnsFile, FileEntry
 from tokmap.remote.address import Address
 from tokmap.remote.clients import client_of
 from tokmap.remote.files import list_remote, open_remote
 from tokmap.remote.retry import NotFound, RemoteError, remote_errors, retried, status_of
 from tokmap.storage.base import MANIFEST, Range, Store, require_room
 from tokmap.storage.local_copies import LocalCopies
+
+if TYPE_CHECKING:
+    from tokmap.storage.ranges import RemoteRanges
 
 
 @contextmanager
@@ -33,7 +36,9 @@ class ObjectStore(Store):
         super().__init__(self._address.shown.rstrip("/"), url if "?" in url else url.rstrip("/"))
         self._copies = LocalCopies(self.place)
         self._etag: str | None = None
-        self._versions: dict[str, str | None] = {}  # the first ETag of each file whose ranges have been read
+        self._ranges: RemoteRanges | None = None
+        self._warned: set[str] = set()
+        self._is_writer = False
 
     def _url(self, name: str) -> str:
         return str(self._address.child(name))
@@ -48,7 +53,8 @@ class ObjectStore(Store):
         return {}
 
     def read(self, name: str) -> bytes | None:
-        with suppress(NotFound), open_remote(self._url(name)) as file:
+        # Each mirror may have its own ETag. The manifest has a checksum, and holds those of the other files.
+        with suppress(NotFound), open_remote(self._url(name), on_other_version=lambda: None) as file:
             return file.read()
         return None
 
@@ -61,26 +67,35 @@ class ObjectStore(Store):
 
     def read_ranges(self, ranges: Sequence[Range]) -> Future[list[bytes]]:
         from tokmap.remote.ranges import run_all
+        from tokmap.storage.ranges import RemoteRanges
 
-        return run_all(self._read_range, ranges)
+        self._ranges = self._ranges or RemoteRanges(self._address, self._notice_other_version)
+        return run_all(self._ranges.read, ranges)
 
-    async def _read_range(self, one: Range) -> bytes:
-        from tokmap.remote.ranges import fetch_range
+    def _notice_other_version(self, name: str) -> None:
+        self._warn_once(
+            "version",
+            f"{self.place}/{name}: comes under more than one ETag, as it does from mirrors or after another upload. "
+            "Such bytes are used only once they match the cache's checksums, which makes ranges slower.",
+        )
 
-        entry, place = one.entry, f"{self.place}/{one.entry.name}"
+    def _warn_once(self, kind: str, message: str) -> None:
+        if kind not in self._warned:
+            self._warned.add(kind)
+            warn(message)
+
+    def attachment(self, entry: FileEntry) -> bytes:
+        """A reader keeps column files with the local copies, since every rank needs them at every start."""
+        if not isinstance(entry, ColumnsFile) or self._is_writer:
+            return super().attachment(entry)
         try:
-            answer = await fetch_range(self._address, entry.name, one.start, one.stop)
-        except NotFound:
-            raise self.missing(entry) from None
-        if answer.start is None:
-            raise RemoteError(f'{place}: the server sends no ranges. Pass read="map", which keeps a local copy.')
-        if answer.size is not None and answer.size != entry.size:
-            raise self.wrong_size(entry, answer.size)
-        if self._versions.setdefault(entry.name, answer.version) != answer.version:
-            raise RemoteError(
-                f"{place}: its ETag has changed since it was first read. If it was uploaded again, open it again."
-            )
-        return answer.data
+            return self._copies.read(entry, self._download)
+        except RemoteError:
+            raise
+        except TokMapError as fault:
+            data = super().attachment(entry)  # if this works, the fault lay with the local folder
+            self._warn_once("columns", f"{self.place}: its columns are fetched again at every start. {fault}")
+            return data
 
     def local(self, entry: FileEntry) -> Path:
         return self._copies.get(entry, self._download)
@@ -92,7 +107,7 @@ class ObjectStore(Store):
     @contextmanager
     def _opened(self, entry: FileEntry) -> Iterator[BinaryIO]:
         try:
-            with open_remote(self._url(entry.name)) as file:
+            with open_remote(self._url(entry.name), None, lambda: self._notice_other_version(entry.name)) as file:
                 yield file
         except NotFound:
             raise self.missing(entry) from None
@@ -125,6 +140,7 @@ class ObjectStore(Store):
             )
         with connected(self._url(MANIFEST)) as (fs, path), suppress(FileNotFoundError):
             self._etag = retried(fs.info, first_contact=True)(path)["ETag"]
+        self._is_writer = True
         yield
 
     def commit(self, manifest: bytes) -> None:
