@@ -44,7 +44,7 @@ def test_a_build_still_gives_the_same_bytes(tmp_path, name):
     made = manifest(tmp_path)
     assert all(shard.pop("columns") for stream in made["streams"] for shard in stream["shards"])
     expected = manifest(golden)
-    expected["build"]["recipe"]["reading_rules"] = 1
+    expected["build"]["recipe"]["reading_rules"] = 2
     assert made | {"checksum": None} == expected | {"checksum": None}
 
 

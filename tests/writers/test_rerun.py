@@ -203,3 +203,21 @@ def test_a_name_that_is_not_utf8_is_stored_and_known_again(tmp_path, build, give
     assert not build(source, tokenizer=tokenizer).reused
     assert documents(tmp_path / "out") == encoded(TEXTS)
     assert build(source, tokenizer=tokenizer).reused
+
+
+@pytest.mark.parametrize("name", ["path", "tokenizer", "fallback", "metadata", "a.path"])
+def test_a_source_is_compared_whatever_it_is_called(corpus, build, name):
+    build({name: Source(corpus, max_tokens=100)})
+    assert build({name: Source(f"{corpus.parent}/./{corpus.name}", max_tokens=100)}).reused
+    with pytest.raises(TokMapError, match=f"sources.{name}.max_tokens was 100 and is now 1000"):
+        build({name: Source(corpus, max_tokens=1000)})
+
+
+@pytest.mark.parametrize(
+    ("then", "now"), [({"path": 1}, {"path": 2}), ({"think": 1}, {"think": True}), ({}, {"a": None})]
+)
+def test_any_change_to_a_variable_of_the_template_is_noticed(tmp_path, build, then, now):
+    rows = write_jsonl(tmp_path / "rows.jsonl", [{"prompt": "a", "completion": "b"}])
+    build(Source(rows, chat=True), chat_options=then)
+    with pytest.raises(TokMapError, match="chat.options"):
+        build(Source(rows, chat=True), chat_options=now)

@@ -97,7 +97,6 @@ class BuildRecord(Struct, kw_only=True):
     notes: list[str] = []
     amended: bool = False  # it holds documents that no build wrote
     # The rest are stored only if there are any.
-    comparisons: list[list[str]] | UnsetType = UNSET  # which inputs proved to be copies of others, and which did not
     named_tokens: dict[str, str] | UnsetType = UNSET  # that the chat template was given, such as `bos_token`
     appends: list[Append] | UnsetType = UNSET
 

@@ -111,7 +111,7 @@ def compressed_copies(listing: Listing, request: Request) -> None:
 def merged_files(listing: Listing, request: Request) -> None:
     """The parts of a merged file leave. If only some of them are held out, the merged file leaves instead."""
     by_name = merges_by_name(listing.files)
-    for merge, parts in (by_name or _merges_by_size(listing.files)).items():
+    for merge, parts in (by_name or merges_by_size(listing.files)).items():
 
         def compare(merge: InputFile = merge, parts: list[InputFile] = parts) -> Result:
             if not request.comparisons.may_read:
@@ -147,7 +147,7 @@ def merges_by_name(files: list[InputFile]) -> dict[InputFile, list[InputFile]]:
     return {merge: parts for merge, parts in groups.items() if _adds_up(merge, parts)}
 
 
-def _merges_by_size(files: list[InputFile]) -> dict[InputFile, list[InputFile]]:
+def merges_by_size(files: list[InputFile]) -> dict[InputFile, list[InputFile]]:
     """Whatever its name, a file that `cat` may have made of all the others of its kind."""
     merges = {}
     for kind in _groups((file for file in files if file.size), lambda file: file.extensions[-1:] or [""]):

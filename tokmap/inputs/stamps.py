@@ -28,6 +28,11 @@ def hashed(file: InputFile) -> InputFile:
     return file._replace(stamp=digest.hexdigest())
 
 
+def is_hash(stamp: str) -> bool:
+    """Whether a stamp is one that `hashed` gives."""
+    return bool(re.fullmatch("[0-9a-f]{32}", stamp))
+
+
 def is_blind(stamp: str) -> bool:
     """Whether a stamp cannot show a change: it is no more than a size, or an address that names no commit."""
     return bool(re.fullmatch(r"\d{0,19}", stamp)) or (is_url(stamp) and not re.search(r"[@/][0-9a-f]{40}/", stamp))

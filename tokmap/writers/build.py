@@ -22,9 +22,10 @@ from tokmap.writers.jobs.scheduler import Scheduler
 from tokmap.writers.jobs.source_job import SourceJob
 from tokmap.writers.options import BuildOptions, Listener
 from tokmap.writers.preparation import COMPARED, DATE, Prepared, prepare
-from tokmap.writers.reuse import RULES, examine, pack_stamps
+from tokmap.writers.record import RULES
+from tokmap.writers.reuse import examine
 from tokmap.writers.summary import Summary, summarise
-from tokmap.writers.validation import fill_streams
+from tokmap.writers.validation import fill_streams, refuse_empty
 
 
 def build(
@@ -77,7 +78,7 @@ def build(
             `tokens_per_second`, `seconds` and `seconds_left`. What cannot be known is None.
     """
     prepared = prepare(BuildOptions(**locals()))
-    stamps = pack_stamps(prepared)
+    stamps = prepared.inputs.pack()
     mark = entry_name(prepared.recipe, stamps).encode()
     return _reuse(prepared, prepared.existing, mark) if prepared.existing else _write(prepared, stamps, mark)
 
@@ -95,8 +96,8 @@ def _write(prepared: Prepared, stamps: bytes, mark: bytes) -> Summary:
         manifest = Manifest(tokenizer=encoder.info, metadata=prepared.recipe["metadata"])
         try:
             held.store.write(UNFINISHED, mark)
-            if prepared.compared:
-                held.store.write(COMPARED, json.dumps(prepared.compared).encode())
+            if prepared.inputs.compared:
+                held.store.write(COMPARED, json.dumps(prepared.inputs.compared).encode())
             if "chat" in prepared.recipe:
                 held.store.write(DATE, prepared.recipe["chat"]["date"].encode())
             manifest.tokenizer_file = keep_tokenizer(held.store, encoder.tokenizer)
@@ -108,7 +109,8 @@ def _write(prepared: Prepared, stamps: bytes, mark: bytes) -> Summary:
             notes = note_texts([*(note for job in jobs for note in job.notes()), *encoder.notes(losses), *short])
             for job in jobs:
                 job.number_rows(held.store)
-            fill_streams(manifest, jobs, options, held.store)
+            drew_val = fill_streams(manifest, jobs, options, held.store)
+            refuse_empty(manifest, options, drew_val, store.place)
             inputs = held.store.attach(stamps, ".inputs.json")
             manifest.build = BuildRecord(
                 recipe=prepared.recipe | {RULES: REVISION}, inputs=inputs, notes=escaped(notes)

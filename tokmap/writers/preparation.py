@@ -13,13 +13,14 @@ from tokmap.encoders.encoder import Encoder, load_encoder
 from tokmap.errors import TokMapError, UsageError
 from tokmap.format.manifest import Manifest, escaped
 from tokmap.inputs.comparisons import Comparisons
-from tokmap.sources.planning import PlannedSource, plan_all
+from tokmap.sources.planning import plan_all
 from tokmap.storage.base import Store
 from tokmap.storage.opening import open_store
 from tokmap.writers.budgets import budgets_of, named_sources
 from tokmap.writers.jobs.journal import entry_name
 from tokmap.writers.jobs.source_job import SourceJob
 from tokmap.writers.options import BuildOptions
+from tokmap.writers.record import RecordedInputs, SourceRecord
 
 DATE = entry_name("date")  # the journal entry in which an unfinished build of chat rows keeps its date
 COMPARED = entry_name("compared")  # and the one in which it keeps which files were found to be copies
@@ -35,7 +36,8 @@ class Prepared:
     encoder: Encoder
     jobs: list[SourceJob]
     recipe: dict[str, Any]  # all the settings, as the manifest stores them
-    compared: list[list[str]]  # the records of the `Comparisons` by which files were left out as copies, or kept
+    inputs: RecordedInputs  # of this build
+    recorded: RecordedInputs  # of the build that made `existing`, if one did
 
     def check_sources(self) -> None:
         """Raise what stops a new build, but not the reuse of a finished one."""
@@ -50,11 +52,15 @@ def prepare(options: BuildOptions, is_dry_run: bool = False) -> Prepared:
     named = named_sources(options.sources)
     budgets = budgets_of(named, options.max_tokens, options.scale)
     existing = None if options.overwrite else store.manifest()
-    comparisons = Comparisons(_compared_before(store, existing), may_read=not is_dry_run)
+    recorded = RecordedInputs.load(store, existing.build) if existing and existing.build else RecordedInputs()
+    comparisons = Comparisons(recorded.compared if existing else _compared_so_far(store), may_read=not is_dry_run)
     planned = plan_all(named, budgets, options.shard_tokens, comparisons)
     stored = existing.tokenizer if existing else None
     encoder = load_encoder(options.tokenizer, options.bos, options.eos, options.parse_special, options.engine, stored)
-    recipe, chat = _recipe(options, planned, encoder), None
+    if not (existing or options.overwrite) and store.manifest():  # the same build has just finished elsewhere
+        return prepare(options, is_dry_run)
+    inputs = RecordedInputs([*map(SourceRecord.of, planned)], comparisons.records())
+    recipe, chat = _recipe(options, inputs, encoder), None
     if any(source.options.train_on for source in planned):
         if options.val_tail or options.stop == "exact":
             raise UsageError(
@@ -66,28 +72,22 @@ def prepare(options: BuildOptions, is_dry_run: bool = False) -> Prepared:
     elif options.chat_template is not None or options.chat_options is not None:
         raise UsageError("chat_template and chat_options apply to chat rows. Give Source(chat=True) (--chat).")
     jobs = [SourceJob(source, options, encoder, chat) for source in planned]
-    return Prepared(options, store, existing, encoder, jobs, escaped(recipe), comparisons.records())
+    return Prepared(options, store, existing, encoder, jobs, escaped(recipe), inputs, recorded)
 
 
-def _compared_before(store: Store, existing: Manifest | None) -> list[list[str]]:
-    """What a finished build recorded after its sources' stamps, or else an unfinished one in its journal."""
-    if existing and existing.build:
-        last = json.loads(store.attachment(existing.build.inputs))[-1]
-        return list(last["compared"]) if isinstance(last, dict) else []
+def _compared_so_far(store: Store) -> list[list[str]]:
+    """The records of the files that an unfinished build has compared."""
     try:
         return msgspec.convert(json.loads(store.read(COMPARED) or b"[]"), list[list[str]])
     except (ValueError, msgspec.ValidationError):  # a damaged entry only costs the time to compare again
         return []
 
 
-def _recipe(options: BuildOptions, planned: list[PlannedSource], encoder: Encoder) -> dict[str, Any]:
-    sources: dict[str, list[Any]] = {}
-    for source in planned:
-        sources.setdefault(source.name, []).append(source.settings)
+def _recipe(options: BuildOptions, inputs: RecordedInputs, encoder: Encoder) -> dict[str, Any]:
     info = encoder.info
-    return options.stored() | {
-        "order": list(sources),
-        "sources": sources,
+    return {
+        **options.stored(),
+        **inputs.settings(),
         "tokenizer": {"name": info.name, "fingerprint": info.encoder_fingerprint},
         "bos": info.bos,
         "eos": info.eos,

@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
+from tokmap.differences import Difference, differences
 from tokmap.format.manifest import Manifest
+from tokmap.inputs.file import partition_values
 from tokmap.notes import abbreviated
 from tokmap.remote.address import Address
-from tokmap.sources.revision import REVISION, partition_keys
-from tokmap.writers.old_builds import Stamps, compare_listings, reading_differences
+from tokmap.sources.revision import REVISION
+from tokmap.writers.compat import compare_listings, reading_doubts
 from tokmap.writers.preparation import Prepared
+from tokmap.writers.record import RULES, Stamps, revision_of
 
-RULES = "reading_rules"  # the key under which a recipe records their revision
 _AFRESH = "Pass overwrite=True (--overwrite) to build it again."
 
 
@@ -21,72 +23,59 @@ class Verdict(NamedTuple):
     doubts: list[str]  # why it may not be what a fresh build would give, all the same
 
 
-def pack_stamps(prepared: Prepared) -> bytes:
-    """A list of names and stamps for each source, and then the records of any files that were compared."""
-    compared = [{"compared": prepared.compared}] if prepared.compared else []
-    return json.dumps([*(job.source.stamps for job in prepared.jobs), *compared], indent=0).encode()
-
-
 def examine(prepared: Prepared, existing: Manifest) -> Verdict:
-    store, settings, jobs, record = prepared.store, prepared.recipe, prepared.jobs, existing.build
-    if record is None:
+    """Compare a build with the cache that is at its path."""
+    if existing.build is None:
         return Verdict(["it was not made by a build"], [])
-    found = ["documents were appended to it"] if record.amended else []
-    is_old = RULES not in record.recipe
-    found += _differences("", {RULES: REVISION} | record.recipe, settings | {RULES: REVISION})
+    revision = revision_of(existing.build)
+    changes = ["documents were appended to it"] if existing.build.amended else []
+    changes += _changed_settings(existing.build.recipe, prepared.recipe)
+    listed: dict[str, list[str]] = {}
     doubts = []
-    recorded = [stamps for stamps in json.loads(store.attachment(record.inputs)) if isinstance(stamps, list)]
-    for job, stamps in zip(jobs, recorded, strict=False):
-        source = job.source
-        then, now = [(name, stamp) for name, stamp in stamps], source.stamps
-        if is_old:
-            then, now, differences = compare_listings(source, then)
-            if differences := differences + reading_differences(source):
-                doubts.append(
-                    f"{source.name} was built under earlier reading rules, and would now be read differently: "
-                    f"{'; '.join(differences)}. {_AFRESH}"
-                )
-        found += _changed_files(then, now, with_keys=not is_old)
+    for job, record in zip(prepared.jobs, prepared.recorded.sources, strict=False):
+        source, then, now = job.source, record.stamps, job.source.stamps
+        if revision != REVISION:
+            then, now, disagreements = compare_listings(prepared, source, then, revision)
+            listed.setdefault(source.name, []).extend(disagreements)
+        changes += _changed_files(then, now, with_keys=revision > 0)
         if source.blind and not source.is_versioned:
             doubts.append(
                 f"{source.name}: a change to {abbreviated(source.blind)} cannot be detected, since the server gives no "
-                f"ETag or date. The cache is taken to be up to date. {_AFRESH}"
+                "ETag or date. The cache is taken to be up to date"
             )
         if not job.is_repeatable:
-            found.append(f"{job.source.name} involves an iterable or code, and has no Source(version=...)")
-    sizes = store.sizes()
-    lost = [entry.name for entry in existing.files() if sizes.get(entry.name) != entry.size]
-    return Verdict(found + [f"its file {name} is missing or cut short" for name in lost], doubts)
+            changes.append(f"{source.name} involves an iterable or code, and has no Source(version=...)")
+    sizes = prepared.store.sizes()
+    changes += [
+        f"its file {one.name} is missing or cut short" for one in existing.files() if sizes.get(one.name) != one.size
+    ]
+    if revision != REVISION and not changes:
+        doubts += reading_doubts(prepared, existing, revision, listed)
+    return Verdict(changes, [f"{doubt}. {_AFRESH}" for doubt in doubts])
 
 
-def _differences(name: str, old: Any, new: Any) -> Iterator[str]:
-    if name == "tokenizer" and old["fingerprint"] != new["fingerprint"]:
-        yield f"the tokenizer or its separators changed ({old['name']} then, {new['name']} now)"
-    elif name == "tokenizer" or old == new:
-        return
-    elif isinstance(old, dict) and isinstance(new, dict):
-        # Files are compared by their stamps, so another spelling of a path is no change.
-        for key in {**old, **new}:
-            if key != "path" or name.startswith("metadata"):
-                yield from _differences(f"{name}.{key}" if name else key, old.get(key), new.get(key))
-    elif name.startswith("sources.") and _are_sources(old, new):
-        for pair in zip(old, new, strict=True):
-            yield from _differences(name, *pair)
-    else:
-        yield f"{name} was {_shown(old)} and is now {_shown(new)}"
-
-
-def _are_sources(old: Any, new: Any) -> bool:
-    return isinstance(old, list) and isinstance(new, list) and len(old) == len(new) and isinstance(old[0], dict)
-
-
-def _shown(value: Any) -> str:
-    return "unset" if value is None else f"{value!r:.80}"
+def _changed_settings(then: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
+    for found in differences(then, now):
+        match found.path:
+            case ("tokenizer", "fingerprint"):
+                names = then["tokenizer"]["name"], now["tokenizer"]["name"]
+                yield "the tokenizer or its separators changed ({} then, {} now)".format(*names)
+            case ("tokenizer", "name"):
+                pass
+            case ("sources", _, int(), *keys, "path") if set(keys) <= {"fallback"}:
+                pass  # files are compared by their stamps, so another spelling of a path is no change
+            case path if path != (RULES,):
+                yield found.describe(".".join(key for key in path if isinstance(key, str)))
+    # To a template, true is not 1, and a variable that is null is still defined.
+    old, new = (recipe.get("chat", {}).get("options") for recipe in (then, now))
+    if not any(differences(old, new)) and json.dumps(old, sort_keys=True) != json.dumps(new, sort_keys=True):
+        yield Difference((), old, new).describe("chat.options")
 
 
 def _changed_files(old: Stamps, new: Stamps, with_keys: bool) -> Iterator[str]:
     def identity(file: Any) -> object:
-        return file and (Address.parse(file[0]).name, with_keys and partition_keys(file[0]), file[1])
+        """Folders such as lang=en give their files' rows a field, so a file that moves between them has changed."""
+        return file and (Address.parse(file[0]).name, with_keys and partition_values(file[0]), file[1])
 
     if all(identity(then) == identity(now) for then, now in zip_longest(old, new)):
         return

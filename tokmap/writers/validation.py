@@ -22,7 +22,8 @@ _SPARE = 4  # candidates are kept for this many times a quota: some turn out to 
 _STEP = 1 << 22  # tokens moved at a time
 
 
-def fill_streams(manifest: Manifest, jobs: list[SourceJob], options: BuildOptions, store: Store) -> None:
+def fill_streams(manifest: Manifest, jobs: list[SourceJob], options: BuildOptions, store: Store) -> bool:
+    """Add the shards of finished jobs to their streams. Says whether any were drawn for validation."""
     training: dict[str, list[SourceJob]] = {}
     for job in jobs:
         manifest.extend(job.source.split, job.source.name, [], skipped=job.skipped())
@@ -37,7 +38,7 @@ def fill_streams(manifest: Manifest, jobs: list[SourceJob], options: BuildOption
         if job.source.split != "train":
             shards = [shard for segment in job.segments() for shard in segment.shards]
             manifest.extend(job.source.split, job.source.name, shards)
-    _refuse_empty(manifest, options, any(val for _, val in divided), store.place)
+    return any(val for _, val in divided)
 
 
 def _divide(
@@ -84,7 +85,8 @@ def _cut_tail(shards: Shards, share: Fraction, store: Store, tokenizer: Tokenize
         return shards[:index] + head, sink.finish() + shards[index + 1 :]
 
 
-def _refuse_empty(manifest: Manifest, options: BuildOptions, drew_val: bool, place: str) -> None:
+def refuse_empty(manifest: Manifest, options: BuildOptions, drew_val: bool, place: str) -> None:
+    """A new cache must have tokens in each split that was asked for."""
     for split in dict.fromkeys(stream.split for stream in manifest.streams):
         streams = [stream for stream in manifest.streams if stream.split == split]
         if not any(stream.tokens for stream in streams):

@@ -53,6 +53,10 @@ class Scheduler:
                 self._run_on(self._sender(pool, tokenizer, max(thread_count() // workers, 1)), 2 * workers, jobs)
         elif units >= 2 * encoder.threads > 2 and tokens >= _WORTH_THREADS and not is_heavy:
             self._run_on_threads(jobs)
+        self.run_here()
+
+    def run_here(self) -> None:
+        """Run whatever is left in this process, a unit at a time."""
         for job in self._jobs:
             self._run_here(job)
 

@@ -9,13 +9,14 @@ import os
 from collections import Counter
 from dataclasses import replace
 
-from tokmap._version import __version__
 from tokmap.encoders.encoder import Encoder
+from tokmap.format.manifest import TokenizerInfo
 from tokmap.inputs.file import FilePart
 from tokmap.notes import note_texts
+from tokmap.sources.compat import changed_settings, changes_to
 from tokmap.sources.planning import PlannedSource
 from tokmap.sources.records import lines_before
-from tokmap.sources.revision import REVISION, difference, where_differs
+from tokmap.sources.revision import REVISION
 from tokmap.sources.units import expected_tokens
 from tokmap.storage.base import Store
 from tokmap.threads import in_order, thread_count
@@ -24,6 +25,19 @@ from tokmap.writers.jobs.unit import Task, UnitOptions
 from tokmap.writers.options import BuildOptions
 
 _NOTES = 10  # that reading one source may add to the summary
+# The names of journal entries are stored, so the text that they hash follows neither a release's number nor a class.
+_NAMING = "0.1.0"
+_FACTS = ("name", "vocab_size", "vocab_fingerprint", "encoder_fingerprint", "bos", "eos", "bos_added", "eos_added")
+
+
+class _TokenizerFacts:
+    """A tokenizer, as the text that an entry's name hashes."""
+
+    def __init__(self, info: TokenizerInfo) -> None:
+        self._info = info
+
+    def __repr__(self) -> str:
+        return f"TokenizerInfo({', '.join(f'{name}={getattr(self._info, name)!r}' for name in _FACTS)})"
 
 
 class SourceJob:
@@ -35,7 +49,7 @@ class SourceJob:
         reading = replace(source.options, eos=eos or None)
         chat = chat if reading.train_on else None
         self.options = UnitOptions(reading, options.stop, options.shard_tokens, options.seed, val, keep_hashes, chat)
-        has_code = encoder.tokenizer.has_code
+        has_code, self._parse_special = encoder.tokenizer.has_code, encoder.tokenizer.parse_special
         self.is_repeatable = source.is_versioned or not (source.is_opaque or has_code)
         self.is_local = source.is_live or source.is_opaque or has_code
         self.is_resumable = self.is_repeatable and (source.is_versioned or not source.blind)
@@ -43,7 +57,7 @@ class SourceJob:
         unskipping = [pair for pair in source.identity if pair[0] != "on_error"]
         self._identities = [
             entry_name(
-                (__version__, source.number, encoder.info, encoder.wanted, settings),
+                (_NAMING, source.number, _TokenizerFacts(encoder.info), encoder.wanted, settings),
                 (options.stop, options.shard_tokens, options.seed, val, keep_hashes),
                 source.stamps if source.is_hub else None,
                 None if self.is_resumable else os.urandom(16),
@@ -92,7 +106,11 @@ class SourceJob:
 
     def _saved(self, index: int, store: Store, present: dict[str, int]) -> UnitResult:
         """The most that the journal has of a unit. Each entry is offered once."""
-        works = [load_result(store, name) for name in self._names(index) if present.pop(name, None)]
+        works = []
+        for revision in range(REVISION, -1, -1):
+            names = [name for name in self._names(index, revision) if present.pop(name, None)]
+            if names and self._reads_alike(index, revision):
+                works += [load_result(store, name) for name in names]
         whole = [work for work in works if all(present.get(file.name) == file.size for file in work.files())]
         return max(whole, key=lambda work: (work.tokens, bool(work.ended_by)), default=UnitResult())
 
@@ -132,17 +150,25 @@ class SourceJob:
             self._progress += work.progress
 
     def journal_name(self, index: int) -> str:
-        return self._names(index)[0]
+        return self._names(index, REVISION)[0]
 
-    def _names(self, index: int) -> list[str]:
-        parts = [part for part in self.source.units[index] if isinstance(part, FilePart)]
+    def _names(self, index: int, revision: int) -> list[str]:
+        """The names that a unit's entry may have, if it was made under this revision of the reading rules."""
+        parts = self._parts(index)
         files = [(part.file.stamp, part.file.compression, part.format, part.index, part.count) for part in parts]
-        # Names count, since they are stored with the documents.
-        facts: list[object] = [(files, [part.file.name for part in parts], REVISION, self.options.chat)]
+        # Names count, since they are stored with the documents. Revision 0 stored none, and its work is as good.
+        facts = (files, [part.file.name for part in parts], revision, self.options.chat) if revision else files
+        return [entry_name(identity, index, facts) for identity in self._identities]
+
+    def _reads_alike(self, index: int, revision: int) -> bool:
+        """Whether that revision is known to give a unit the documents that today's does."""
         options = self.source.options
-        if not where_differs(options) and not any(difference(part.file, options) for part in parts):
-            facts.append(files)  # what revision 0 left unfinished is as good, though it has no origins
-        return [entry_name(identity, index, each) for each in facts for identity in self._identities]
+        return not changed_settings(revision, options, self._parse_special) and not any(
+            change for part in self._parts(index) for change in changes_to(part, revision, options)
+        )
+
+    def _parts(self, index: int) -> list[FilePart]:
+        return [part for part in self.source.units[index] if isinstance(part, FilePart)]
 
     def journal_names(self) -> list[str]:
         """Of the units that have been started."""
