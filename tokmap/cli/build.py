@@ -39,7 +39,11 @@ _READING = (
 @option("--format", help="text, jsonl, csv, parquet, arrow or wet (by extension).")
 @option("--docs", help="In text: files (the default), lines, raw-lines or paragraphs.")
 @option("--separator", help="In text: what lies between documents. \\n is a newline.")
-@option("--field", multiple=True, help="The field with the text. Repeat for fallbacks.")
+@option(
+    "--field",
+    multiple=True,
+    help="The field with the text. Repeat for fallbacks, or with --chat as user=NAME and assistant=NAME.",
+)
 @option("--where", help="Keep rows that pass a test, such as 'score >= 3'.")
 @option("--skip-blank", is_flag=True, help="Skip texts of only whitespace.")
 @option("--encoding", help="Of text, JSONL and CSV files (utf-8).")
@@ -93,6 +97,7 @@ def build(
 
     flags |= {name: _unescaped(flags[name]) for name in ("separator", "delimiter")}
     flags |= {name: _parsed(name, flags[name]) for name in ("metadata", "chat_options")}
+    flags["field"] = _mapping(flags["field"])
     origin = given({"path": inputs} | {name: flags.pop(name) for name in _ORIGIN})
     reading = given({name: flags.pop(name) for name in _READING})
     arguments = (read_recipe(recipe) if recipe else {}) | given(flags)
@@ -128,6 +133,19 @@ def _show_preview(arguments: dict[str, Any], as_json: bool) -> None:
         say_result(result, as_json)
     else:
         say("\n".join(preview_lines(result)))
+
+
+def _mapping(fields: tuple[str, ...]) -> tuple[str, ...] | dict[str, str]:
+    """Fields such as `user=question` as a mapping. Any others are names, which may have a "=" in them too."""
+    from tokmap.sources.chat import MAPPINGS
+
+    pairs = [field.partition("=") for field in fields]
+    if not any(sign and key in keys for key, sign, _ in pairs for keys in MAPPINGS):
+        return fields
+    mapping = {key: name for key, sign, name in pairs if sign}
+    if len(mapping) < len(fields):
+        raise UsageError("Give each --field as KEY=NAME, and each key once: --field user=NAME --field assistant=NAME.")
+    return mapping
 
 
 def _unescaped(text: str | None) -> str | None:

@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from tokmap.arguments import flag
 from tokmap.arrays import Documents, Tokens
 from tokmap.encoders.cutting import LONG_TEXT, MEMORY_PER_BYTE, Cutter, memory_limit
+from tokmap.encoders.dropped_text import DroppedText, DroppedTextCounter
 from tokmap.encoders.engines.checked import CheckedEngine
 from tokmap.encoders.engines.fast import FastEngine, spliced
 from tokmap.encoders.identity import Separator, identify
 from tokmap.encoders.loading import read_tokenizer
-from tokmap.encoders.losses import LossCounter, Losses
 from tokmap.encoders.separators import Separators
 from tokmap.encoders.tokenizer import LibraryError, Tokenizer, Unverified, well_formed
 from tokmap.errors import TokMapError
@@ -65,7 +65,7 @@ class Encoder:
         self.separators = Separators(tokenizer, info.bos, info.eos)
         self._started = started
         self._cutter = Cutter(tokenizer)
-        self._losses = LossCounter(tokenizer, [info.bos, info.eos])
+        self._dropped = DroppedTextCounter(tokenizer, [info.bos, info.eos])
 
     @cached_property
     def _choice(self) -> tuple[CheckedEngine | Tokenizer, str | None]:
@@ -110,16 +110,16 @@ class Encoder:
         tokenizer = self.tokenizer.parsing(not self.tokenizer.parse_special)
         return Encoder(tokenizer, replace(self.info, bos=None, eos=None), self.wanted)
 
-    def losses(self, texts: list[str], documents: Documents) -> Losses:
+    def dropped_text(self, texts: list[str], documents: Documents) -> DroppedText:
         """What `encode` lost of these texts in making these documents."""
-        return self._losses.count(texts, documents)
+        return self._dropped.count(texts, documents)
 
-    def notes(self, losses: Iterable[tuple[str, Losses]] = ()) -> list[str]:
+    def notes(self, dropped: Iterable[tuple[str, DroppedText]] = ()) -> list[str]:
         """For a summary: what the user should know of the tokenizer, and of what it lost of these named sources."""
         by_source = defaultdict(list)
-        for source, some in losses:
+        for source, some in dropped:
             by_source[source].append(some)
-        lost = [note for source, parts in by_source.items() for note in Losses.sum(parts).notes(source)]
+        lost = [note for source, parts in by_source.items() for note in DroppedText.sum(parts).notes(source)]
         return [*self.tokenizer.notes, *lost]
 
     def _bare(self, texts: list[str], uncut_limit: int | None) -> Documents:

@@ -42,6 +42,7 @@ class Batch:
     origins: list[tuple[int, Origin]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # for the summary
     kept: list[tuple[Any, ...]] = field(default_factory=list)  # with `keep`, each text's values of those fields
+    hashed: list[str] = field(default_factory=list)  # of chat rows, what takes each text's place once it is rendered
     rendered: list[Any] = field(default_factory=list)  # of chat rows, what the template made of each
 
     def skip(self, reason: str) -> None:
@@ -96,6 +97,7 @@ class Batch:
         self.texts += other.texts
         self.numbers += other.numbers
         self.kept += other.kept
+        self.hashed += other.hashed
         self.notes += other.notes
         self.progress += other.progress
 

@@ -1,187 +1,164 @@
 """From a chat row, in any of the shapes that datasets have, to a conversation or a prompt with its completion."""
 
-import json
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sized
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from tokmap.conversation import BrokenRow, Completion, Conversation, Message, to_text
+import numpy as np
+from msgspec.structs import replace
+
+from tokmap.conversation import (
+    BESIDE_STRINGS,
+    ODD_LABEL,
+    UNTRAINED,
+    UNUSED_FIELD,
+    BrokenRow,
+    Completion,
+    Conversation,
+    named,
+    to_text,
+)
 from tokmap.inputs.fields import ABSENT, look_up
+from tokmap.sources.chat_shapes import (
+    MESSAGE_FIELDS,
+    Chat,
+    Row,
+    any_shape,
+    continued,
+    ends_in,
+    first_shape,
+    in_turns,
+    value_of,
+)
+from tokmap.sources.messages import is_nan, parsed, records_in, text_of
 
-MESSAGE_FIELDS = ("messages", "conversations")
-OTHER_FIELDS = ("prompt", "completion", "system", "tools", "chat_template_kwargs")
-
-_ROLES = frozenset(["system", "developer", "user", "assistant", "tool", "function", "ipython"])
-_OTHER_NAMES = {
-    "human": "user",
-    "gpt": "assistant",
-    "chatgpt": "assistant",
-    "bing": "assistant",
-    "bard": "assistant",
-    "model": "assistant",
-    "observation": "tool",
-    "function_response": "tool",
-}
-
-
-def has_chat(row: Mapping[Any, Any], fields: Sequence[str] = MESSAGE_FIELDS) -> bool:
-    """Whether the row has the fields of a chat, be they empty."""
-    return any(look_up(row, field) is not ABSENT for field in fields) or all(
-        look_up(row, field) is not ABSENT for field in ("prompt", "completion")
-    )
+MAPPINGS = (("user", "assistant"), ("system", "user", "assistant"), ("prompt", "completion"))  # the keys of `field`
+_PAIRS = (("prompt", "completion"), ("instruction", "output"), ("chosen", "rejected"))  # each makes a chat row too
+# The fields that count beside any shape: those that earlier releases read too, and all.
+_RELEASED_BESIDE = ("system", "tools", "chat_template_kwargs")
+_BESIDE = frozenset([*_RELEASED_BESIDE, "functions", "label", "chosen", "rejected"])
+_INSTRUCTING = ("system", "developer")
 
 
-def chat_text(row: Mapping[Any, Any], fields: Sequence[str] = MESSAGE_FIELDS, from_table: bool = False) -> str | None:
-    """The row as `ChatEncoder` takes it: None if it holds no chat, and "" for an empty one. May raise `BrokenRow`.
+class ChatRow(NamedTuple):
+    """A chat row as JSON, twice. The two are the same for most rows."""
 
-    A table gives each record the keys of all the others, as nulls. With `from_table`, those are left out.
-    """
-    if from_table:
-        row = _without_nulls(row)
-    chat = _chat_of(row, fields)
-    if chat is None:
-        return None
+    text: str  # what is rendered
+    hashed: str  # what chooses its validation split, and so lacks all that earlier releases did not read of the row
+
+
+@dataclass(frozen=True)
+class ChatFields:
+    """The fields in which a source's rows hold their chats."""
+
+    messages: tuple[str, ...] = MESSAGE_FIELDS  # each row gives the first of these that it has
+    mapping: tuple[tuple[str, str], ...] = ()  # or else one of `MAPPINGS`, with a field for each key
+    names_label: bool = False  # `where` or `keep` does, so the user has decided what a label means
+
+    @property
+    def marks(self) -> tuple[str, ...]:
+        """The fields of which any one shows that a table may hold chats."""
+        return self.messages if self.mapping else (*self.messages, *(first for first, _ in _PAIRS))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """All the fields that may be read."""
+        others = (*MESSAGE_FIELDS, *(name for pair in _PAIRS for name in pair), "input", "history", *sorted(_BESIDE))
+        return (*self.messages, *others)
+
+    def are_in(self, row: Row) -> bool:
+        """Whether a row has the fields of a chat, be they empty."""
+        if self.mapping:
+            return all(look_up(row, field) is not ABSENT for key, field in self.mapping if key != "system")
+        shapes = (*zip(self.messages), *_PAIRS)
+        return any(all(look_up(row, field) is not ABSENT for field in shape) for shape in shapes)
+
+    def read(self, row: Row, as_released: Row | None = None) -> ChatRow | str:
+        """A row's chat, or why the row is skipped. May raise `BrokenRow` or `LookupError`.
+
+        `as_released` is the row as earlier releases got it from its table or dataset, if that differs.
+        """
+        beside = {
+            name: value
+            for key, value in row.items()
+            if type(key) is str and (name := key.strip().casefold()) in _BESIDE and (name == key or name not in row)
+            if value is not None and not is_nan(value)
+        }
+        if self.names_label:
+            beside.pop("label", None)
+        if isinstance(beside.get("label"), bool | np.bool_) and not beside["label"]:
+            return UNTRAINED
+        released, chat = (None, self._mapped(row, beside)) if self.mapping else any_shape(row, self.messages)
+        if "chosen" in beside and "rejected" in beside:
+            self._check_preference(chat, beside)
+        if chat is None:
+            return "missing"
+        if not (chat.messages if isinstance(chat, Conversation) else chat.prompt or chat.completion):
+            return "empty"
+        if beside:
+            chat = replace(_with_fields(chat, beside), notes=(*chat.notes, *_notes(chat, beside)))
+        with suppress(BrokenRow):  # then earlier releases refused the row, and it has no split to keep
+            if as_released is not None and not self.mapping:
+                row, released = as_released, first_shape(as_released, self.messages)[1]
+            if released is not None and beside:
+                released = _with_fields(released, {name: row.get(name) for name in _RELEASED_BESIDE})
+            if released is not None and released != chat:
+                return ChatRow(to_text(chat), to_text(released))
+        text = to_text(chat)
+        return ChatRow(text, to_text(replace(chat, notes=())) if chat.notes else text)
+
+    def _mapped(self, row: Row, beside: dict[str, Any]) -> Chat | None:
+        values = {key: value_of(row, field) for key, field in self.mapping}
+        if "system" in values:
+            beside["system"] = values.pop("system")
+        if any(value is None for value in values.values()):
+            return None
+        if "prompt" in values:
+            return continued(values["prompt"], values["completion"])
+        return in_turns([values["user"], values["assistant"]])
+
+    def _check_preference(self, chat: Chat | None, beside: dict[str, Any]) -> None:
+        """Refuse a row with a chosen and a rejected reply, unless it is clear which is to be trained."""
+        are_replies = all(isinstance(beside[name], Sized) and len(beside[name]) for name in ("chosen", "rejected"))
+        is_named = any(field.partition(".")[0].casefold() in ("chosen", "rejected") for field in self.messages)
+        if not are_replies or is_named or (chat and ends_in(chat, beside["chosen"])):
+            return
+        raise BrokenRow(
+            'has a "chosen" and a "rejected" reply, and no messages that end in the chosen one. To train that, pass '
+            'field="chosen" (--field chosen)'
+        )
+
+
+def _with_fields(chat: Chat, beside: Row) -> Chat:
+    """A conversation with its row's system text, tools and variables for the template."""
     if isinstance(chat, Completion):
-        return to_text(chat) if chat.prompt or chat.completion else ""
-    if not chat.messages:
-        return ""
-    system = row.get("system")
-    if system and isinstance(system, str) and chat.messages[0]["role"] not in ("system", "developer"):
-        chat.messages.insert(0, {"role": "system", "content": system})
+        return chat
+    chat, system = replace(chat), beside.get("system")
+    if system and isinstance(system, str) and chat.messages[0]["role"] not in _INSTRUCTING:
+        chat.messages = [{"role": "system", "content": system}, *chat.messages]
         chat.context += bool(chat.context)
-    if (tools := row.get("tools")) is not None:
-        chat.tools = _records(tools, "tools")
-    if options := _parsed(row.get("chat_template_kwargs"), "chat_template_kwargs"):
+    chat.tools = records_in(beside.get("tools"), "tools")
+    if not chat.tools and (functions := records_in(beside.get("functions"), "functions")):  # their older name
+        chat.tools = [{"type": "function", "function": function} for function in functions]
+    if options := parsed(beside.get("chat_template_kwargs"), "chat_template_kwargs"):
         if not isinstance(options, Mapping):
             raise BrokenRow(f"its chat_template_kwargs are {options!r:.40}, not names with values")
         chat.options = dict(options)
-    return to_text(chat)
+    return chat
 
 
-def _chat_of(row: Mapping[Any, Any], fields: Sequence[str]) -> Conversation | Completion | None:
-    empty = None
-    for field in fields:
-        if (value := _value(row, field)) is not None:
-            if messages := _messages(value, field):
-                return Conversation(messages)
-            empty = Conversation([])
-    prompt, completion = _value(row, "prompt"), _value(row, "completion")
-    if prompt is None or completion is None:
-        return empty
-    if isinstance(prompt, str) and isinstance(completion, str):
-        return Completion(prompt, completion)
-    before = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else _messages(prompt, "prompt")
-    if isinstance(completion, str):
-        completion = [{"role": "assistant", "content": completion}]
-    return Conversation(before + _messages(completion, "completion"), context=len(before))
+def _notes(chat: Chat, beside: Row) -> list[str]:
+    """Notes on the fields beside a chat that `_with_fields` leaves out, and on a label that it cannot be sure of."""
+    notes = [ODD_LABEL] if str(beside.get("label")).strip().casefold() in ("false", "0", "0.0") else []
+    if isinstance(chat, Completion):
+        given = (name for name in ("system", "tools", "functions") if _is_given(beside.get(name)))
+        return [*notes, *(named(BESIDE_STRINGS, name) for name in given)]
+    system, first = beside.get("system"), chat.messages[0]
+    if isinstance(system, str) and (first["role"] not in _INSTRUCTING or system.strip() in text_of(first)):
+        return notes
+    return [*notes, named(UNUSED_FIELD, "system")] if _is_given(system) else notes
 
 
-def _value(row: Mapping[Any, Any], field: str) -> Any:
-    value = look_up(row, field)
-    return None if value is ABSENT or _is_nan(value) else value
-
-
-def _is_nan(value: Any) -> bool:
-    """pandas writes a missing value so."""
-    return isinstance(value, float) and value != value
-
-
-def _messages(value: Any, field: str) -> list[Message]:
-    if type(value) is not list:
-        if isinstance(value, Mapping) and value and all(isinstance(column, list) for column in value.values()):
-            # How `datasets` stores a `Sequence` of records.
-            if len({*map(len, value.values())}) > 1:
-                raise BrokenRow(f"its {field} are lists of different lengths")
-            value = [dict(zip(value, values, strict=True)) for values in zip(*value.values(), strict=True)]
-        value = _records(value, field) or []
-    return [one if _is_plain(one) else _message(one, number) for number, one in enumerate(value, 1)]
-
-
-def _is_plain(message: Any) -> bool:
-    """The usual message, which needs nothing done."""
-    return (
-        type(message) is dict
-        and len(message) == 2
-        and type(message.get("content")) is str
-        and message.get("role") in ("user", "assistant", "system")
-    )
-
-
-def _message(given: Any, number: int) -> Message:
-    what = f"message {number}"
-    given = _parsed(given, what)
-    if not isinstance(given, Mapping):
-        raise BrokenRow(f"{what} is {given!r:.40}, not a role with its content")
-    message = {key: value for key, value in given.items() if value is not None and not _is_nan(value)}
-    for theirs, ours in (("from", "role"), ("value", "content")):  # ShareGPT's names
-        if theirs in message and ours not in message:
-            message[ours] = message.pop(theirs)
-    if "role" not in message:
-        raise BrokenRow(f'{what} has no "role" or "from" (found: {", ".join(map(str, given)):.200})')
-
-    role = str(message["role"]).strip().lower()
-    if role == "function_call":  # ShareGPT keeps a call as JSON, in a message of its own
-        calls = _records(message.get("content"), f"calls in {what}") or []
-        message |= {"content": "", "tool_calls": [{"type": "function", "function": call} for call in calls]}
-        role = "assistant"
-    role = _OTHER_NAMES.get(role, role)
-    if role not in _ROLES:
-        raise BrokenRow(f"{what} has the role {message['role']!r:.40}, not system, user, assistant or tool")
-    message["role"] = role
-
-    if "tool_calls" in message:
-        calls = _records(message.pop("tool_calls"), f"tool_calls in {what}") or []
-        if calls:  # templates take the key alone to mean that there is a call
-            message["tool_calls"] = calls
-    if message.get("weight", 1) not in (0, 1):
-        raise BrokenRow(f"{what} has the weight {message['weight']!r:.40}, and a mask holds only 0 or 1")
-    _check_content(message, what)
-    return message
-
-
-def _check_content(message: Message, what: str) -> None:
-    content = message.get("content")
-    if content is None:
-        if "tool_calls" not in message:
-            raise BrokenRow(f'{what} has no "content" or "value" (found: {", ".join(map(str, message)):.200})')
-    elif not isinstance(content, str) and message["role"] not in ("tool", "function", "ipython"):
-        if not isinstance(content, list):
-            raise BrokenRow(f"{what} has the content {content!r:.40}, which is not text")
-        for part in content:
-            if not isinstance(part, Mapping) or not isinstance(part.get("text", part.get("thinking")), str):
-                raise BrokenRow(f"{what} has a part that is not text: {part!r:.40}")
-
-
-def _records(value: Any, what: str) -> list[Any] | None:
-    """A list of records. Where their keys vary, datasets keep the list, or each record, as JSON text."""
-    value = _parsed(value, what)
-    if value is None or _is_nan(value):
-        return None
-    if hasattr(value, "tolist"):  # a row from pandas
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return [value]
-    records = [_parsed(record, what) for record in value] if isinstance(value, list | tuple) else None
-    if records is None or not all(isinstance(record, Mapping) for record in records):
-        raise BrokenRow(f"expected a list of records as its {what}, and found {value!r:.40}")
-    return records
-
-
-def _parsed(value: Any, what: str) -> Any:
-    if not isinstance(value, str):
-        return None if _is_nan(value) else value
-    try:
-        return json.loads(value) if value.strip() else None
-    except (ValueError, RecursionError):
-        raise BrokenRow(f"expected records or their JSON as its {what}, and found the text {value!r:.40}") from None
-
-
-def _without_nulls(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {
-            key: item if type(item) is str else _without_nulls(item) for key, item in value.items() if item is not None
-        }
-    if isinstance(value, list):
-        if value and type(value[0]) is tuple:  # Arrow gives a map as its pairs
-            return _without_nulls(dict(value))
-        return [_without_nulls(item) for item in value]
-    return value
+def _is_given(value: Any) -> bool:
+    return value is not None and str(value).strip() not in ("", "null", "[]")

@@ -9,11 +9,16 @@ from tokmap.errors import TokMapError
 from tokmap.inputs.fields import ABSENT, look_up, names_in, no_field
 from tokmap.inputs.file import InputFile, partition_values
 from tokmap.sources.batch import BATCH_SIZE, DOCUMENT_COST, Batch, Origin
-from tokmap.sources.chat import chat_text, has_chat
+from tokmap.sources.chat import ChatFields
 from tokmap.sources.source import ReadOptions
+from tokmap.sources.struct_nulls import JsonPlaces, json_places, without_struct_nulls
 from tokmap.where import Unreadable, Where
 
 SKIP = 'pass on_error="skip" (--on-error skip)'
+CHAT_REMEDY = (
+    'A chat row has messages, "prompt" and "completion", or "instruction" and "output". For other names, pass '
+    "--field NAME for its messages, or --field user=NAME --field assistant=NAME."
+)
 _PATIENCE = 100_000  # rows after which a field that none has had is taken to be misnamed
 _SEPARATORS = ("<|endoftext|>", "<|end_of_text|>")  # corpora are published with these, whatever the tokenizer
 _MANY = 10  # separators in one document
@@ -26,16 +31,19 @@ class Collector:
         self._batch = Batch(origins=[(0, origin)])
         self._rows = self._size = 0
         self._first: tuple[int, list[str]] = (0, [])  # the first row's number and fields
-        self._seen_text = self._from_table = self._has_noted_separator = False
+        self._seen_text = self._has_noted_separator = False
+        self.json_places: JsonPlaces | None = None  # set if the rows are chats from a table or a dataset
         self._where = options.where
         self._unseen = list(options.where.columns) if isinstance(options.where, Where) else []
         self._unkept = list(options.keep)
+        self._unmapped = list(options.fields) if options.chat and options.chat.mapping else []
         self.needs_rows = options.where is not None or bool(options.keep or options.train_on)
         self._partition = partition_values(file.path) if file and self.needs_rows else {}
 
     def stored_as(self, schema: Any) -> None:
         """The rows come from a table of this Arrow schema."""
-        self._from_table = True
+        if self.options.chat:
+            self.json_places = json_places(schema)
         if isinstance(self._where, Where):
             self._where = self._where.stored_as(schema)
 
@@ -66,12 +74,18 @@ class Collector:
         is_enough = min_rows is not None and self._rows >= min_rows
         if is_enough and self._unkept:
             self.note(f"{self.origin.name}: no row has {', '.join(map(repr, self._unkept))}, so keep stores nulls")
+        if is_enough and self._unmapped:
+            self.note(f"{self.origin.name}: no row has {', '.join(map(repr, self._unmapped))}, which field names")
         yield self.take(progress())
         if is_enough:
             self._check_fields()
 
-    def add_row(self, row: Any, number: int, exact: Mapping[str, Any] | None = None) -> None:
-        """`exact` has a table's own values of the kept fields, whose types Python's would lose."""
+    def add_row(self, row: Any, number: int, exact: Mapping[str, Any] | None = None, as_released: Any = None) -> None:
+        """Add a row with fields.
+
+        `exact` has a table's own values of the kept fields, whose types Python's would lose. `as_released` is for
+        `ChatFields.read`.
+        """
         if not isinstance(row, dict | Mapping):
             self.reject(number, "broken", f"is {row!r:.40}, not a row with fields", "Fix it")
             return
@@ -82,10 +96,12 @@ class Collector:
         self._rows += 1
         if self._rows == _PATIENCE:
             self._check_fields()
-        where = self._where
+        where, chat = self._where, self.options.chat
         try:
-            text = None if self.options.train_on else self._text_of(row)
-            self._seen_text = self._seen_text or bool(self.options.train_on and has_chat(row, self.options.fields))
+            text = None if chat else self._text_of(row)
+            self._seen_text = self._seen_text or bool(chat and chat.are_in(row))
+            if self._unmapped:
+                self._unmapped = [name for name in self._unmapped if look_up(row, name) is ABSENT]
             if self._unseen:
                 self._unseen = [name for name in self._unseen if look_up(row, name) is ABSENT]
             passes = isinstance(where, Where) and where.passes(row)
@@ -99,8 +115,8 @@ class Collector:
             passes = where is None or bool(where(row))
         if not passes:
             self.skip("filtered")
-        elif self.options.train_on:
-            self._add_chat(row, number, kept)
+        elif chat:
+            self._add_chat(chat, row, as_released, number, kept)
         else:
             self._add(text, number, kept)
 
@@ -166,10 +182,10 @@ class Collector:
             if not self._seen_text:
                 remedy = ""
                 if self.options.train_on:
-                    remedy = 'A chat row has a list of messages, which field= can name, or "prompt" and "completion".'
-                elif has_chat(dict.fromkeys(found)):
+                    remedy = CHAT_REMEDY
+                elif ChatFields().are_in(dict.fromkeys(found)):
                     remedy = "For conversations pass --chat (chat=True), and otherwise --field NAME."
-                raise no_field(self.place(number), self.options.fields, found, remedy)
+                raise no_field(self.place(number), self._unmapped or self.options.fields, found, remedy)
             if self._unseen:
                 raise no_field(self.place(number), self._unseen[:1], found, "Fix the where test.")
 
@@ -190,13 +206,22 @@ class Collector:
             self._unkept = [name for name in self._unkept if values[name] is ABSENT]
         return tuple(None if value is ABSENT else value for value in values.values())
 
-    def _add_chat(self, row: Mapping[Any, Any], number: int, kept: tuple[Any, ...] | None) -> None:
+    def _add_chat(
+        self, fields: ChatFields, row: Any, as_released: Any, number: int, kept: tuple[Any, ...] | None
+    ) -> None:
+        if self.json_places is not None:
+            row = without_struct_nulls(row, self.json_places)
         try:
-            text = chat_text(row, self.options.fields, self._from_table)
+            chat = fields.read(row, as_released)
         except (BrokenRow, LookupError) as fault:
             self.reject(number, "broken", str(fault), "Fix the row")
-        else:
-            self._add(text, number, kept)
+            return
+        if isinstance(chat, str):
+            self.skip(chat)
+            return
+        self._add(chat.text, number, kept)
+        if len(self._batch.texts) > len(self._batch.hashed):
+            self._batch.hashed.append(chat.hashed)
 
     def _notice_separators(self) -> None:
         texts, shortest = self._batch.texts, _LONG if self.origin.counts else 0

@@ -19,6 +19,7 @@ from tokmap.sources.archives import request_of
 from tokmap.sources.overlaps import SourceFiles, held_out_from, settle
 from tokmap.sources.source import ReadOptions, Source, is_opaque, paths_of, read_options, settings_of
 from tokmap.sources.streams import StreamPart, hub_parts
+from tokmap.sources.struct_nulls import dataset_json_places
 from tokmap.sources.units import Unit, group, is_heavy, read_unit
 
 _NOT_IDENTITY = ("path", "share", "max_tokens", "fallback")  # settings that leave a unit's documents as they are
@@ -177,7 +178,8 @@ def _find(source: Source, name: str, list_files: _Lister) -> _Inputs:
         return _Inputs(source, streams=[[part] for part in parts], stamps=stamps)
     paths = paths_of(source)
     if paths is None:
-        return _Inputs(source, streams=[[StreamPart(name, lambda: source.path, is_users=True)]])
+        part = StreamPart(name, lambda: source.path, is_users=True, json_places=dataset_json_places(source.path))
+        return _Inputs(source, streams=[[part]])
     listing = list_files(paths, read_options(source))
     if listing.missing:
         notes = [] if listing.files else note_texts(listing.all_notes())

@@ -3,14 +3,15 @@
 import codecs
 import dataclasses
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 from tokmap.arguments import Size, choice, column_names, flag, gives_items, label, redact, size, weight
 from tokmap.conversation import TRAIN_ON
 from tokmap.errors import UsageError
-from tokmap.sources.chat import MESSAGE_FIELDS, OTHER_FIELDS
+from tokmap.sources.chat import MAPPINGS, ChatFields
+from tokmap.sources.chat_shapes import MESSAGE_FIELDS
 from tokmap.where import Where, parse_where
 
 FORMATS = ("text", "jsonl", "csv", "parquet", "arrow", "wet")
@@ -35,13 +36,14 @@ class ReadOptions:
     split: str
     keep: tuple[str, ...]
     train_on: str | None  # None unless the rows are chats
+    chat: ChatFields | None = None
     eos: str | None = None  # as the tokenizer spells it, to notice a text that is really many documents
     is_sample: bool = False  # then a message gives a byte, since counting the lines before it could take an hour
 
     @property
     def text_fields(self) -> tuple[str, ...]:
-        """Those that a document is made from."""
-        return (*self.fields, *OTHER_FIELDS) if self.train_on else self.fields
+        """The fields of which a table must have one."""
+        return self.chat.marks if self.chat else self.fields
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,9 @@ class Source:
         docs: What a document is in a text file: "files", "lines" (stripped, blanks skipped), "raw-lines"
             (newlines and blank lines kept) or "paragraphs" (stripped).
         separator: Instead of `docs`: the text between documents, which are stripped.
-        field: The field that holds the text, or a list of which each row gives the first that it has.
+        field: The field that holds the text, or a list of which each row gives the first that it has. With `chat`,
+            it holds the messages, or is a mapping: `{"user": "question", "assistant": "answer"}`, with `system` if
+            wanted, or `{"prompt": ..., "completion": ...}`.
         where: Keeps the rows that pass: a test such as "score >= 3 and lang in [en, de]", or a function of a row.
         skip_blank: Leave out texts that are only whitespace. Empty and missing ones always are.
         split: The split that the documents go into.
@@ -91,7 +95,7 @@ class Source:
     format: Literal["text", "jsonl", "csv", "parquet", "arrow", "wet"] | None = None
     docs: Literal["files", "lines", "raw-lines", "paragraphs"] = "files"
     separator: str | None = None
-    field: str | Sequence[str] = "text"
+    field: str | Sequence[str] | Mapping[str, str] = "text"
     where: str | Callable[[Any], object] | None = None
     skip_blank: bool = False
     split: str = "train"
@@ -152,7 +156,9 @@ def paths_of(source: Source) -> list[str] | None:
 
 
 def read_options(source: Source) -> ReadOptions:
+    mapping = _mapping(source)
     fields: Sequence[Any] = source.field if isinstance(source.field, list | tuple) else [source.field]
+    fields = [name for _, name in mapping] or fields
     if not fields or not all(isinstance(name, str) and name for name in fields):
         raise UsageError(f"field must be a name or a list of names, not {source.field!r}.")
     if not (source.where is None or isinstance(source.where, str) or callable(source.where)):
@@ -171,9 +177,14 @@ def read_options(source: Source) -> ReadOptions:
         raise UsageError("train_on applies to chat rows. Give chat=True (--chat), or leave it out.")
     if source.chat and source.field == "text":
         fields = MESSAGE_FIELDS
+    where, keep = (
+        parse_where(source.where) if isinstance(source.where, str) else source.where,
+        column_names(source.keep),
+    )
+    chosen_by = (*keep, *(where.columns if isinstance(where, Where) else ()))
     return ReadOptions(
         fields=tuple(fields),
-        where=parse_where(source.where) if isinstance(source.where, str) else source.where,
+        where=where,
         docs=source.docs,
         separator=source.separator,
         encoding=None if codecs.lookup(source.encoding).name in ("utf-8", "utf-8-sig") else source.encoding,
@@ -184,9 +195,23 @@ def read_options(source: Source) -> ReadOptions:
         format=source.format,
         quoting=choice("quoting", source.quoting, (None, "standard", "none")),
         split=source.split,
-        keep=column_names(source.keep),
+        keep=keep,
         train_on=source.train_on if source.chat else None,
+        chat=ChatFields(tuple(fields), mapping, "label" in map(str.casefold, chosen_by)) if source.chat else None,
     )
+
+
+def _mapping(source: Source) -> tuple[tuple[str, str], ...]:
+    """The pairs of a `field` that is a mapping, in a fixed order. Empty for any other `field`."""
+    if not isinstance(given := source.field, Mapping):
+        return ()
+    if source.chat is not True:
+        raise UsageError("A field that is a mapping applies to chat rows. Give chat=True (--chat), or one name.")
+    if (keys := next((keys for keys in MAPPINGS if set(keys) == set(given)), None)) is None:
+        raise UsageError(
+            f"field must map user and assistant (and perhaps system), or prompt and completion, not {list(given)}."
+        )
+    return tuple((key, given[key]) for key in keys)
 
 
 def is_opaque(source: Source) -> bool:
@@ -211,6 +236,8 @@ def settings_of(source: Source) -> dict[str, Any]:
 def _plain(name: str, value: Any) -> Any:
     if isinstance(value, Source):
         return settings_of(value)
+    if isinstance(value, Mapping) and name == "field":
+        return dict(sorted(value.items()))
     if name == "keep":
         return list(column_names(value))
     if isinstance(value, list | tuple):

@@ -15,6 +15,7 @@ from tokmap.remote import retry
 from tokmap.sources.batch import Batch, Origin
 from tokmap.sources.collector import Collector
 from tokmap.sources.source import ReadOptions, Source
+from tokmap.sources.struct_nulls import JsonPlaces, dataset_json_places
 
 _NOTHING = object()
 
@@ -24,6 +25,7 @@ class StreamPart(NamedTuple):
     rows: Callable[[], Iterable[Any]]
     is_users: bool = False  # then its exceptions are the user's own, and pass through unchanged
     size: int = 0  # not known
+    json_places: JsonPlaces | None = None  # unless it is None, the rows come from a `datasets` dataset
 
 
 def hub_parts(source: Source) -> tuple[list[StreamPart], list[tuple[str, str]]]:
@@ -43,12 +45,14 @@ def hub_parts(source: Source) -> tuple[list[StreamPart], list[tuple[str, str]]]:
     local = stamped(select([file for file in files if not is_url(file)], Request()).files)
     stamps = [(file.name, file.stamp) for file in local] + [(redact(f), redact(f)) for f in files if is_url(f)]
     count = dataset.num_shards
-    parts = [StreamPart(f"{name}, file {at + 1} of {count}", partial(dataset.shard, count, at)) for at in range(count)]
+    part = partial(StreamPart, json_places=dataset_json_places(dataset))
+    parts = [part(f"{name}, file {at + 1} of {count}", partial(dataset.shard, count, at)) for at in range(count)]
     return parts, stamps
 
 
 def read_stream(part: StreamPart, options: ReadOptions) -> Iterator[Batch]:
     collector = Collector(options, Origin(part.name))
+    collector.json_places = part.json_places
 
     def texts(row: Any) -> list[Any]:
         values = [look_up(row, field) for field in options.fields] if isinstance(row, Mapping) else [row]
@@ -59,7 +63,7 @@ def read_stream(part: StreamPart, options: ReadOptions) -> Iterator[Batch]:
             if row is None or isinstance(row, str):
                 collector.add_text(row, number)
             else:
-                collector.add_row(row, number)
+                collector.add_row(row, number, as_released=None if part.json_places is None else row)
             if collector.is_full():
                 yield collector.take()
 

@@ -13,8 +13,9 @@ from tokmap.inputs.content import Content, seekable
 from tokmap.inputs.fields import ABSENT, Column, look_up, no_field
 from tokmap.inputs.file import FilePart
 from tokmap.sources.batch import BATCH_SIZE, Batch, Origin
-from tokmap.sources.collector import SKIP, Collector
+from tokmap.sources.collector import CHAT_REMEDY, SKIP, Collector
 from tokmap.sources.source import ReadOptions
+from tokmap.sources.struct_nulls import without_struct_nulls
 from tokmap.where import Where
 
 
@@ -61,9 +62,12 @@ def _add(collector: Collector, rows: Any, first: int) -> None:
         collector.add_texts(next(iter(columns.values())), first)
         return
     kept = _kept(rows, options)
+    # Earlier releases left JSON as text, and a chat's validation split is still chosen by what they made of that.
+    unparsed = rows.select(list(columns)).to_pylist() if collector.json_places else None
     for at, values in enumerate(zip(*columns.values(), strict=True)):
         exact = {name: scalars[at] for name, scalars in kept.items()}
-        collector.add_row(dict(zip(columns, values, strict=True)), first + at, exact)
+        as_released = without_struct_nulls(unparsed[at], {}) if unparsed else None
+        collector.add_row(dict(zip(columns, values, strict=True)), first + at, exact, as_released)
 
 
 def _kept(rows: Any, options: ReadOptions) -> dict[str, list[Any]]:
@@ -78,7 +82,7 @@ def _columns(schema: Any, part: FilePart, options: ReadOptions) -> list[str]:
     try:
         if not _holding(names, options.text_fields):
             remedy = "For conversations pass --chat (chat=True)." if "messages" in names else ""
-            raise no_field(part.file.name, options.fields, names, remedy)
+            raise no_field(part.file.name, options.fields, names, CHAT_REMEDY if options.chat else remedy)
         return list(dict.fromkeys(_needed(schema, options) + _holding(names, options.keep)))
     except LookupError as error:
         raise TokMapError(f"{part.file.name}: {error}. Name it exactly.") from None
@@ -90,7 +94,7 @@ def _needed(schema: Any, options: ReadOptions) -> list[str]:
         return list(schema.names)
     tested = options.where.columns if isinstance(options.where, Where) else ()
     within_json = [name for name in options.keep if Column(schema).find(name) is None]
-    return _holding(schema.names, (*options.text_fields, *tested, *within_json))
+    return _holding(schema.names, (*(options.chat.columns if options.chat else options.fields), *tested, *within_json))
 
 
 def _holding(names: list[str], fields: tuple[str, ...]) -> list[str]:

@@ -6,16 +6,17 @@ A row that cannot be rendered or tokenized is skipped and counted, or is an erro
 such an error only after all the rows before it, since its budget may be met by then.
 """
 
+from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from tokmap.arrays import Documents
 from tokmap.conversation import UNTRAINED
 from tokmap.encoders.chat.encoder import chat_encoder, render
+from tokmap.encoders.dropped_text import DroppedText
 from tokmap.encoders.encoder import Encoder, Unencodable
-from tokmap.encoders.losses import Losses
 from tokmap.errors import TokMapError
 from tokmap.sources.batch import Batch
 from tokmap.sources.collector import SKIP
@@ -67,11 +68,24 @@ class RowEncoder:
                 if result.error:
                     raise result.error
 
-    def losses(self, batch: Batch, documents: Documents, part: slice = slice(None)) -> Losses:
+    def dropped_text(self, batch: Batch, documents: Documents, part: slice = slice(None)) -> DroppedText:
         """What was lost of a batch, or of a part of it, in making these documents."""
-        if batch.rendered:
-            return chat_encoder(self.encoder).losses(batch.rendered[part], documents)
-        return self.encoder.losses(batch.texts[part], documents)
+        if not batch.rendered:
+            return self.encoder.dropped_text(batch.texts[part], documents)
+        dropped = self.encoder.dropped_text([one.text for one in batch.rendered[part]], documents)
+        return DroppedText.sum([dropped, self.chat_notes(batch, part)])
+
+    def chat_notes(self, batch: Batch, part: slice = slice(None)) -> DroppedText:
+        """How many of the rendered rows of a batch have each note, and the first of them."""
+        counts: Counter[str] = Counter()
+        first_rows: dict[str, str | int] = {}
+        notes_on = chat_encoder(self.encoder).notes_on
+        for at in range(len(batch.rendered))[part]:
+            for note in notes_on(batch.rendered[at]):
+                counts[note] += 1
+                if note not in first_rows:  # to count the lines before each part of a file would take too long
+                    first_rows[note] = batch.numbers[at] if batch.origin(at).lines_before else batch.place(at)
+        return DroppedText(chats=dict(counts), first_rows=first_rows)
 
     def _render(self, batch: Batch) -> tuple[Batch, TokMapError | None]:
         assert self.chat is not None
@@ -85,7 +99,7 @@ class RowEncoder:
         reasons = {
             at: "broken" if isinstance(rows[at], str) else UNTRAINED for at, some in enumerate(documents) if not some
         }
-        batch = batch.repeated([*map(len, documents)], reasons)
+        batch = replace(batch, texts=batch.hashed or batch.texts, hashed=[]).repeated([*map(len, documents)], reasons)
         batch.rendered = [document for some in documents for document in some]
         return batch, error
 

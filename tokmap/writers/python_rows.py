@@ -13,7 +13,8 @@ from tokmap.conversation import UNTRAINED, BrokenRow
 from tokmap.errors import TokMapError, UsageError
 from tokmap.inputs.fields import ABSENT, look_up, trained_tokens
 from tokmap.sources.batch import BATCH_SIZE, DOCUMENT_COST, Batch, Origin
-from tokmap.sources.chat import MESSAGE_FIELDS, chat_text, has_chat
+from tokmap.sources.chat import ChatFields
+from tokmap.sources.struct_nulls import JsonPlaces, dataset_json_places, without_struct_nulls
 
 Kind = Literal["text", "chat", "ids"]
 _OTHER_MASKS = ("loss_mask", "label_mask", "completion_mask", "assistant_masks")
@@ -62,13 +63,16 @@ def runs_of(docs: Iterable[Any], keep: tuple[str, ...], place: str) -> Iterator[
             "For a single text pass [text]; of a table, pass one column; to read files use tokmap.build."
         )
     run, size = Run("text", 0), 0
+    chat, json_places = ChatFields(names_label="label" in map(str.casefold, keep)), dataset_json_places(docs)
     for number, document in enumerate(docs):
         kind: Kind = "text"
         item, mask = document, None
         if not isinstance(document, str):
             here = f"{place}, document {number:,}"
-            is_row = isinstance(document, Mapping)
-            kind, item, mask = _of_row(document, here) if is_row else ("ids", _as_ids(document, here), None)
+            if isinstance(document, Mapping):
+                kind, item, mask = _of_row(document, chat, json_places, here)
+            else:
+                kind, item = "ids", _as_ids(document, here)
         if size >= BATCH_SIZE or kind != run.kind:
             if run.items:
                 yield run
@@ -82,18 +86,23 @@ def runs_of(docs: Iterable[Any], keep: tuple[str, ...], place: str) -> Iterator[
         yield run
 
 
-def _of_row(row: Mapping[Any, Any], place: str) -> tuple[Kind, Any, Bools | None]:
+def _of_row(
+    row: Mapping[Any, Any], fields: ChatFields, json_places: JsonPlaces | None, place: str
+) -> tuple[Kind, Any, Bools | None]:
+    """A row's kind, its item and any mask. A chat row with nothing to train has an empty item."""
     if row.get("input_ids") is not None:
         ids = _as_ids(row["input_ids"], place)
         return "ids", ids, _mask_of(row, ids, place)
-    has_messages = any(row.get(name) is not None for name in MESSAGE_FIELDS)
+    has_messages = any(row.get(name) is not None for name in fields.messages)
     if isinstance(row.get("text"), str) and not has_messages:
         if row.get("mask") is not None:
             raise TokMapError(f"{place}: has a mask, which needs input_ids, not a text. Give the ids.")
         return "text", row["text"], None
     try:
-        if has_chat(row) and (chat := chat_text(row)) is not None:
-            return "chat", chat, None
+        if fields.are_in(row):
+            chat = fields.read(row if json_places is None else without_struct_nulls(row, json_places))
+            if chat != "missing":
+                return "chat", "" if isinstance(chat, str) else chat.text, None
     except (BrokenRow, LookupError) as fault:
         raise TokMapError(f"{place}: {fault}. Fix the row.") from None
     raise TokMapError(

@@ -14,12 +14,12 @@ from msgspec.structs import replace
 
 from tokmap.arguments import PathLike, Size, choice, column_names, flag, label, size
 from tokmap.arrays import Documents
-from tokmap.conversation import UNTRAINED
+from tokmap.conversation import TRAIN_ON, UNTRAINED
 from tokmap.encoders.chat.settings import chat_settings, setup_of
+from tokmap.encoders.dropped_text import DroppedText
 from tokmap.encoders.encoder import ENGINES, Encoder, as_stored
 from tokmap.encoders.identity import Separator, identify, keep_tokenizer
 from tokmap.encoders.loading import load_tokenizer
-from tokmap.encoders.losses import Losses
 from tokmap.errors import TokMapError, UsageError, warn
 from tokmap.format.manifest import Manifest, check_same_vocabulary, checked_metadata
 from tokmap.sources.batch import Batch
@@ -97,27 +97,35 @@ class TokMapWriter:
             chat_settings(loaded, chat_template, chat_options, "")
         self._open: ExitStack | None = None
         self._whole = True  # false after a call that added only some of its documents
-        self._losses: dict[str, Losses] = {}  # of the texts that it has committed, by source
+        self._dropped: dict[str, DroppedText] = {}  # of the texts that it has committed, by source
         self._tiny_commits = 0
         self.summary: Summary | None = None
 
     def add_docs(
-        self, docs: Iterable[Any], *, split: str = "train", source: str = "default", keep: str | Sequence[str] = ()
+        self,
+        docs: Iterable[Any],
+        *,
+        split: str = "train",
+        source: str = "default",
+        keep: str | Sequence[str] = (),
+        train_on: Literal["assistant", "last", "all", "each"] = "assistant",
     ) -> None:
         """Add documents to the end of a source. Each is a str, a sequence of ids, or a row.
 
-        A row has `input_ids` (perhaps with a `mask` or `labels`), `messages`, `text`, or `prompt` and `completion`;
-        the first of these is used. `keep` names fields of the rows to store as columns.
+        A row has `input_ids` (perhaps with a `mask` or `labels`), `messages`, `text`, `prompt` and `completion`, or
+        `instruction` and `output`; the first of these is used. `keep` names fields of the rows to store as columns.
+        `train_on` applies to chat rows, as it does in a `Source`.
 
         >>> tokmap.TokMapWriter("data/ids", vocab_size=256).add_docs([[1, 2, 3], [4, 5]], source="toy")
         """
         if self._open is None:
             with self:
-                self.add_docs(docs, split=split, source=source, keep=keep)
+                self.add_docs(docs, split=split, source=source, keep=keep, train_on=train_on)
             return
         key, kept = (label("split", split), label("source", source)), column_names(keep)
         was_whole = self._whole
-        for documents in self._with_columns(self._encoded(runs_of(docs, kept, self._place), source), kept):
+        encoded = self._encoded(runs_of(docs, kept, self._place), source, choice("train_on", train_on, TRAIN_ON))
+        for documents in self._with_columns(encoded, kept):
             if key not in self._sinks:
                 sink = Sink(self._transaction.store, self._manifest.tokenizer, self._shard_tokens)
                 self._sinks[key] = self._open.enter_context(sink)
@@ -139,7 +147,7 @@ class TokMapWriter:
             self._manifest = self._starting_manifest()
             self._sinks: dict[tuple[str, str], Sink] = {}
             self._latest: Sink | None = None
-            self._pending_losses = dict(self._losses)
+            self._pending_dropped = dict(self._dropped)
             self._whole = True
             self._open = stack.pop_all()
         return self
@@ -174,19 +182,21 @@ class TokMapWriter:
         self._latest = sink
         return sink
 
-    def _encoded(self, runs: Iterable[Run], source: str) -> Iterator[tuple[Batch, Documents]]:
+    def _encoded(self, runs: Iterable[Run], source: str, train_on: str) -> Iterator[tuple[Batch, Documents]]:
         for kind, alike in groupby(runs, attrgetter("kind")):
             if kind == "ids":
                 yield from (
                     (run.batch(self._place), run.documents(self._info.vocab_size, self._place)) for run in alike
                 )
                 continue
-            rows = RowEncoder(self._text_encoder(), self._chat if kind == "chat" else None)
-            losses, threads = self._pending_losses, rows.encoder.threads
+            rows = RowEncoder(self._text_encoder(), self._chat if kind == "chat" else None, train_on)
+            dropped, threads = self._pending_dropped, rows.encoder.threads
             batches = rows.render_all((run.batch(self._place) for run in alike), threads)
             for batch, documents, _, _ in rows.encode_all(batches, threads):
-                untrained = Losses(chats={UNTRAINED: batch.skipped()[UNTRAINED]})
-                losses[source] = Losses.sum([losses.get(source, Losses()), rows.losses(batch, documents), untrained])
+                untrained = DroppedText(chats={UNTRAINED: batch.skipped()[UNTRAINED]})
+                dropped[source] = DroppedText.sum(
+                    [dropped.get(source, DroppedText()), rows.dropped_text(batch, documents), untrained]
+                )
                 if batch.texts:
                     yield batch, documents
 
@@ -239,9 +249,9 @@ class TokMapWriter:
         self._transaction.commit(manifest)
         self._mode = "a"
 
-        self._losses = self._pending_losses
-        engine, reason = (encoder.engine, encoder.reason) if encoder and self._losses else (None, None)
-        notes = encoder.notes(self._losses.items()) if encoder else []
+        self._dropped = self._pending_dropped
+        engine, reason = (encoder.engine, encoder.reason) if encoder and self._dropped else (None, None)
+        notes = encoder.notes(self._dropped.items()) if encoder else []
         self.summary = summarise(self._place, manifest, engine=engine, engine_reason=reason, notes=notes)
         self._tiny_commits += self.summary.tokens - before < _TINY_COMMIT
         if self._tiny_commits == _MANY_COMMITS:

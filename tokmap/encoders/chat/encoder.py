@@ -1,19 +1,18 @@
 """Chat rows to documents with a loss mask: rendered in one step, and tokenized in another."""
 
 import re
-from collections import Counter
 from functools import cached_property, lru_cache
 
 import numpy as np
 from msgspec.structs import replace
 
 from tokmap.arrays import Bools, Documents, Tokens, edges
+from tokmap.conversation import NO_STOP
 from tokmap.encoders.chat import process
 from tokmap.encoders.chat.masks import Masker
 from tokmap.encoders.chat.patterns import any_of
 from tokmap.encoders.chat.records import Rendered, Request
 from tokmap.encoders.encoder import Encoder, Refusal, Unencodable
-from tokmap.encoders.losses import Losses
 from tokmap.errors import TokMapError
 
 _SECONDS = 5  # of CPU time for the template, on each row
@@ -26,19 +25,18 @@ def render(setup: bytes, train_on: str, rows: list[str]) -> list[list[Rendered] 
     answer = process.render(Request(setup, train_on, rows, _SECONDS))
     if answer.failure:
         raise TokMapError(answer.failure)
-    return [
-        row if isinstance(row, str) else [one for one in row if any(start < stop for start, stop in one.spans)]
-        for row in answer.rows
-    ]
+    return answer.rows
 
 
 class ChatEncoder:
+    """Tokenizes rendered chat rows, and turns their trained spans into a mask."""
+
     def __init__(self, encoder: Encoder) -> None:
         self._encoder, self._tokenizer = encoder, encoder.tokenizer
         self._masker = Masker(encoder.tokenizer, encoder.info.vocab_size)
 
     def encode(self, rendered: list[Rendered], uncut_limit: int | None = None) -> Documents:
-        """May raise `Unencodable`."""
+        """The ids and the mask of these documents. May raise `Unencodable`."""
         kinds = np.array([1 if one.is_plain else 2 if one.typed else 0 for one in rendered], int)
         parts: list[tuple[Tokens, Bools]] = [(np.empty(0, self._encoder.info.dtype), np.empty(0, bool))] * len(rendered)
         refusals: dict[int, Refusal] = {}
@@ -59,9 +57,16 @@ class ChatEncoder:
             raise Unencodable(dict(sorted(refusals.items())))
         return self._joined(parts)
 
-    def losses(self, rendered: list[Rendered], documents: Documents) -> Losses:
-        counts = Counter(note for one in rendered for note in set(one.notes))
-        return replace(self._encoder.losses([one.text for one in rendered], documents), chats=dict(counts))
+    def notes_on(self, one: Rendered) -> tuple[str, ...]:
+        """A document's notes, with one for a completion that neither an EOS nor a token of its own ends."""
+        if one.is_plain and self._encoder.info.eos is None and not one.text.rstrip().endswith(self._parsed_tokens):
+            return (*one.notes, NO_STOP)
+        return one.notes
+
+    @cached_property
+    def _parsed_tokens(self) -> tuple[str, ...]:
+        tokenizer = self._tokenizer
+        return tuple(token for token in tokenizer.added if tokenizer.parse_special or token not in tokenizer.specials)
 
     def _whole(self, rendered: list[Rendered], limit: int | None, parse_special: bool = True) -> Documents:
         texts = [one.text for one in rendered]
@@ -91,7 +96,7 @@ class ChatEncoder:
         return self._joined(parts)
 
     def _typed_ids(self, one: Rendered, limit: int | None) -> Tokens:
-        """The text between the template's own special tokens is tokenized piece by piece, with none parsed."""
+        """The ids of a document with typed special tokens: the text between the real ones is tokenized in pieces."""
         specials, bare = self._tokenizer.specials, self._encoder.encode_bare
         real = [match for match in self._special.finditer(one.text) if match.start() not in one.typed]
         pieces = []
@@ -128,5 +133,5 @@ class ChatEncoder:
 
 @lru_cache(1)
 def chat_encoder(encoder: Encoder) -> ChatEncoder:
-    """Its tables take a while to make, so all units share them."""
+    """The one `ChatEncoder` of an encoder, which all units share, since its tables take a while to make."""
     return ChatEncoder(encoder)

@@ -22,6 +22,7 @@ class Marked(NamedTuple):
 
 
 def unused_character(*texts: str) -> str:
+    """A private character of Unicode that none of these texts holds."""
     for code in range(0xE000, 0xF900):
         if not any(chr(code) in text for text in texts):
             return chr(code)
@@ -29,7 +30,7 @@ def unused_character(*texts: str) -> str:
 
 
 def mark_messages(messages: list[Message], sign: str, gently: bool = False) -> list[Message]:
-    """Marks go inside a text's outer whitespace, which templates trim.
+    """The messages with marks around each text. They go inside its outer whitespace, which templates trim.
 
     A reply is marked at its end alone, since templates take its start apart to find the reasoning. They may also test
     for an empty text, or for one such as `<tool_response>...</tool_response>`: `gently` keeps those as they look.
@@ -38,18 +39,21 @@ def mark_messages(messages: list[Message], sign: str, gently: bool = False) -> l
     for index, message in enumerate(messages):
         start = "" if message["role"] == "assistant" else f"{sign}{2 * index}{sign}"
         end, content = f"{sign}{2 * index + 1}{sign}", message.get("content")
-        is_gentle = gently or "tool_calls" in message
+        is_gentle = gently or ("tool_calls" in message and not content)
         if isinstance(content, str):
             message = message | {"content": _mark(content, start, end, is_gentle)}
-        elif isinstance(content, list) and is_text_parts(content):
-            parts = [part | {"text": _mark(part["text"], start, end, is_gentle)} for part in content]
+        elif isinstance(content, list):
+            parts = [
+                part | {"text": _mark(part["text"], start, end, is_gentle)} if is_markable(part) else part
+                for part in content
+            ]
             message = message | {"content": parts}
         marked.append(message)
     return marked
 
 
-def is_text_parts(content: list[Any]) -> bool:
-    return all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content)
+def is_markable(part: Any) -> bool:
+    return isinstance(part, dict) and isinstance(part.get("text"), str)
 
 
 def _mark(text: str, start: str, end: str, gently: bool) -> str:
@@ -67,7 +71,7 @@ def _mark(text: str, start: str, end: str, gently: bool) -> str:
 
 
 def render_marked(template: Template, variables: dict[str, Any], messages: list[Message], sign: str) -> Marked:
-    """`messages` hold their marks already."""
+    """Render messages that hold marks, and take the marks out of the result."""
     variables = variables | {"messages": messages}
     if template.has_generation_blocks:
         variables |= zip(GENERATION_ENDS, (f"{sign}{mark}{sign}" for mark in (BLOCK_START, BLOCK_END)), strict=True)

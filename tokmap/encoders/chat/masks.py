@@ -7,9 +7,8 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from tokmap.arrays import Bools, Documents, Int64s, Tokens, edges
+from tokmap.encoders.chat.records import Span
 from tokmap.encoders.tokenizer import Tokenizer
-
-Span = tuple[int, int]
 
 
 class Masker:

@@ -4,6 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
+Span = tuple[int, int]  # a start and an end among the characters of a text
+
 
 class ChatSettings(Struct, frozen=True):
     """All that decides a conversation's text, apart from the tokenizer. A recipe records it."""
@@ -13,22 +15,25 @@ class ChatSettings(Struct, frozen=True):
     date: str  # what the template's clock shows, such as "2025-01-31"
 
 
-class Setup(Struct, frozen=True):
+class Setup(Struct, frozen=True, omit_defaults=True):
+    """The settings, with what rendering must know of the tokenizer."""
+
     chat: ChatSettings
     tokenizer: str  # its name
     named_tokens: dict[str, str]  # such as "eos_token", which templates print
     added: list[str]
     unparsed: list[str]  # the special tokens that stay text inside a message
+    spaced: tuple[str, ...] = ()  # the special tokens after which the tokenizer puts a space of its own
 
 
 class Rendered(Struct, array_like=True):
-    """One document."""
+    """One document as text, before it is tokenized."""
 
     text: str
-    spans: list[tuple[int, int]]  # the characters that are trained
+    spans: list[Span]  # the characters that are trained
     is_plain: bool = False  # no template was used, so it gets the cache's BOS and EOS
     typed: tuple[int, ...] = ()  # where special tokens start that are to stay text
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # on its row, if it is the first document of that
 
 
 class Answer(Struct, array_like=True):

@@ -23,7 +23,7 @@ _STRING_METHODS = frozenset(["strip", "lstrip", "rstrip", "split", "startswith",
 
 
 class Template:
-    """Raises jinja's `TemplateSyntaxError`. Nothing here bounds time or memory: `process` does."""
+    """A compiled chat template. Raises jinja's `TemplateSyntaxError`. Only `process` bounds its time and memory."""
 
     def __init__(self, source: str, variables: dict[str, Any], date: str) -> None:
         environment = _Environment(trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols])
@@ -35,7 +35,8 @@ class Template:
             namespace=_Namespace,
         )
         tree = environment.parse(source)
-        self.has_generation_blocks = any(node.name in GENERATION_ENDS for node in tree.find_all(nodes.Name))
+        self.names = _names_read(tree)
+        self.has_generation_blocks = GENERATION_ENDS[0] in self.names
         self._compiled = environment.from_string(tree)
         unset = {"tools": None, "documents": None, "add_generation_prompt": False} | dict.fromkeys(GENERATION_ENDS, "")
         self._variables = environment.globals | unset | variables
@@ -51,6 +52,14 @@ class Template:
         except Exception as error:  # a template can provoke any of Python's
             cause = error if type(error) is TemplateError else f"{type(error).__name__}: {error}"
             raise BrokenRow(f"the chat template fails on it ({cause!s:.300})") from None
+
+
+def _names_read(tree: nodes.Template) -> frozenset[str]:
+    """The variables and keys that a template may read: those that it names, and all its strings."""
+    variables = [node.name for node in tree.find_all(nodes.Name) if node.ctx == "load"]
+    keys = [node.attr for node in tree.find_all(nodes.Getattr) if node.node != nodes.Name("loop", "load")]
+    strings = [node.value for node in tree.find_all(nodes.Const) if isinstance(node.value, str)]
+    return frozenset([*variables, *keys, *strings])
 
 
 class _Environment(ImmutableSandboxedEnvironment):

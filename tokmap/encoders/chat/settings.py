@@ -15,7 +15,7 @@ _RESERVED = ("messages", "add_generation_prompt", "tokenize")
 
 
 def chat_settings(tokenizer: Tokenizer, template: object, options: object, date: str) -> ChatSettings:
-    """`template` is one's text or file, or the name of one of the tokenizer's."""
+    """A user's template and options, checked. `template` is a text, a file, or the name of one of the tokenizer's."""
     require("jinja2", "chat")
     if not isinstance(options, Mapping | None) or any(name in (options or {}) for name in _RESERVED):
         raise UsageError(
@@ -50,7 +50,9 @@ def _template(tokenizer: Tokenizer, given: object) -> str:
 
 
 def setup_of(chat: ChatSettings, tokenizer: Tokenizer) -> bytes:
+    """A `Setup` as JSON, which is how the process that renders gets it."""
     unparsed = [] if tokenizer.parse_special else sorted(token for token in tokenizer.specials if len(token) > 1)
+    spaced = tuple(sorted(tokenizer.specials)) if tokenizer.spaces_after_specials else ()
     return msgspec.json.encode(
-        Setup(chat, tokenizer.name, dict(tokenizer.named_tokens), sorted(tokenizer.added), unparsed)
+        Setup(chat, tokenizer.name, dict(tokenizer.named_tokens), sorted(tokenizer.added), unparsed, spaced)
     )

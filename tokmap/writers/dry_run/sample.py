@@ -10,6 +10,7 @@ import numpy as np
 
 from tokmap.arrays import Documents
 from tokmap.encoders.chat.records import Rendered
+from tokmap.encoders.dropped_text import DroppedText
 from tokmap.encoders.encoder import Encoder
 from tokmap.errors import TokMapError
 from tokmap.inputs.file import FilePart
@@ -60,6 +61,7 @@ class _Reading:
     documents: int = 0
     size: int = 0  # in stored bytes
     is_whole: bool = False
+    chats: list[DroppedText] = field(default_factory=list)  # the notes on each of its batches
 
 
 def sample_of(job: SourceJob, encoder: Encoder) -> Sample:
@@ -74,6 +76,8 @@ def sample_of(job: SourceJob, encoder: Encoder) -> Sample:
             sampler.sample.is_known = sampler.sample.is_exact = False
     for wholes in kinds.values():
         sampler.estimate(wholes)
+    notes = DroppedText.sum(sampler.chats or sampler.chats_at_start).notes(job.source.name)
+    sampler.sample.notes += notes if sampler.sample.is_exact else [f"of the rows sampled, {note}" for note in notes]
     return sampler.sample
 
 
@@ -82,6 +86,9 @@ class _Sampler:
         self.sample = Sample()
         self._job, self._options = job, replace(job.options.read, is_sample=True)
         self._rows = RowEncoder.of_source(encoder, self._options, job.options.chat)
+        # The notes on the chat rows that `estimate` read. It reads no stream, which has only those on its start.
+        self.chats: list[DroppedText] = []
+        self.chats_at_start: list[DroppedText] = []
 
     def take_first(self) -> None:
         options, first = self._job.options, self.sample.first
@@ -98,6 +105,7 @@ class _Sampler:
                     if len(encoded := self._encode(batch.place(at), [ends], batch.rendered[at : at + 1])):
                         first.append(First(batch.place(at), encoded, ends is text))
                 self.sample.notes += batch.notes
+                self.chats_at_start.append(self._rows.chat_notes(batch))
                 if len(first) == _FIRST:
                     return
         except TokMapError as error:
@@ -110,12 +118,16 @@ class _Sampler:
         total = sum(whole.file.size for whole in wholes)
         is_small = total <= _WHOLE and len(wholes) <= 100 * _PLACES
         places = [(whole, float(whole.file.size)) for whole in wholes] if is_small else self._places(wholes, total)
-        deadline, readings = time.monotonic() + _SECONDS, []
+        deadline, readings, parts = time.monotonic() + _SECONDS, [], []
         for at in _spread(len(places)):
             part, weight = places[at]
             readings.append((self._read(part, is_small), weight))
+            parts.append(part)
             if time.monotonic() > deadline and len(readings) >= 2:
                 break
+        files = {whole.file: at for at, whole in enumerate(wholes)}
+        for at in sorted(range(len(parts)), key=lambda at: (files[parts[at].file], parts[at].index)):
+            self.chats += readings[at][0].chats
         self.sample.is_exact &= is_small and len(readings) == len(places) and all(one.is_whole for one, _ in readings)
         usable = [(one, weight) for one, weight in readings if one.size]
         if covered := sum(weight for _, weight in usable):
@@ -151,6 +163,7 @@ class _Sampler:
                 self.sample.rows += len(batch.texts) + len(batch.skips)
                 self.sample.skipped += batch.skipped()
                 self.sample.notes += batch.notes
+                reading.chats.append(self._rows.chat_notes(batch))
                 if max(characters, reading.size // 4) >= _READ and reading.size:
                     break
             else:

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 from xxhash import xxh3_128_hexdigest
 
-from tokmap.encoders.losses import Losses
+from tokmap.encoders.dropped_text import DroppedText
 from tokmap.format.manifest import FileEntry, ShardEntry
 from tokmap.storage.base import Store
 
@@ -34,7 +34,7 @@ class UnitResult(Struct):
     ended_by: Literal["input", "budget"] | None = None
     budget: int | None = None  # the one that ended it
     notes: list[str] = []  # by its readers
-    losses: Losses = Losses()  # of the documents in `segments`
+    losses: DroppedText = DroppedText()  # of the documents in `segments`
     # Why the tokenizer refused a text, by its number in the unit. A rerun counts its way past the others.
     refused: dict[int, str] = {}
 

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from tokmap.arrays import Documents
+from tokmap.encoders.dropped_text import DroppedText
 from tokmap.encoders.encoder import Encoder
-from tokmap.encoders.losses import Losses
 from tokmap.encoders.tokenizer import well_formed
 from tokmap.notes import note_texts
 from tokmap.order.hashing import Keys
@@ -167,7 +167,7 @@ class _SegmentWriter:
         self._documents += len(texts)
         self.work.tokens += len(documents.ids)
         self.work.documents += len(texts)
-        self.work.losses = Losses.sum([self.work.losses, self._rows.losses(batch, documents, part)])
+        self.work.losses = DroppedText.sum([self.work.losses, self._rows.dropped_text(batch, documents, part)])
         if options.keep_hashes:
             self._hashes += text_hashes(texts, options.seed).astype("<u8").data
         if options.val:

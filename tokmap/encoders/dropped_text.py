@@ -1,43 +1,53 @@
-"""Counting the text that a tokenizer has no token for: characters that it drops, and unknown tokens."""
+"""Counting the text that does not reach a cache: what a tokenizer has no token for, and what chat rows lose."""
 
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from itertools import groupby
 from typing import Self
 
 import numpy as np
 from msgspec import Struct
 
 from tokmap.arrays import Documents
-from tokmap.conversation import CHAT_NOTES
+from tokmap.conversation import describe
 from tokmap.encoders.tokenizer import ANY_BYTE, Tokenizer, well_formed
 
 _WORTH_A_NOTE = 0.01  # as a share of the tokens
 _EXAMPLES = 5
+_NAMES = 8  # notes of one kind, each about another role, key or field
 _SLICE = 1 << 18  # characters
 
 
-class Losses(Struct, frozen=True):
-    """A journal stores these fields."""
+class DroppedText(Struct, frozen=True):
+    """What was lost of some documents' text. A journal stores these fields."""
 
     dropped: int = 0  # characters
     examples: str = ""  # the first of them by code point, so that the order of counting does not matter
     unknown: int = 0
     tokens: int = 0  # among which `unknown` was counted
-    chats: dict[str, int] = {}  # how many conversations each of `CHAT_NOTES` applies to
+    chats: dict[str, int] = {}  # how many conversations have each note
+    # The place of the first of them. A number is a line within a part of a file, whose own first line is not yet known.
+    first_rows: dict[str, str | int] = {}
 
     @classmethod
-    def sum(cls, parts: Iterable["Losses"]) -> Self:
+    def sum(cls, parts: Iterable["DroppedText"]) -> Self:
+        """The total of these parts, which are in the order of their rows."""
         parts = list(parts)
         examples = "".join(sorted({character for part in parts for character in part.examples})[:_EXAMPLES])
         dropped, unknown, tokens = (sum(getattr(p, name) for p in parts) for name in ("dropped", "unknown", "tokens"))
-        return cls(dropped, examples, unknown, tokens, dict(sum((Counter(p.chats) for p in parts), Counter())))
+        chats = dict(sum((Counter(part.chats) for part in parts), Counter()))
+        first_rows = {note: place for part in reversed(parts) for note, place in sorted(part.first_rows.items())}
+        return cls(dropped, examples, unknown, tokens, chats, dict(sorted(first_rows.items())))
 
     def notes(self, source: str) -> list[str]:
-        notes = [
-            f"{source}: {count:,} conversation{'s' * (count > 1)} {CHAT_NOTES[kind]}"
-            for kind, count in sorted(self.chats.items())
-        ]
+        """What a summary says of it."""
+        notes = []
+        for _, alike in groupby(sorted(self.chats), lambda note: note.partition(":")[0]):
+            for note in sorted(alike, key=lambda note: -self.chats[note])[:_NAMES]:
+                count, first = self.chats[note], self.first_rows.get(note)
+                said = f"{source}: {count:,} conversation{'s' * (count > 1)} {describe(note)}"
+                notes.append(f"{said} (first: {first})" if isinstance(first, str) else said)
         if self.dropped:
             examples = f", such as {', '.join(map(repr, self.examples))}" if self.examples else ""
             counted = "1 character was" if self.dropped == 1 else f"{self.dropped:,} characters were"
@@ -50,23 +60,28 @@ class Losses(Struct, frozen=True):
         return notes
 
 
-class LossCounter:
+class DroppedTextCounter:
+    """Counts the characters that one tokenizer drops, and its unknown tokens."""
+
     def __init__(self, tokenizer: Tokenizer, separators: list[int | None]) -> None:
         self._tokenizer, self._separators = tokenizer, [index for index in separators if index is not None]
         self._droppable = tokenizer.droppable()
         self._is_dropped: dict[str, bool] = {}  # by character
 
-    def count(self, texts: list[str], documents: Documents) -> Losses:
-        """`documents` are those of `texts`, with their separators."""
+    def count(self, texts: list[str], documents: Documents) -> DroppedText:
+        """What was lost of `texts` in making `documents`, which have their separators."""
         dropped, examples = self._dropped(texts) if self._droppable else (0, "")
         if (index := self._tokenizer.unknown) is None:
-            return Losses(dropped, examples)
+            return DroppedText(dropped, examples)
         unknown = int(np.count_nonzero(documents.ids == index)) - len(texts) * self._separators.count(index)
         tokens = len(documents.ids) - len(texts) * len(self._separators)
-        return Losses(dropped, examples, max(unknown, 0), max(tokens, unknown, 0))
+        return DroppedText(dropped, examples, max(unknown, 0), max(tokens, unknown, 0))
 
     def _dropped(self, texts: list[str]) -> tuple[int, str]:
-        """Counting is as slow as the reference, so two quicker tests first find the texts that are worth it."""
+        """How many characters these texts lose, and some examples.
+
+        Counting is as slow as the reference, so two quicker tests first find the texts that are worth it.
+        """
         if self._droppable != ANY_BYTE:
             texts = [text for text in texts if self._has_droppable(text)] if self._has_droppable(*texts) else []
         slices = [well_formed(text[at : at + _SLICE]) for text in texts for at in range(0, len(text), _SLICE)]
@@ -87,7 +102,7 @@ class LossCounter:
 
 
 def _in_groups(texts: list[str]) -> list[list[str]]:
-    """About a megabyte at a time."""
+    """The texts in groups of about a megabyte."""
     groups: list[list[str]] = []
     room = 0
     for text in texts:

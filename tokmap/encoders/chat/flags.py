@@ -1,0 +1,22 @@
+"""The keys with which datasets mark a message as not to be trained."""
+
+from collections.abc import Container, Iterator
+
+from tokmap.conversation import ODD_FLAG, UNREAD_FLAG, Message, named
+
+# For each, the value that keeps a message out of the loss. False counts as 0, and True as 1.
+FLAGS = {"weight": 0, "train": 0, "loss": 0, "loss_weight": 0, "step_loss_mask": 0, "masked": 1}
+
+
+def is_trained(message: Message) -> bool:
+    return len(message) == 2 or not any(message.get(key) == value for key, value in FLAGS.items())
+
+
+def ignored_flags(message: Message, read: Container[str]) -> Iterator[str]:
+    """Notes on the keys that may mark a message in some other way. `read` are the names that the template reads."""
+    for key, value in message.items():
+        if key in FLAGS:
+            if value not in (0, 1):
+                yield named(ODD_FLAG, key)
+        elif value in (0, 1) and key not in read and key != "content":
+            yield named(UNREAD_FLAG, key)
