@@ -2,12 +2,13 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import groupby
 from typing import Self
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tokmap.arrays import Documents
 from tokmap.conversation import describe
@@ -40,6 +41,13 @@ class DroppedText(Struct, frozen=True):
         first_rows = {note: place for part in reversed(parts) for note, place in sorted(part.first_rows.items())}
         return cls(dropped, examples, unknown, tokens, chats, dict(sorted(first_rows.items())))
 
+    def placed(self, place: Callable[[int], str], lines_before: int) -> Self:
+        """With each first row that is a number within a part turned into its place in the file."""
+        rows = {
+            note: row if isinstance(row, str) else place(lines_before + row) for note, row in self.first_rows.items()
+        }
+        return replace(self, first_rows=rows)
+
     def notes(self, source: str) -> list[str]:
         """What a summary says of it."""
         notes = []
@@ -47,7 +55,7 @@ class DroppedText(Struct, frozen=True):
             for note in sorted(alike, key=lambda note: -self.chats[note])[:_NAMES]:
                 count, first = self.chats[note], self.first_rows.get(note)
                 said = f"{source}: {count:,} conversation{'s' * (count > 1)} {describe(note)}"
-                notes.append(f"{said} (first: {first})" if isinstance(first, str) else said)
+                notes.append(f"{said} (first: {first})" if first else said)
         if self.dropped:
             examples = f", such as {', '.join(map(repr, self.examples))}" if self.examples else ""
             counted = "1 character was" if self.dropped == 1 else f"{self.dropped:,} characters were"

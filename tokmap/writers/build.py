@@ -105,8 +105,8 @@ def _write(prepared: Prepared, stamps: bytes, mark: bytes) -> Summary:
                 manifest.tokenizer_file, options.workers, options.executor
             )
             short = _shortfalls(jobs, options.strict)
-            losses = [(job.source.name, work.losses) for job in jobs for work in job.accepted]
-            notes = note_texts([*(note for job in jobs for note in job.notes()), *encoder.notes(losses), *short])
+            dropped = [(job.source.name, job.dropped_text()) for job in jobs]
+            notes = note_texts([*(note for job in jobs for note in job.notes()), *encoder.notes(dropped), *short])
             for job in jobs:
                 job.number_rows(held.store)
             drew_val = fill_streams(manifest, jobs, options, held.store)

@@ -8,11 +8,14 @@ the exact remainder, so the cut is always the one that a single process would ma
 import os
 from collections import Counter
 from dataclasses import replace
+from functools import cached_property
 
+from tokmap.encoders.dropped_text import DroppedText
 from tokmap.encoders.encoder import Encoder
 from tokmap.format.manifest import TokenizerInfo
 from tokmap.inputs.file import FilePart
 from tokmap.notes import note_texts
+from tokmap.sources.batch import Origin
 from tokmap.sources.compat import changed_settings, changes_to
 from tokmap.sources.planning import PlannedSource
 from tokmap.sources.records import lines_before
@@ -184,20 +187,36 @@ class SourceJob:
             self._progress + sum(work.progress for work in works),
         )
 
-    def number_rows(self, store: Store) -> None:
-        """A unit that starts in the middle of a file could not know how many lines came before. Now that is known."""
-        from tokmap.writers.columns import renumbered
+    @cached_property
+    def _late_starts(self) -> dict[int, tuple[FilePart, int]]:
+        """For each accepted unit that starts in the middle of a file, that part and how many lines came before it.
 
+        The unit itself could not know. Ask only once the source is done.
+        """
         lines: int | None = 0
-        late = []
-        for unit, work in zip(self.source.units, self.accepted, strict=False):
+        starts = {}
+        for at, (unit, work) in enumerate(zip(self.source.units, self.accepted, strict=False)):
             part = unit[0]
             if isinstance(part, FilePart) and part.index and part.format != "parquet" and work.lines is not None:
                 before = lines_before(part, self.source.options) if lines is None else lines
-                late += [(segment, before) for segment in work.segments]
+                starts[at] = part, before
                 lines = work.lines + before * (len(unit) == 1)
             else:
                 lines = work.lines
+        return starts
+
+    def dropped_text(self) -> DroppedText:
+        """What the accepted units lost of their text, with every first row named by its line in the whole file."""
+        parts = [work.losses for work in self.accepted]
+        for at, (part, before) in self._late_starts.items():
+            parts[at] = parts[at].placed(Origin(part.file.name, "line").place, before)
+        return DroppedText.sum(parts)
+
+    def number_rows(self, store: Store) -> None:
+        """Correct the stored row numbers of the units that start in the middle of a file."""
+        from tokmap.writers.columns import renumbered
+
+        late = [(one, before) for at, (_, before) in self._late_starts.items() for one in self.accepted[at].segments]
 
         def renumber(pair: tuple[Segment, int]) -> None:
             for shards in (pair[0].shards, pair[0].held_out):
