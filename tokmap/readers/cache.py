@@ -14,6 +14,7 @@ from tokmap.arrays import Bools, Int64s, Tokens
 from tokmap.errors import TokMapError, UsageError, WrongType
 from tokmap.readers.choosing.search import Match, find
 from tokmap.readers.choosing.selection import at_random, by_numbers, with_documents
+from tokmap.readers.versions import added_since
 from tokmap.readers.view import CacheView, reopen
 from tokmap.storage.opening import open_cache
 
@@ -43,12 +44,14 @@ class TokMap:
         sources: The names of its sources, whose tokens and documents are numbered on in this order.
         num_tokens, dtype, vocab_size, bos_id, eos_id: The tokens. A separator that is not known is None.
         metadata: What the writer was given as `metadata`.
+        version: That of the cache when it was opened, counted from 1. Later appends do not change what it holds.
     """
 
     def __init__(self, view: CacheView) -> None:
         self._view = view
         self.path = view.path
         self.split = view.split
+        self.version = view.version
         self.sources = tuple(stream.source for stream in view.streams)
         self.num_tokens = view.tokens.num_tokens
         self.dtype: np.dtype[Any] = view.tokenizer.dtype
@@ -168,8 +171,10 @@ class TokMap:
         documents, whose order is kept within each source. A number that is repeated gives its document again.
         """
         if isinstance(which, str):
-            return TokMap(with_documents(self._view, self._columns.where(which)))
-        return TokMap(by_numbers(self._view, which))
+            return TokMap(
+                with_documents(self._view, self._columns.where(which)).chosen_by(self._view, f"where {which}")
+            )
+        return TokMap(by_numbers(self._view, which).chosen_by(self._view, "a list of documents"))
 
     def sample(self, share: float | None = None, *, tokens: Size | None = None, seed: int = 0) -> "TokMap":
         """A view of a random share of the documents, or of as few as reach so many tokens, in their own order.
@@ -184,9 +189,8 @@ class TokMap:
         exact = None if share is None else weight("The share", share)
         if exact is not None and not 0 < exact <= 1:
             raise UsageError(f"The share must be above 0 and at most 1, not {share}. For a size, pass tokens=.")
-        return TokMap(
-            at_random(self._view, exact, None if tokens is None else size("tokens", tokens), seed_number(seed))
-        )
+        view = at_random(self._view, exact, None if tokens is None else size("tokens", tokens), seed_number(seed))
+        return TokMap(view.chosen_by(self._view, f"a sample of {share or f'{tokens} tokens'} with seed {seed}"))
 
     def find(self, query: Any, *, overlap: int | None = None) -> list[Match]:
         """Every place where a text or a run of ids occurs within a document. A list of either takes one pass.
@@ -240,6 +244,8 @@ def open(
     *,
     where: str | None = None,
     read: Literal["auto", "map", "ranges"] | None = None,
+    version: int | None = None,
+    since: int | None = None,
 ) -> TokMap:
     """Open a split of a cache, with all its sources or with one. It reads the manifest and nothing else.
 
@@ -249,6 +255,9 @@ def open(
     The split is "train" by default. An open `TokMap` may stand for the path, and its own split and source are then
     the defaults. `where` is a condition, as for `TokMap.select`.
 
+    Each write that adds documents makes a version. `version` opens the cache as it was then, and the default is the
+    latest. `since` gives a view of only the documents that were added after that version.
+
     `read` says how shards are read. "map" maps them, from verified local copies if they are remote. "ranges" fetches
     just the bytes that are needed. "auto" maps unless the local disk has no room. The default is the environment's
     `TOKMAP_READ`, or else "auto".
@@ -257,11 +266,21 @@ def open(
         raise UsageError(f'where must be a condition as text, such as "score >= 3", not {where!r}.')
     if isinstance(path, TokMap):
         if read is not None and read != view_of(path).opened.store.read_mode:
-            reference = view_of(path).reference()
-            path = _reopen(*(*reference, None, 0)[:6], read)
+            path = _reopen(*view_of(path).reference(read))
+        if view_of(path).is_chosen and (version not in (None, path.version) or since is not None):
+            raise UsageError(
+                f"{path.path}: a view keeps its documents. Give version and since to open, and choose after."
+            )
+        if version not in (None, path.version):
+            opened = view_of(path).opened.at_version(version or 0)
+            path = TokMap(CacheView(opened, split or path.split, view_of(path).source))
         cache = _narrowed(path, split, source)
     else:
-        cache = TokMap(CacheView(open_cache(path, read), "train" if split is None else split, source))
+        opened = open_cache(path, read)
+        opened = opened if version is None else opened.at_version(version)
+        cache = TokMap(CacheView(opened, "train" if split is None else split, source))
+    if since is not None:
+        cache = TokMap(added_since(view_of(cache), since))
     return cache if where is None else cache.select(where)
 
 

@@ -40,6 +40,7 @@ class CacheView:
         stored = ShardedTokens.of(opened.store, [s for one in self.streams for s in one.shards], self.tokenizer.dtype)
         self.tokens: TokenReader = stored
         self.is_chosen = runs is not None  # even if the choice was all of them
+        self.choices: tuple[str, ...] = ()  # how they were chosen, in words, for `merge` to record
         if runs is not None and not all(map(np.array_equal, runs, self._whole_sources())):
             self.tokens = ChosenTokens(stored, runs)
             documents = edges(runs.counts)[self._first_runs(runs)]
@@ -47,6 +48,15 @@ class CacheView:
             streams = [replace(one, tokens=int(t), documents=int(d), skipped={}, shards=[]) for one, t, d in counts]
             self.streams = [stream for stream in streams if stream.documents] or streams
         self.bounds = edges([stream.tokens for stream in self.streams])  # where each source starts among the tokens
+
+    @cached_property
+    def version(self) -> int:
+        return self.opened.manifest.last_version
+
+    def chosen_by(self, earlier: "CacheView", choice: str) -> "CacheView":
+        """Note that this new view was made from `earlier` in this way."""
+        self.choices = (*earlier.choices, choice)
+        return self
 
     @property
     def runs(self) -> Runs | None:
@@ -83,7 +93,9 @@ class CacheView:
             return self.whole_source(source)
         number, runs = self._place_of(source), self._all_runs()
         some, first = slice(*self._first_runs(runs)[number : number + 2]), self.base_documents[number]
-        return self.whole_source(source).with_runs(Runs(runs.firsts[some] - first, runs.counts[some]))
+        narrowed = self.whole_source(source).with_runs(Runs(runs.firsts[some] - first, runs.counts[some]))
+        narrowed.choices = self.choices
+        return narrowed
 
     def _place_of(self, source: str) -> int:
         self.opened.manifest.select(self.path, self.split, source)  # refuses a name that the split lacks
@@ -116,13 +128,21 @@ class CacheView:
     def kept(self) -> KeptTokenizer:
         return kept_tokenizer(self.opened)
 
-    def reference(self) -> tuple[Any, ...]:
-        """What `reopen` needs."""
-        reference = self.opened.store.location, self.split, self.source, self.fingerprint
-        runs = tuple(self._all_runs()) if self.is_chosen else None
-        if self.opened.store.read_mode != "auto":
-            return (*reference, runs, self.first_document, self.opened.store.read_mode)
-        return (*reference, runs, self.first_document) if runs or self.first_document else reference
+    def reference(self, read: str | None = None) -> tuple[Any, ...]:
+        """What `reopen` needs, without the last arguments if they are at their defaults. `read` replaces its own."""
+        store, runs = self.opened.store, tuple(self._all_runs()) if self.is_chosen else None
+        read = read or (None if store.read_mode == "auto" else store.read_mode)
+        reference = (
+            store.location,
+            self.split,
+            self.source,
+            self.fingerprint,
+            runs,
+            self.first_document,
+            read,
+            self.version,
+        )
+        return reference[: 8 if self.version > 1 else 7 if read else 6 if runs or self.first_document else 4]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reopen, self.reference()
@@ -136,13 +156,20 @@ def reopen(
     runs: tuple[Int64s, Int64s] | None = None,
     first_document: int = 0,
     read: str | None = None,
+    version: int = 1,
 ) -> CacheView:
-    view = CacheView(open_cache(location, read), split, source, None, first_document)
-    if runs is not None and (runs[0] + runs[1]).max(initial=0) <= view.tokens.num_documents:
-        view = view.with_runs(Runs(*runs))
-    if view.fingerprint != fingerprint:
-        raise TokMapError(f"{location}: has changed since it was opened. Open it again to read the new data.")
-    return view
+    """The view that a pickle stands for. One of an earlier release has no version, so its fingerprint finds it."""
+    opened = open_cache(location, read)
+    for candidate in dict.fromkeys([version, *range(1, opened.manifest.last_version + 1)]):
+        try:
+            view = CacheView(opened.at_version(candidate), split, source, None, first_document)
+        except TokMapError:  # there is no such version, or it has no such split or source
+            continue
+        if runs is not None and (runs[0] + runs[1]).max(initial=0) <= view.tokens.num_documents:
+            view = view.with_runs(Runs(*runs))
+        if view.fingerprint == fingerprint:
+            return view
+    raise TokMapError(f"{location}: has changed since it was opened. Open it again to read the new data.")
 
 
 def check_boundaries(cache: CacheView, purpose: str) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from xxhash import xxh3_128_hexdigest
 
-from tokmap.arguments import PathLike, choice, is_url
+from tokmap.arguments import PathLike, choice, is_url, whole
 from tokmap.errors import TokMapError, UsageError, os_errors
 from tokmap.format.file_names import is_own
 from tokmap.format.manifest import FileEntry, Manifest, parse_manifest
@@ -22,6 +22,19 @@ class Opened(NamedTuple):
     store: Store
     manifest: Manifest
     digest: str  # of the manifest, and so of everything in the cache
+
+    def at_version(self, version: int) -> "Opened":
+        """The cache with the documents that it had at this version."""
+        last = self.manifest.last_version
+        if whole("version", version) > last:
+            raise TokMapError(
+                f"{self.store.place}: has no version {version}; it is at version {last}. Choose that or an earlier one."
+            )
+        return (
+            self
+            if version == last
+            else Opened(self.store, self.manifest.at_version(version), f"{self.digest}@{version}")
+        )
 
 
 def open_store(path: PathLike) -> Store:

@@ -1,0 +1,87 @@
+"""Opening a cache that has grown, at any of its versions."""
+
+import pickle
+
+import pytest
+
+import tokmap
+from tests.support import write_ids
+from tokmap import TokMapError
+from tokmap.readers.cache import view_of
+from tokmap.readers.versions import earlier_views
+from tokmap.readers.view import reopen
+
+COMMITS = [{"a": [[1, 2], [3]], "b": [[4]]}, {"b": [[5], [6, 7]], "c": [[8]]}, {"a": [[9, 10]]}]
+
+
+def docs(cache):
+    return [document.tolist() for document in cache]
+
+
+def grow(path, commits=COMMITS):
+    for commit in commits:
+        write_ids(path, commit, mode="a")
+    return path
+
+
+def test_each_version_is_the_cache_as_it_was(tmp_path):
+    then = [tokmap.open(grow(tmp_path, [commit])) for commit in COMMITS]
+    assert [cache.version for cache in then] == [1, 2, 3]
+    assert docs(then[1]) == [[1, 2], [3], [4], [5], [6, 7], [8]]
+    for cache in then:
+        for given in (tmp_path, then[-1]):
+            again = tokmap.open(given, version=cache.version)
+            assert (docs(again), again.sources, again.version) == (docs(cache), cache.sources, cache.version)
+            assert view_of(again).fingerprint == view_of(cache).fingerprint
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"since": 1}, [[9, 10], [5], [6, 7], [8]]),
+        ({"since": 1, "version": 2}, [[5], [6, 7], [8]]),
+        ({"since": 1, "source": "b", "where": "_tokens > 1"}, [[6, 7]]),
+        ({"since": 0, "version": 1}, [[1, 2], [3], [4]]),
+        ({"since": 3}, []),
+    ],
+)
+def test_since_gives_what_later_versions_added(tmp_path, options, expected):
+    assert docs(tokmap.open(grow(tmp_path), **options)) == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"version": 4}, "no version 4; it is at version 3"),
+        ({"version": 0}, "version must be a whole number"),
+        ({"version": "1"}, "version must be a whole number"),
+        ({"version": 2, "since": 3}, "since can be that at most"),
+        ({"since": -1}, "since must be a whole number"),
+        ({"version": 1, "source": "c"}, "no source 'c'"),
+    ],
+)
+def test_a_version_that_the_cache_lacks_is_refused(tmp_path, options, message):
+    with pytest.raises(TokMapError, match=message):
+        tokmap.open(grow(tmp_path), **options)
+
+
+def test_a_view_cannot_be_moved_to_another_version(tmp_path):
+    with pytest.raises(TokMapError, match="a view keeps its documents"):
+        tokmap.open(tokmap.open(grow(tmp_path)).select([0]), version=1)
+
+
+def test_pickles_keep_to_their_version_and_those_without_one_find_it(tmp_path):
+    cache = tokmap.open(grow(tmp_path, COMMITS[:2]))
+    views = [cache, cache.select([0, 3, 5]), tokmap.open(cache, source="a"), tokmap.open(tmp_path, since=1)]
+    pickles = [*map(pickle.dumps, views)]
+    grow(tmp_path, COMMITS[2:])
+    for view, data in zip(views, pickles, strict=True):
+        for again in (pickle.loads(data), tokmap.open(view, read="ranges")):
+            assert (docs(again), again.version) == (docs(view), 2)
+        assert docs(tokmap.TokMap(reopen(*view_of(view).reference()[:6]))) == docs(view)
+
+
+def test_what_a_condition_chose_at_earlier_versions_is_known_from_its_view(tmp_path):
+    view = view_of(tokmap.open(grow(tmp_path), where="_tokens == 1"))
+    then = [view_of(tokmap.open(tmp_path, version=version, where="_tokens == 1")) for version in (1, 2)]
+    assert [one.fingerprint for one in earlier_views(view)] == [one.fingerprint for one in then]
