@@ -1,5 +1,7 @@
 """Which files of a folder are converted, and into which split and source."""
 
+import pickle
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -108,3 +110,39 @@ def test_a_file_that_is_not_really_there_is_an_error(folder, refused):
     refused(folder, "b.bin: No such file")
     pointer = put(folder / "c.bin", b"version https://git-lfs.github.com/spec/v1\noid sha256:0a\nsize 123\n")
     refused(pointer, "c.bin: is a Git LFS pointer", dtype="uint16")
+
+
+@pytest.mark.parametrize("suffix", ["bin", "npy"])
+@pytest.mark.parametrize(("last", "expected"), [(4, [1, 2, 3, 4]), (5, [1, 2, 3, 4, 1, 2, 3, 5])])
+def test_parts_leave_only_if_the_merged_file_holds_their_tokens(folder, convert, suffix, last, expected):
+    for name, some in {"web": [1, 2, 3, 4], "web_1": [1, 2], "web_2": [3, last]}.items():
+        array = np.array(some, "<u2")
+        np.save(folder / name, array) if suffix == "npy" else array.tofile(folder / f"{name}.bin")
+    cache, notes = convert(folder, **({"dtype": "uint16"} if suffix == "bin" else {}))
+    assert ids(cache) == expected
+    assert (f"merged into web.{suffix}" if last == 4 else f"web_2.{suffix}, but differs") in notes
+
+
+def test_a_merge_of_train_and_val_gives_way_to_them(folder, convert):
+    for name, some in {"all": [1, 2, 3], "train": [1, 2], "val": [3]}.items():
+        put(folder / f"{name}.bin", raw(some, "<u2"))
+    cache, notes = convert(folder, dtype="uint16")
+    assert contents(cache) == {"train/default": [1, 2], "val/default": [3]}
+    assert "all.bin (a merge of files beside it)" in notes
+
+
+@pytest.mark.parametrize(("short", "expected"), [([1, 2], [1, 2, 3, 4]), ([1, 9], [1, 9, 1, 2, 3, 4])])
+def test_a_pickle_at_another_seq_len_leaves_only_if_the_fullest_starts_with_it(folder, convert, short, expected):
+    put(folder / "train_web_seq1.pkl", pickle.dumps([short]))
+    put(folder / "train_web_seq3.pkl", pickle.dumps([[1, 2, 3, 4]]))
+    cache, notes = convert(folder)
+    assert ids(cache) == expected
+    assert "train_web_seq1.pkl" in notes
+
+
+def test_fields_are_found_in_any_letter_case_as_in_a_build(folder, convert):
+    pq.write_table(pa.table({"Ids": [[1, 2]], "Trained": [[0, 1]], "Meta": [{"Lang": "en"}]}), folder / "a.parquet")
+    cache, _ = convert(folder, field="ids", mask="trained", keep="meta.lang")
+    assert documents(cache) == [[1, 2]]
+    assert tokmap.open(cache).mask(0).tolist() == [False, True]
+    assert len(tokmap.open(cache).select("meta.lang == en")) == 1

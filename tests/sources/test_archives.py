@@ -1,37 +1,12 @@
 import gzip
-import io
 import json
 import lzma
-import tarfile
 import zipfile
 
-import pyarrow
-import pyarrow.parquet
 import pytest
 
+from tests.inputs.packing import parquet, tar, zipped
 from tokmap import TokMapError
-
-
-def parquet(*texts):
-    pyarrow.parquet.write_table(pyarrow.table({"text": texts}), output := io.BytesIO())
-    return output.getvalue()
-
-
-def tar(members, mode="w"):
-    with tarfile.open(fileobj=(output := io.BytesIO()), mode=mode) as archive:
-        for name, data in members.items():
-            info = tarfile.TarInfo(name)
-            info.size = len(data)
-            archive.addfile(info, io.BytesIO(data))
-    return output.getvalue()
-
-
-def zipped(members, method=zipfile.ZIP_DEFLATED):
-    with zipfile.ZipFile(output := io.BytesIO(), "w", method) as archive:
-        for name, data in members.items():
-            archive.writestr(name, data)
-    return output.getvalue()
-
 
 MEMBERS = {
     "corpus/README.md": b"About this corpus",
@@ -101,10 +76,12 @@ def flipped(data, at):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_damage_is_an_error_even_when_rows_are_skipped(tmp_path, read, name, data):
+def test_damage_is_an_error_by_name_or_by_chained_url_even_when_rows_are_skipped(tmp_path, read, name, data):
     (tmp_path / name).write_bytes(data)
     with pytest.raises(TokMapError, match=f"{name}.*(truncated|cannot be read)"):
         read(tmp_path / name, on_error="skip")
+    with pytest.raises(TokMapError, match=f"{name}.*(truncated|cannot be read)"):
+        read(f"{'zip' if name.endswith('zip') else 'tar'}://*.jsonl::{tmp_path / name}", on_error="skip")
 
 
 def test_endless_nesting_is_refused(tmp_path, read):
@@ -114,3 +91,21 @@ def test_endless_nesting_is_refused(tmp_path, read):
     (tmp_path / "deep.zip").write_bytes(data)
     with pytest.raises(TokMapError, match="inside 4 archives"):
         read(tmp_path / "deep.zip")
+
+
+def test_one_member_of_a_cut_archive_is_refused_too(tmp_path, read):
+    (tmp_path / "c.tar").write_bytes(tar(THREE)[:2048])
+    for member in ("0.jsonl", "2.jsonl"):
+        with pytest.raises(TokMapError, match="c.tar: is truncated"):
+            read(f"tar://{member}::{tmp_path}/c.tar")
+
+
+def test_a_chained_url_reaches_into_nested_and_joined_archives(tmp_path, read):
+    (tmp_path / "c.tar").write_bytes(ARCHIVES["joined.tar"])
+    assert read(f"zip://*.json::tar://corpus/inner.zip::{tmp_path}/c.tar") == ["six"]
+
+
+@pytest.mark.parametrize("name", ["df.parquet.gzip", "df.parquet.zstd", "df.parquet.snappy"])
+def test_a_table_whose_name_gives_the_codec_of_its_pages_is_read(tmp_path, read, name):
+    (tmp_path / name).write_bytes(parquet("one"))
+    assert read(tmp_path / name) == read(tmp_path) == ["one"]

@@ -20,6 +20,11 @@ from tokmap.inputs.file import InputFile
 
 RUN_MEMBERS = 50_000  # in one run of a tar archive
 _RUN_BYTES = 1 << 24  # of members that are held in memory, where a tar archive can only be read forwards
+_FREE_REREAD, _MOST_PASSES = 1 << 32, 8  # how much of such an archive may be read again to compare its members
+
+
+class OutOfReach(TokMapError):
+    """A member cannot be looked into without being used up, or only at too great a cost."""
 
 
 def open_archive(format: str, content: Content, path_of: Callable[[str], str] | None = None) -> "Archive":
@@ -50,6 +55,10 @@ class Archive(ABC):
     @abstractmethod
     def open(self, member: InputFile) -> BinaryIO:
         """A member's bytes. Several may be open at once."""
+
+    def peek(self, member: InputFile) -> BinaryIO:
+        """Open a member that may have to be opened again. Raises `OutOfReach` if that cannot be promised."""
+        return self.open(member)
 
     @abstractmethod
     def progress(self, member: InputFile, count: int) -> int:
@@ -135,6 +144,13 @@ class _Tar(Archive):
             else:
                 stream = self._tar.extractfile(self._infos.get(member.position) or self._header_at(member.position))
         return stream  # type: ignore[no-any-return]
+
+    def peek(self, member: InputFile) -> BinaryIO:
+        """To go back in a compressed archive is to start again, which for every member would take quadratic time."""
+        is_dear = self._content.rewound > _FREE_REREAD + _MOST_PASSES * self._tar.offset
+        if member.position not in self._held and (is_dear or not self._content.seekable()):
+            raise OutOfReach(f"{member.name}: cannot be read twice. Unpack its archive.")
+        return self.open(member)
 
     def progress(self, member: InputFile, count: int) -> int:
         self._reached = max(self._reached, member.position) + count

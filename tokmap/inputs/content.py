@@ -19,6 +19,7 @@ class Content(io.RawIOBase):
         self.file, self.stored = file, stored
         self.place = ""  # how far a reader has come, for a message
         self._reported = 0
+        self.rewound = 0  # bytes that have had to be read again, to go back
         self._start(stored)
 
     def _start(self, stream: Any) -> None:
@@ -77,6 +78,8 @@ class Content(io.RawIOBase):
         is_back = position < self._position
         if is_back and not self.seekable():
             raise TokMapError(f"{self.file.name}: is a pipe, and cannot be read twice. Save it to a file first.")
+        if is_back and not self.can_jump:
+            self.rewound += position
         if self.can_jump or (is_back and not self.is_decompressed):
             self._waiting, self._position = b"", self.stored.seek(position)
         elif is_back:

@@ -8,8 +8,10 @@ import os
 import posixpath
 import re
 from collections.abc import Callable, Iterable
+from urllib.parse import unquote
 
 from tokmap.arguments import is_url
+from tokmap.inputs.archives import member_name
 from tokmap.inputs.comparisons import Candidates, Result, have_same_content, is_concatenation
 from tokmap.inputs.file import InputFile, unpacked
 from tokmap.inputs.listing import Listing, Request, display_names
@@ -41,7 +43,8 @@ def places_of(file: InputFile) -> list[str]:
     """Where a file would lie once it is decompressed, which namesakes have in common. A link is in two places."""
     if is_url(file.identity):
         address = Address.parse(file.path)
-        return [address.ending + unpacked(address.path)]
+        within = unquote(address.within) if address.is_web else address.within
+        return [f"{address.ending}:/{unpacked(member_name(within))}"]
     if file.identity.endswith(f"/{file.base_name}"):
         return [unpacked(file.identity)]
     folder, name = os.path.split(os.path.join(file.cwd, file.path.removeprefix("file://")))

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import BinaryIO
 
 from tokmap.errors import TokMapError
+from tokmap.inputs.archives import OutOfReach
 from tokmap.inputs.comparisons import Comparisons
 from tokmap.inputs.content import Content
 from tokmap.inputs.file import InputFile
@@ -16,7 +17,6 @@ from tokmap.inputs.splits import HELD_OUT, split_of
 from tokmap.inputs.walk import walk
 from tokmap.notes import LEFT_OUT, Note, abbreviated
 from tokmap.remote.address import Address
-from tokmap.remote.retry import RemoteError
 
 HIDDEN = "hidden"  # the one reason that gets no note, since nobody expects such files to be read
 _REASONS_SHOWN = 10
@@ -56,15 +56,10 @@ class Request:
         return split_of(file.relative, file.relative) in HELD_OUT
 
     def read(self, file: InputFile, limit: int = -1) -> bytes:
-        """What a small file holds, or nothing if it is damaged or a pipe."""
-        try:
-            if not file.is_pipe:
-                with self.open(file) as stored:
-                    return Content(file, stored).decompress().read(limit)
-        except RemoteError:
-            raise
-        except TokMapError:
-            pass
+        """What a small file holds, or nothing if it cannot be read twice."""
+        if not file.is_pipe:
+            with suppress(OutOfReach), self.open(file) as stored:
+                return Content(file, stored).decompress().read(limit)
         return b""
 
     def files_near(self, file: InputFile, up: int, name: str = "") -> list[InputFile]:

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from tokmap.arguments import is_url
 from tokmap.errors import TokMapError, os_errors
@@ -103,6 +103,21 @@ def _kept_open(format: str, url: str, stamp: str, *owner: int) -> "ChainedArchiv
     return ChainedArchive(format, file)
 
 
+@contextmanager
+def _forgotten_on_failure() -> Iterator[None]:
+    """A stream that failed in the middle of a read has lost its place, so no later build may be given it."""
+    try:
+        yield
+    except (Exception, KeyboardInterrupt):
+        _kept_open.cache_clear()
+        raise
+
+
+class Index(NamedTuple):
+    members: list[InputFile]
+    damage: list[str]  # the error that ended the list early, if one did
+
+
 class ChainedArchive:
     """The archive at the end of a chained URL, with its members' paths as such URLs."""
 
@@ -118,27 +133,26 @@ class ChainedArchive:
         check_stored(content, format)
         self._format, self._url = format, file.path
         self.archive: Archive = open_archive(format, content.decompress(), self._path_of)
-        self.damage: str | None = None  # which ended the list of members early
 
     def _path_of(self, name: str) -> str:
         return f"{self._format}://{name}::{self._url}"
 
     @cached_property
-    def members(self) -> list[InputFile]:
-        members = []
-        try:
-            for member in self.archive.members():
-                members.append(member)
-        except RemoteError:
-            _kept_open.cache_clear()  # a list that is made again must start from the first member
-            raise
-        except TokMapError as error:
-            self.damage = str(error)
-        return members
+    def index(self) -> Index:
+        members: list[InputFile] = []
+        with _forgotten_on_failure():
+            try:
+                for member in self.archive.members():
+                    members.append(member)
+            except RemoteError:
+                raise
+            except TokMapError as error:
+                return Index(members, [str(error)])
+        return Index(members, [])
 
     @cached_property
     def _by_name(self) -> dict[str, InputFile]:
-        return {member.relative: member for member in self.members}
+        return {member.relative: member for member in self.index.members}
 
     def find(self, name: str) -> InputFile:
         """A member, or a folder of members. Of two members with one name it is the later, as unpacking leaves it."""
@@ -151,7 +165,7 @@ class ChainedArchive:
 
     @contextmanager
     def open(self, member: InputFile) -> Iterator[BinaryIO]:
-        with self.archive.open(member) as stream:
+        with _forgotten_on_failure(), self.archive.open(member) as stream:
             yield stream
         file = self.archive.file
         if file.path.startswith("file://") and file_at(file.path).stamp != file.stamp:  # a server says it in each reply

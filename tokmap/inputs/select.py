@@ -4,19 +4,17 @@ Builds and conversions go by it, for folders, globs, chained URLs and the member
 out with a reason, adds a note, or refuses. The summary names what was left out, and `--dry-run` lists all of it.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from tokmap.arguments import redact
 from tokmap.format.file_names import is_own
 from tokmap.inputs import copies, side_files, table_logs, unpacked_archives
-from tokmap.inputs.archives import RUN_MEMBERS, Archive
-from tokmap.inputs.comparisons import Comparisons
 from tokmap.inputs.file import InputFile
-from tokmap.inputs.listing import Listing, Request, display_names
+from tokmap.inputs.listing import Listing, Request
 from tokmap.inputs.splits import other_split_notes, split_of
-from tokmap.inputs.walk import folders_of, walk
+from tokmap.inputs.walk import walk
 from tokmap.notes import Note
 
 
@@ -57,7 +55,7 @@ def select(paths: Iterable[str], request: Request) -> Listing:
         found = walk(path)
         one = Listing([file for file in found.files if not is_own(file.base_name)], folders=found.folders)
         if one.files and one.files[0].reached_by != "name":
-            _apply("folder", one, request)
+            apply_rules("folder", one, request)
             _keep_what_a_glob_asks_for(one)
         listing.files += one.files
         listing.left_out += one.left_out
@@ -67,12 +65,12 @@ def select(paths: Iterable[str], request: Request) -> Listing:
             listing.missing.append(redact(path))
     taken = {file.path for file in listing.files}
     listing.left_out = [pair for pair in dict.fromkeys(listing.left_out) if pair[0].path not in taken]
-    _apply("all", listing, replace(request, held_out={}) if _is_trial(listing, request) else request)
+    apply_rules("all", listing, replace(request, held_out={}) if _is_trial(listing, request) else request)
     listing.refusals = [*dict.fromkeys(listing.refusals)]
     return listing
 
 
-def _apply(among: str, listing: Listing, request: Request) -> None:
+def apply_rules(among: str, listing: Listing, request: Request) -> None:
     for rule in RULES:
         if rule.among == among and (request.is_build or rule.is_for_convert):
             rule.apply(listing, request)
@@ -103,61 +101,3 @@ def split_notes(files: list[InputFile], split: str) -> list[Note]:
     """A note for those of the files whose names say another split."""
     said = {file.display_name: split_of(file.path, file.relative) for file in files if not file.is_pipe}
     return other_split_notes(said, split)
-
-
-def select_members(archive: Archive, request: Request) -> Iterator[tuple[list[InputFile], list[Note]]]:
-    """An archive's members to read, and the notes on them, a run at a time. Read each before asking for the next.
-
-    Most archives are one run, and get what a folder of the same files would. In a larger one, a run is judged together
-    with its namesakes from earlier runs. At the end all names are judged at once, and a note gives any difference.
-    """
-    seen: list[InputFile] = []
-    taken: dict[str, list[InputFile]] = {}  # by `sample_key`
-    rows: list[InputFile] = []  # the first table, beside which more names are those of side files
-    whole, is_remembered = Listing(), True
-    for run, is_last in archive.runs():
-        namesakes = (file for key in {*map(side_files.sample_key, run)} for file in taken.get(key, ())) if taken else ()
-        earlier = [file._replace(reached_by="name") for file in dict.fromkeys([*rows, *namesakes])]  # so that they stay
-        listing = _among_members([*earlier, *run], archive, request, is_partial=bool(seen) or not is_last)
-        files = [file for file in listing.files if file.reached_by != "name"]
-        notes = listing.notes + split_notes(files, request.split)
-        whole.left_out += [pair for pair in listing.left_out if pair[0].reached_by != "name"][
-            : RUN_MEMBERS - len(whole.left_out)
-        ]
-        is_only_run = is_last and not seen
-        if not is_only_run and (is_remembered := is_remembered and len(seen) + len(run) <= 2 * RUN_MEMBERS):
-            seen += run
-            for file in files:
-                taken.setdefault(side_files.sample_key(file), []).append(file)
-            rows = rows or [file for file in files if side_files.holds_rows(file.base_name)][:1]
-        if is_last and not is_only_run:
-            unread = replace(request, comparisons=Comparisons(may_read=False))
-            at_once = _among_members(seen, archive, unread, is_partial=not is_remembered)
-            was_read = {file for files in taken.values() for file in files}
-            if doubted := [file for file, _ in at_once.left_out if file in was_read]:
-                said = (
-                    f"read, though they may be copies or side files: {display_names(doubted)}. To settle it, unpack it"
-                )
-                notes.append(Note("too large to settle", said))
-        yield files, whole.all_notes() + notes if is_last else notes
-
-
-def _among_members(members: list[InputFile], archive: Archive, request: Request, is_partial: bool) -> Listing:
-    """All the rules, for some members of an archive. A refusal is raised."""
-    beside = archive.file.beside
-    splits = {file.identity: split for file, split in beside.held_out.items()} if beside else {}  # by chained URLs
-    inside = replace(
-        request,
-        is_data=lambda member: unpacked_archives.is_data_member(member, request),
-        held_out={member: splits[member.identity] for member in members if member.identity in splits},
-        archive=archive.file,
-        members=members,
-        is_partial=is_partial,
-        open=archive.open,
-    )
-    files = [member for member in members if not is_own(member.base_name)]
-    listing = Listing(files, folders=folders_of(member.relative for member in members))
-    _apply("folder", listing, inside)
-    _apply("all", listing, inside)
-    listing.check()
-    return listing

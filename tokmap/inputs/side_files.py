@@ -193,7 +193,7 @@ def webdataset_samples(listing: Listing, request: Request) -> None:
         listing.notes.append(Note("samples", said))
 
 
-def sample_key(file: InputFile) -> str:
+def _sample_key(file: InputFile) -> str:
     """Its relative name up to the first dot of its base name, which the files of one WebDataset sample share."""
     folder, slash, name = file.relative.rpartition("/")
     return folder + slash + name.partition(".")[0]
@@ -201,8 +201,8 @@ def sample_key(file: InputFile) -> str:
 
 def _json_beside_text(files: list[InputFile]) -> list[tuple[InputFile, InputFile]]:
     described = [file for file in files if unpacked(file.relative).lower().endswith(".json")]
-    texts = {sample_key(file): file for file in files if file.format == "text"} if described else {}
-    return [(file, texts[sample_key(file)]) for file in described if sample_key(file) in texts]
+    texts = {_sample_key(file): file for file in files if file.format == "text"} if described else {}
+    return [(file, texts[_sample_key(file)]) for file in described if _sample_key(file) in texts]
 
 
 def _kind_of(archive: InputFile) -> str:

@@ -8,6 +8,7 @@ import json
 import os
 import posixpath
 import re
+import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -35,14 +36,14 @@ class _Format(NamedTuple):
 
 
 def _delta_fault(log: Files, files: Files, read: Read) -> str | None:
-    commits = {int(file.relative[:20]): file for file in log if file.relative.endswith(".json")}
-    start = max((int(file.relative[:20]) for file in log if file.relative.endswith(".parquet")), default=-1)
-    start = -1 if 0 in commits else start  # old commits are cleaned up once a checkpoint stands for them
+    commits = {_version(file): file for file in log if file.relative.endswith(".json")}
+    checkpoints = [file for file in log if file.relative.endswith(".parquet")]
+    # Old commits are cleaned up once a checkpoint stands for them.
+    start = -1 if 0 in commits else max(map(_version, checkpoints), default=-1)
     later = sorted(version for version in commits if version > start)
     if later != [*range(start + 1, start + 1 + len(later))]:
         return "a commit is missing from its log"
-    checkpoint = [file for file in log if file.relative.endswith(".parquet") and int(file.relative[:20]) == start]
-    actions = [action for file in checkpoint for action in _parquet_rows(read(file))]
+    actions = [action for file in checkpoints if _version(file) == start for action in _parquet_rows(read(file))]
     actions += [json.loads(line) for version in later for line in read(commits[version]).splitlines() if line.strip()]
     added = [action["add"] for action in actions if action.get("add")]
     if any(action.get("remove") for action in actions) or any(add.get("deletionVector") for add in added):
@@ -51,6 +52,10 @@ def _delta_fault(log: Files, files: Files, read: Read) -> str | None:
     if any(each.get("delta.columnMapping.mode", "none") != "none" for each in settings):
         return "its log may rename columns"
     return _unless_same({unquote(add["path"]) for add in added}, {file.relative for file in files})
+
+
+def _version(file: InputFile) -> int:
+    return int(re.findall(r"\d+", file.relative)[0])
 
 
 def _parquet_rows(data: bytes) -> list[dict[str, Any]]:
@@ -62,9 +67,10 @@ def _parquet_rows(data: bytes) -> list[dict[str, Any]]:
 
 
 def _iceberg_fault(log: Files, files: Files, read: Read) -> str | None:
-    """Its lists of files are in Avro. The newest metadata gives their number and their size in all, which must do."""
-    versions = [(int(re.findall(r"\d+", file.relative)[0]), file) for file in log]
-    newest, *rivals = (file for version, file in versions if version == max(versions)[0])
+    """The newest metadata gives the number of its files and their size in all. The manifests spell out their names."""
+    versions = {file: _version(file) for file in log if not file.relative.endswith(".avro")}
+    latest = max(versions.values())
+    newest, *rivals = (file for file, version in versions.items() if version == latest)
     if rivals:
         return "only its catalog can tell which version is current"
     # Some writers name a compressed one v1.gz.metadata.json.
@@ -77,16 +83,29 @@ def _iceberg_fault(log: Files, files: Files, read: Read) -> str | None:
     if any(len(set(side)) < len(columns) for side in zip(*columns, strict=True)):
         return "its log renames columns"
     said = [int(current.get(key, 0)) for key in ("total-data-files", "total-files-size")]
-    return _unless_same(said, [len(files), sum(file.size for file in files)])
+    listed = {name for file in log if file not in versions for name in _parquet_names(_avro_blocks(read(file)))}
+    known = [file.size for file in files if file.base_name in listed]
+    return _unless_same(said, [len(known), sum(known)]) or _unless_same(len(known), len(files))
+
+
+def _avro_blocks(data: bytes) -> bytes:
+    """An Avro file's records, undecoded. Each block is two numbers, its bytes, and the mark that the file ends with."""
+    blocks = [re.sub(rb"\A([\x80-\xff]*[\0-\x7f]){2}", b"", block) for block in data.split(data[-16:])[1:-1]]
+    return b"".join(zlib.decompress(block, -15) if b"avro.codec\x0edeflate" in data else block for block in blocks)
+
+
+def _parquet_names(data: bytes) -> set[str]:
+    """The base names of the Parquet files that a log spells out, in JSON or in Avro."""
+    return {name.decode(errors="replace") for name in re.findall(rb'(?<=[/"\0-\x1f])[^/"\0-\x1f]+?\.parquet', data)}
 
 
 def _hudi_fault(log: Files, files: Files, read: Read) -> str | None:
     """A commit is JSON, or from Hudi 1.0 on Avro. Either spells out the names of the files that it wrote."""
     commits = b"\n".join(read(file) for file in log if file.relative.endswith("commit"))
-    written = {name.decode() for name in re.findall(rb"[\w.-]{1,255}\.parquet", commits)}
+    written = _parquet_names(commits)
     groups = [match["group"] for match in map(_HUDI_FILE.fullmatch, written) if match]
     is_replaced = any(file.relative.endswith("replacecommit") for file in log)
-    if is_replaced or len(set(groups)) < len(groups) or re.search(rb"\.log\.\d", commits):
+    if is_replaced or len(set(groups)) < len(groups) or re.search(rb'\.log\.\d|"prevCommit" ?: ?"\d', commits):
         return "its log deletes or rewrites rows"
     return _unless_same(written, {file.base_name for file in files})
 
@@ -98,13 +117,13 @@ def _unless_same(logged: object, present: object) -> str | None:
 _FORMATS = {  # by the name of the log's folder
     "_delta_log": _Format(
         "a Delta Lake table",
-        r"\d{20}\.(json|checkpoint(\..+)?\.parquet)",
+        r"\d+\.(json|checkpoint(\..+)?\.parquet)|_last_checkpoint",
         _delta_fault,
         "deltalake.DeltaTable({path!r}).to_pyarrow_dataset()",
     ),
     "metadata": _Format(
         "an Iceberg table",
-        r"v?\d+(-[\w-]+)?(\.gz)?\.metadata\.json(\.gz)?",
+        r"v?\d+(-[\w-]+)?(\.gz)?\.metadata\.json(\.gz)?|.+\.avro",
         _iceberg_fault,
         "catalog.load_table(NAME).scan().to_arrow_batch_reader()",
     ),
@@ -162,14 +181,16 @@ def _examine(file: InputFile, up: int, log_name: str, request: Request) -> tuple
     """Whether the folder `up` above a file's own is a table with such a log, and why it is refused, if it is."""
     format = _FORMATS[log_name]
     log = [each for each in request.files_near(file, up, log_name) if re.fullmatch(format.log_file, each.relative)]
-    if not log:
+    if all(each.relative.endswith(".avro") for each in log):  # manifests alone, or nothing, make no table
         return False, None
     inside = [each for each in request.files_near(file, up) if not each.relative.startswith(f"{log_name}/")]
     known = [each for each in inside if each.format and not each.is_hidden]
     others = not_data(known)
     try:
         fault = format.fault(log, [each for each in known if each not in others], request.read)
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OSError):
+    except RemoteError:
+        raise
+    except Exception:  # a damaged log can have any shape
         fault = "its log cannot be read"
     path = folder_above(file, up).shown.rstrip("/")
     return True, fault and (

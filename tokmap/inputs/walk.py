@@ -37,10 +37,9 @@ def walk(path: str) -> Walk:
             return _walk_archives(address, archives)
     files, folders = _reach(address)
     try:
-        damage = chained_archive(address).damage if is_member(address) else None
+        return Walk(files, folders, chained_archive(address).index.damage if is_member(address) else [])
     except NotFound:
-        damage = None
-    return Walk(files, folders, [damage] if damage else [])
+        return Walk(files, folders, [])
 
 
 def folders_of(names: Iterator[str]) -> set[str]:
@@ -157,7 +156,7 @@ def _walk(folder: InputFile, parts: Parts, pattern: Parts, above: Parts) -> Iter
 
 def _all_members(folder: Address, stamp: str) -> Iterator[tuple[Parts, InputFile]]:
     top = tuple(filter(None, member_name(folder.within).split("/")))
-    for member in chained_archive(folder, stamp).members:
+    for member in chained_archive(folder, stamp).index.members:
         if (parts := tuple(member.relative.split("/")))[: len(top)] == top:
             yield parts[len(top) :], member
 

@@ -8,7 +8,7 @@ from tokmap.inputs.comparisons import Comparisons
 from tokmap.inputs.content import Content
 from tokmap.inputs.file import InputFile
 from tokmap.inputs.listing import Request
-from tokmap.inputs.select import select_members
+from tokmap.inputs.members import select_members
 from tokmap.sources.batch import Batch
 from tokmap.sources.source import ReadOptions
 
