@@ -1,7 +1,9 @@
-"""TRL's trainer, in this process. tests/programs/test_trainers.py kills and resumes it."""
+"""TRL's trainer, with PEFT's adapters."""
 
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import datasets
 import pytest
@@ -9,8 +11,20 @@ from peft import LoraConfig, get_peft_model
 from trl import SFTConfig
 from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
 
-from tests.hf.support import DOCS, PAD, arguments, loss_alone, rows, tiny, tokenizer, trainer_of, warnings_of_documents
-from tests.support import LONG
+from tests.hf.support import (
+    DOCS,
+    EOS,
+    PAD,
+    VOCAB,
+    arguments,
+    loss_alone,
+    rows,
+    tiny,
+    tokenizer,
+    trainer_of,
+    warnings_of_documents,
+)
+from tests.support import LONG, ROOT, wait_for, write_ids
 from tokmap import Curriculum, Stage, TokMapError
 from tokmap.hf import TokMapSFTTrainer
 
@@ -38,6 +52,26 @@ def test_with_lora_its_losses_are_those_of_tokmaps_trainer(chat, options):
         got = losses(sft(model(), rows(chat, **options), max_length=4, **settings))
     assert got == pytest.approx(losses(trainer_of(model(), rows(chat, **options), **settings)), rel=1e-4)
     assert got[-1] < loss_alone(tiny(), chat) - 0.01 and not texts
+
+
+def test_the_program_is_killed_and_resumes_to_the_adapter_of_an_unbroken_run():
+    tiny(use_cache=True).save_pretrained("model")
+    tokenizer().save_pretrained("model")
+    docs = [DOCS[number % 8] * (9 + number) for number in range(24)]
+    write_ids("cache", [{"input_ids": ids, "mask": [at > 9 for at in range(len(ids))]} for ids in docs], VOCAB, eos=EOS)
+    program = str(ROOT / "readers" / "train_sft.py")
+    with subprocess.Popen([sys.executable, program, "model", "cache", "killed", "19"]) as process:
+        saved = Path("killed/checkpoint-10/trainer_state.json")
+        wait_for(lambda: process.poll() is not None or (saved.exists() and saved.stat().st_size), 300)
+        process.kill()
+    assert process.returncode == -9 and not Path("killed/checkpoint-19").exists()
+    first_saved = saved.stat().st_mtime_ns
+    for folder in ("killed", "whole"):
+        runpy.run_path(program)["main"]("model", "cache", folder, "19")
+    resumed, whole, early = (
+        Path(folder, "adapter_model.safetensors").read_bytes() for folder in ("killed", "whole", "whole/checkpoint-10")
+    )
+    assert resumed == whole != early and saved.stat().st_mtime_ns == first_saved
 
 
 def test_it_needs_no_use_cache_setting_and_warns_of_a_model_that_joins_documents(chat):
