@@ -19,6 +19,8 @@ SHAPES = ((32, 512), (8, 8192))
 MODES = {  # name: the cache, the dataset's arguments, and the target at each shape
     PLAIN: ("plain", {}, None),
     "packed": ("plain", {"mode": "packed"}, (0.5, 0.5)),
+    "documents, counting padding": ("plain", {"mode": "documents"}, (0.35, 0.35)),
+    "xy with positions": ("plain", {"mask_documents": True}, (0.35, 0.35)),
     "mask_documents": ("plain", APART, (0.35, 0.35)),
     "packed, mask_documents": ("plain", {"mode": "packed"} | APART, (0.3, 0.3)),
     "blocks with a loss mask": ("masked", {}, (0.5, 0.5)),

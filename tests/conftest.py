@@ -12,6 +12,8 @@ from tests.servers import SECRET, WebServer
 from tests.support import GPT2, SMOLLM2, free_port, wait_for
 from tokmap.remote import retry
 
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL would report each trainer that is made
+
 ON_THE_HUB = (GPT2, SMOLLM2, "gpt-2", "smollm 2")
 
 

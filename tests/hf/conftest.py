@@ -1,11 +1,7 @@
-import os
-
 import pytest
 
 from tests.hf.support import DOCS, EOS, VOCAB
 from tests.support import write_ids
-
-os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL reports each trainer that is made
 
 
 @pytest.fixture(scope="session")
