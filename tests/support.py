@@ -51,6 +51,10 @@ def documents(path, split="train", source=None):
     return [document.tolist() for document in tokmap.open(path, split, source)]
 
 
+def column(cache, name, split=None):
+    return tokmap.open(cache, split).columns([name])[name].to_pylist()
+
+
 def manifest(path):
     return json.loads((Path(path) / "tokmap.json").read_bytes())
 

@@ -7,6 +7,7 @@ from tokmap._version import __version__ as __version__
 from tokmap.errors import TokMapError
 
 if TYPE_CHECKING:
+    from tokmap.interop.columns.add import add_columns
     from tokmap.interop.convert import convert
     from tokmap.interop.export import export
     from tokmap.interop.merge import merge
@@ -38,6 +39,7 @@ __all__ = [
     "TokMapLoader",
     "TokMapSampler",
     "TokMapWriter",
+    "add_columns",
     "build",
     "convert",
     "export",
@@ -61,6 +63,7 @@ _MODULES = {
     "TokMapLoader": "readers.pytorch.loader",
     "TokMapSampler": "readers.pytorch.sampler",
     "TokMapWriter": "writers.writer",
+    "add_columns": "interop.columns.add",
     "build": "writers.build",
     "convert": "interop.convert",
     "export": "interop.export",

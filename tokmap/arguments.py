@@ -18,6 +18,7 @@ Size = int | float | str
 T = TypeVar("T")
 
 LARGEST = 2**62
+BUILT_IN_COLUMNS = ("_file", "_row", "_source", "_document", "_tokens")
 _SIZE = re.compile(r"([0-9][0-9_]{0,30}(?:\.[0-9]{1,20})?(?:e[0-9]{1,2})?) ?([kmbgt]?)", re.ASCII)
 _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
 
@@ -143,7 +144,7 @@ def names(argument: str, given: object) -> tuple[str, ...]:
 
 def column_names(keep: object) -> tuple[str, ...]:
     kept = names("keep", keep)
-    if taken := [name for name in kept if name in ("_file", "_row", "_source", "_document", "_tokens")]:
+    if taken := [name for name in kept if name in BUILT_IN_COLUMNS]:
         raise UsageError(
             f"keep cannot hold {taken[0]!r}, which is a built-in column. Rename the field, or leave it out."
         )

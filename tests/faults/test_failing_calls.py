@@ -80,12 +80,19 @@ def old_cache(folder):
     write_ids(folder / "out", OLD, shard_tokens=3)
 
 
+def cache_with_columns(folder):
+    rows = [{"input_ids": ids, "id": number} for number, ids in enumerate(OLD)]
+    tokmap.TokMapWriter(folder / "out", vocab_size=256, shard_tokens=3).add_docs(rows, keep="id")
+
+
 # What is there before, and the operation. All but an append can simply be run again.
 OPERATIONS = {
     "create": (None, lambda folder: write_ids(folder / "out", NEW, shard_tokens=3, mode="w")),
     "replace": (old_cache, lambda folder: write_ids(folder / "out", NEW, shard_tokens=3, mode="w")),
     "append": (old_cache, lambda folder: write_ids(folder / "out", NEW, shard_tokens=3, mode="a")),
     "masks and columns": (old_cache, write_masked),
+    "add columns": (old_cache, lambda folder: tokmap.add_columns(folder / "out", {"score": [1, 2]})),
+    "join columns": (cache_with_columns, lambda at: tokmap.add_columns(at / "out", {"id": [1], "a": [2]}, on="id")),
     "build": (None, build),
     "rebuild": (old_cache, lambda folder: build(folder, overwrite=True)),
     "resume": (leave_unfinished, build),

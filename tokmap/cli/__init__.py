@@ -32,7 +32,7 @@ class _Commands(click.Group):
     cls=_Commands,
     commands=[
         build.build, inspect.info, documents.show, documents.find, inspect.verify,
-        interop.convert, interop.export, interop.merge, plan.plan,
+        interop.add_columns, interop.convert, interop.export, interop.merge, plan.plan,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )  # fmt: skip

@@ -1,4 +1,4 @@
-"""`tokmap convert`, `export` and `merge`."""
+"""`tokmap add-columns`, `convert`, `export` and `merge`."""
 
 from typing import Any
 
@@ -8,6 +8,17 @@ import tokmap
 from tokmap.cli import options
 from tokmap.cli.options import CACHE, OUT, argument, given, integer
 from tokmap.cli.printing import say_result
+
+
+@command("add-columns")
+@argument("cache", help=CACHE)
+@argument("files", nargs=-1, required=True, help="Parquet, JSONL or CSV files, folders or quoted globs.")
+@option("--on", multiple=True, help="A kept column to join by, in all splits. Repeat it, as --on _file --on _row.")
+@option("--overwrite", is_flag=True, help="Let a value replace another.")
+@options.as_json
+def add_columns(cache: str, files: tuple[str, ...], as_json: bool, **flags: Any) -> None:
+    """Store values for a cache's documents. Without --on, the files have a row for each training document."""
+    say_result(tokmap.add_columns(cache, list(files), **given(flags)), as_json)
 
 
 @command

@@ -15,6 +15,7 @@ from tokmap.readers.cache import TokMap, view_of
 from tokmap.readers.cache import open as open_tokmap
 from tokmap.readers.view import CacheView
 from tokmap.storage.opening import Opened, open_cache, require_intact
+from tokmap.storage.refresh import refreshed
 from tokmap.writers.summary import StreamSummary, Summary
 
 WRITERS = {name: each.writer for name, each in FORMATS.items() if each.writer}
@@ -104,6 +105,7 @@ def _chosen(src: PathLike | TokMap | Filtered, split: str | None, source: str | 
         return [view_of(TokMap(view).select(src.where)) for view in _chosen(src.path, split, source)]
     if isinstance(src, TokMap):
         view = view_of(src)
+        refreshed(view.opened)
         if view.is_chosen:
             return [view_of(open_tokmap(src, split, source))]
         return [CacheView(view.opened, split or view.split, source or view.source)]

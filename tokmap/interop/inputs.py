@@ -53,7 +53,7 @@ def find_inputs(path: Path, format: str | None, masks: Collection[Path]) -> Inpu
         path.stat()
     listing = select([str(path)], Request(is_data=lambda file: _may_be_tokens(Path(file.path))))
     listing.check()
-    files = sorted((Path(file.path) for file in listing.files), key=_in_natural_order)
+    files = sorted((Path(file.path) for file in listing.files), key=in_natural_order)
     left_out = {Path(file.path): why for file, why in listing.left_out if format_of(Path(file.path))}
     # A Megatron index goes with its ids.
     files = [each for each in files if each.suffix != ".idx" or each.with_suffix(".bin") not in left_out]
@@ -71,7 +71,7 @@ def find_inputs(path: Path, format: str | None, masks: Collection[Path]) -> Inpu
     return Inputs(kind, root, path.is_file(), folders, found, left_out, listing.notes)
 
 
-def _in_natural_order(path: Path) -> list[str]:
+def in_natural_order(path: Path) -> list[str]:
     """A key that puts `shard_2` before `shard_10`."""
     return [re.sub(r"[0-9]+", lambda run: run[0].zfill(30), part) for part in path.parts]
 
@@ -88,7 +88,7 @@ def _folders(given: Path, root: Path, found: Found, format: str | None, whole: s
     if format:
         inside = {folder: _of_format(files, found, format) for folder, files in inside.items()}
     holding = {folder for folder, files in inside.items() if any(format or found[file] for file in files)}
-    homes = _topmost(root, holding) if given.is_dir() else sorted(holding, key=_in_natural_order)
+    homes = _topmost(root, holding) if given.is_dir() else sorted(holding, key=in_natural_order)
     named = [home for home in homes if folder_split(home, root)]
     if given.is_dir() and any(folder_split(home, root) == "train" for home in named):
         # Beside train/, other folders are something else: work files, or a sample such as train_small/.
@@ -109,7 +109,7 @@ def _topmost(root: Path, folders: set[Path]) -> list[Path]:
     for folder in folders | {root}:
         downwards = [root / above for above in reversed(folder.relative_to(root).parents)] + [folder]
         chosen.update([each for each in downwards if each in folders or index_format(each)][:1])
-    return sorted(chosen, key=_in_natural_order)
+    return sorted(chosen, key=in_natural_order)
 
 
 def _of_format(files: list[Path], found: Found, format: str) -> list[Path]:

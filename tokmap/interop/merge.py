@@ -15,6 +15,7 @@ from tokmap.readers.cache import TokMap, view_of
 from tokmap.readers.view import CacheView
 from tokmap.storage.base import Store
 from tokmap.storage.opening import Opened, open_cache, open_store, require_intact
+from tokmap.storage.refresh import refreshed
 from tokmap.storage.sink import SHARD_TOKENS, Sink
 from tokmap.storage.transaction import transaction
 from tokmap.writers.summary import Summary, summarise
@@ -32,7 +33,7 @@ def merge(src: Iterable[PathLike | TokMap], dst: PathLike, *, overwrite: bool = 
     if not given:
         raise UsageError("merge takes a list of caches, and then the cache to write.")
     views = [view_of(each) if isinstance(each, TokMap) else None for each in given]
-    caches = [view_of(each).opened if isinstance(each, TokMap) else open_cache(each) for each in given]
+    caches = [refreshed(view_of(each).opened) if isinstance(each, TokMap) else open_cache(each) for each in given]
     target = open_store(dst)
     if any(os.path.realpath(cache.store.location) == os.path.realpath(target.location) for cache in caches):
         raise UsageError(f"{target.place}: is one of the inputs, which are never changed. Choose a new path.")

@@ -36,7 +36,7 @@ class ShardColumns:
         return table if is_in_order else _take(table, numbers.argsort(kind="stable").argsort())
 
     def _table(self, number: int, names: Sequence[str] | None) -> pa.Table:
-        key, latest = (number, None if names is None else tuple(names)), self._latest
+        key, latest = (number, self._shards[number][1].columns, None if names is None else tuple(names)), self._latest
         if latest[0] != key:
             latest = self._latest = key, read_columns(*self._shards[number], names)
         return latest[1]

@@ -141,10 +141,7 @@ class TokMap:
         >>> tokmap.open("data/wiki").columns(["_tokens"]).num_rows
         200
         """
-        import pyarrow as pa
-
-        wanted = self._columns.checked(names)
-        return pa.concat_tables([self._columns.read(piece, wanted) for piece in self._columns.pieces()])
+        return self._columns.table(names)
 
     def row(self, index: int) -> dict[str, Any]:
         """All the columns of one document.
@@ -171,9 +168,8 @@ class TokMap:
         documents, whose order is kept within each source. A number that is repeated gives its document again.
         """
         if isinstance(which, str):
-            return TokMap(
-                with_documents(self._view, self._columns.where(which)).chosen_by(self._view, f"where {which}")
-            )
+            view = self._columns.latest(lambda: with_documents(self._view, self._columns.where(which)))
+            return TokMap(view.chosen_by(self._view, f"where {which}"))
         return TokMap(by_numbers(self._view, which).chosen_by(self._view, "a list of documents"))
 
     def sample(self, share: float | None = None, *, tokens: Size | None = None, seed: int = 0) -> "TokMap":

@@ -15,6 +15,7 @@ from tokmap.format.manifest import VERSION
 from tokmap.readers.cache import TokMap, view_of
 from tokmap.readers.view import FROM_THE_INDEX, CacheView
 from tokmap.storage.opening import Opened, find_damage, open_cache
+from tokmap.storage.refresh import refreshed
 
 _RUNS, _RUN = 64, 1 << 15  # of more documents than these, lengths are taken from this many runs of this many
 _PERCENTILES = (1, 10, 50, 90, 99)
@@ -91,7 +92,7 @@ def info(path: PathLike | TokMap) -> Info:
     (2420, 50257, ['train', 'val'])
     """
     if isinstance(path, TokMap) and view_of(path).is_chosen:
-        return describe(view_of(path).opened, [view_of(path)])
+        return describe(_opened(path), [view_of(path)])
     opened = _opened(path)
     return describe(opened, [CacheView(opened, split, None) for split in opened.manifest.splits()])
 
@@ -144,7 +145,7 @@ def check_cache(path: PathLike | TokMap) -> Verification:
 
 
 def _opened(path: PathLike | TokMap) -> Opened:
-    return view_of(path).opened if isinstance(path, TokMap) else open_cache(path)
+    return refreshed(view_of(path).opened) if isinstance(path, TokMap) else open_cache(path)
 
 
 def _column_types(opened: Opened) -> dict[str, str]:

@@ -61,21 +61,27 @@ class _Lines:
 def read_csv(part: FilePart, content: Content, options: ReadOptions) -> Iterator[Batch]:
     records = Records(part, content, options)
     collector = Collector(options, records.origin, part.file)
-    csv.field_size_limit(max(csv.field_size_limit(), min(2 * options.limit, 2**31 - 1)))
 
     def batches() -> Iterator[Batch]:
-        lines = _Lines(records)
-        head = list(islice(lines, _HEADER_LINES))
-        if not "".join(head).strip():
-            return
-        header = _find_header(head, part, options)
-        lines.start_row(keeping=header.line)
-        for row in _rows(lines, header, collector):
-            collector.add_row(row, lines.number)
+        for number, row in csv_rows(part, records, collector):
+            collector.add_row(row, number)
             if collector.is_full():
                 yield collector.take(content.progress())
 
     return collector.all_of(batches(), content.progress)
+
+
+def csv_rows(
+    part: FilePart, records: Records, collector: Collector, is_table: bool = False
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each row with the number of its line. If it `is_table`, every column is wanted, and no field must be there."""
+    options, lines = collector.options, _Lines(records)
+    csv.field_size_limit(max(csv.field_size_limit(), min(2 * options.limit, 2**31 - 1)))
+    head = list(islice(lines, _HEADER_LINES))
+    if "".join(head).strip():
+        header = _find_header(head, part, options, is_table)
+        lines.start_row(keeping=header.line)
+        yield from ((lines.number, row) for row in _rows(lines, header, collector))
 
 
 def _rows(lines: _Lines, header: _Header, collector: Collector) -> Iterator[dict[str, str]]:
@@ -172,11 +178,12 @@ def _reader(lines: Any, delimiter: str, options: ReadOptions, **dialect: Any) ->
     return csv.reader(lines, delimiter=delimiter, **dialect)
 
 
-def _find_header(head: list[str], part: FilePart, options: ReadOptions) -> _Header:
-    """The first line that names the field and has only titles above it."""
+def _find_header(head: list[str], part: FilePart, options: ReadOptions, is_table: bool) -> _Header:
+    """The first line that names the field and has only titles above it. Failing that, a table's first line."""
     delimiters = options.delimiter or ("\t" if "tsv" in part.file.extensions else ",") + _DELIMITERS
     wanted = options.text_fields
     above: list[tuple[list[str], bool]] = []  # every reading of the earlier lines, and whether it is spaced
+    first = None
     for number, line in enumerate(head):
         try:
             readings = {one: next(_reader([line], one, options, skipinitialspace=True), []) for one in delimiters}
@@ -186,12 +193,22 @@ def _find_header(head: list[str], part: FilePart, options: ReadOptions) -> _Head
                 width = sum(map(bool, names))
                 # A title is narrower, or is prose with commas in it. Otherwise this is a row that holds the word.
                 if named and all(len(cells) < width or (is_so and not spaced[delimiter]) for cells, is_so in above):
-                    if any(names.count(field) > 1 for field in named):
-                        raise LookupError(f"two columns are called {named[0]!r}")
+                    _check_distinct(names, names if is_table else named)
                     return _Header(number, delimiter, spaced[delimiter])
+            widest = max(readings, key=lambda one: len(readings[one]))
+            if is_table and not first and any(map(str.strip, readings[widest])):
+                _check_distinct(readings[widest], readings[widest])
+                first = _Header(number, widest, spaced[widest])
         except (csv.Error, LookupError) as error:
             raise TokMapError(f"{part.file.name}, line {number + 1}: {error}. Fix the header.") from None
         above += [([*filter(None, names)], spaced[one]) for one, names in readings.items()]
+    if first:
+        return first
     if re.search("[\udc80-\udcff]", head[0]):
         raise TokMapError(f"{part.file.name}, line 1: is not UTF-8. Give its encoding, such as --encoding cp1252.")
     raise no_field(f"{part.file.name}, line 1", wanted, max((cells for cells, _ in above), key=len))
+
+
+def _check_distinct(names: list[str], wanted: list[str]) -> None:
+    if repeated := [name for name in wanted if name and names.count(name) > 1]:
+        raise LookupError(f"two columns are called {repeated[0]!r}")

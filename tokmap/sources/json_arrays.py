@@ -25,13 +25,19 @@ def read_json(part: FilePart, content: Content, options: ReadOptions) -> Iterato
     collector = Collector(options, Origin(part.file.name), part.file)
 
     def batches() -> Iterator[Batch]:
-        for number, (row, spelled) in enumerate(_Values(content, options).rows()):
-            if collector.has_good_bytes(spelled, number):
-                (collector.add_text if isinstance(row, str) else collector.add_row)(row, number)
+        for number, row in json_rows(content, collector):
+            (collector.add_text if isinstance(row, str) else collector.add_row)(row, number)
             if collector.is_full():
                 yield collector.take(content.progress())
 
     return collector.all_of(batches(), content.progress)
+
+
+def json_rows(content: Content, collector: Collector) -> Iterator[tuple[int, Any]]:
+    """Each row with its number."""
+    for number, (row, spelled) in enumerate(_Values(content, collector.options).rows()):
+        if collector.has_good_bytes(spelled, number):
+            yield number, row
 
 
 class _Values:

@@ -93,6 +93,19 @@ def read_jsonl(part: FilePart, content: Content, options: ReadOptions) -> Iterat
     return _read(part, content, options, add)
 
 
+def jsonl_rows(records: Records, collector: Collector) -> Iterator[tuple[int, Any]]:
+    """Each row with the number of its line. `read_jsonl` has the same loop inline, for speed."""
+    for some in records:
+        if some is None:
+            collector.reject_long(records.line)
+        for number, line in enumerate(some or (), records.line):
+            try:
+                yield number, from_json(line)
+            except ValueError:
+                if (row := _parse_leniently(line, number, collector)) is not ABSENT:
+                    yield number, row
+
+
 def _parse_leniently(line: bytes, number: int, collector: Collector) -> Any:
     """The standard parser is slower, but takes lone surrogates, which real files hold."""
     try:

@@ -28,7 +28,7 @@ ORDERS: dict[str, Callable[[Any, Any], bool]] = {
     "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
 }  # fmt: skip
 NULL_TEXTS = ("", "NaN")  # how a CSV spells a null. Beside a number or a date, there are more ways:
-_NULL_WORDS = ("", "nan", "nat", "null", "none", "na", "n/a", "<na>", "\\n")
+NULL_WORDS = ("", "nan", "nat", "null", "none", "na", "n/a", "<na>", "\\n")
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Comparison:
             if self.wants_text:
                 return False
             is_typed = self.dates or self.numbers()
-            return value.strip().lower() in _NULL_WORDS and value not in self.texts if is_typed else value in NULL_TEXTS
+            return value.strip().lower() in NULL_WORDS and value not in self.texts if is_typed else value in NULL_TEXTS
         return value is None or value is ABSENT or (isinstance(value, _MAY_BE_NAN) and value != value)
 
     def _readings(self, value: Any) -> Iterator[tuple[Any, frozenset[Any]]]:

@@ -22,8 +22,8 @@ _FAULTS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 class ColumnMaker:
     """It remembers the types so far, so that a clash is reported at the row that brings it."""
 
-    def __init__(self, keep: Sequence[str]) -> None:
-        self._types = dict.fromkeys(keep, pa.null())
+    def __init__(self, keep: Sequence[str], remedy: str = _ONE_TYPE) -> None:
+        self._types, self._remedy = dict.fromkeys(keep, pa.null()), remedy
 
     def of_batch(self, batch: Batch, count: int) -> pa.Table:
         """For its first `count` texts. The rows of a part that starts in mid-file are negative, until `renumbered`."""
@@ -55,7 +55,7 @@ class ColumnMaker:
             before = _array(values[:good], self._types[name]).type
             others = "no column can hold" if before == pa.null() else f"is not like the {before} of earlier rows"
             raise TokMapError(
-                f"{place(good)}: the column {name!r} holds {values[good]!r:.60}, which {others}. {_ONE_TYPE}."
+                f"{place(good)}: the column {name!r} holds {values[good]!r:.60}, which {others}. {self._remedy}."
             ) from None
         self._types[name] = column.type
         return column

@@ -1,21 +1,23 @@
 """A view's columns: those stored beside its shards, and those that follow from its index."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from tokmap.arrays import Int64s, edges
-from tokmap.errors import UsageError, WrongType
+from tokmap.errors import TokMapError, UsageError, WrongType
 from tokmap.format.columns import conform, no_columns
 from tokmap.mapped.spans import groups
 from tokmap.readers.view import FROM_THE_INDEX, CacheView
 from tokmap.storage.columns import stored_schema
+from tokmap.storage.refresh import ColumnWatch
 from tokmap.where import parse_where
 from tokmap.where.tables import columns_needed, passing
 
+T = TypeVar("T")
 Numbers = range | Int64s  # of documents in a view
 
 _AT_ONCE = 1 << 20  # documents
@@ -52,11 +54,34 @@ def _at_stored_width(common: pa.DataType, stored: pa.DataType) -> pa.DataType:
 
 class Columns:
     def __init__(self, view: CacheView) -> None:
-        self._view = view
-        # Those of the whole cache, so that a condition means the same for every split and source.
-        stored = list(stored_schema(view.opened.store, view.opened.manifest.shards()))
+        self._view, self._watch = view, ColumnWatch(view.opened)
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        """That of the whole cache, so that a condition means the same for every split and source."""
+        stored = list(stored_schema(self._view.opened.store, self._view.opened.manifest.shards()))
         stored.sort(key=lambda field: field.name.startswith("_"))
-        self.schema = pa.schema([*stored, *FROM_THE_INDEX.items()])
+        return pa.schema([*stored, *FROM_THE_INDEX.items()])
+
+    def latest(self, work: Callable[[], T], patiently: bool = False) -> T:
+        """Do some work on the columns as they are stored now, and again if they are replaced in the middle of it."""
+        self._look(patiently)
+        while True:
+            try:
+                return work()
+            except TokMapError:
+                if not self._look(patiently=False):
+                    raise
+
+    def _look(self, patiently: bool) -> bool:
+        if has_changed := self._watch.look(patiently):
+            vars(self).pop("schema", None)
+        return has_changed
+
+    def table(self, names: str | Sequence[str] | None) -> pa.Table:
+        """These columns, or all, of all the documents."""
+        names = list(names) if isinstance(names, Iterator) else names
+        return self.latest(lambda: pa.concat_tables(self.read(piece, self.checked(names)) for piece in self.pieces()))
 
     def checked(self, names: str | Sequence[str] | None) -> list[str]:
         names = self.schema.names if names is None else names
@@ -91,7 +116,7 @@ class Columns:
         return [range(first, min(first + _AT_ONCE, total)) for first in range(0, max(total, 1), _AT_ONCE)]
 
     def rows(self, documents: Numbers) -> list[dict[str, Any]]:
-        rows: list[dict[str, Any]] = self.read(documents, self.schema.names).to_pylist()
+        rows: list[dict[str, Any]] = self.latest(lambda: self.read(documents, self.schema.names), True).to_pylist()
         return rows
 
     def where(self, text: str) -> Iterator[Int64s]:

@@ -22,6 +22,7 @@ from tokmap.readers.choosing.token_text import UNREADABLE, TokenText
 from tokmap.threads import in_order, thread_count
 
 _MOST_TEXTS = 128  # with more, so many pairs pass that reading all the text is as quick
+_MOST_BLANKS = 256  # ids that spell nothing; likewise
 _ENOUGH = 160  # bytes of a text
 _COMMON = 0.01  # a share of all pairs. A joint where so many may meet, as in a run of spaces, is not relied on.
 _AT_ONCE = 1 << 20  # tokens
@@ -81,11 +82,11 @@ class _Vocabulary:
 
 
 class Sieve:
-    def __init__(self, stretches: Sequence[_Stretch], blanks: Sequence[int]) -> None:
+    def __init__(self, stretches: Sequence[_Stretch], blanks: Tokens) -> None:
         """`blanks` are the ids that spell nothing, and so may stand at any joint."""
         self._stride = min(stretch.count for stretch in stretches)
         pairs = np.concatenate([stretch.pairs for stretch in stretches])
-        beside = np.array([*product(blanks, [*np.unique(pairs), *blanks])], np.uint32).reshape(-1, 2)
+        beside = np.stack(np.meshgrid(blanks, np.append(np.unique(pairs), blanks)), -1).reshape(-1, 2)
         hashes = _hashes(np.concatenate([pairs, beside, beside[:, ::-1]]).ravel(), 2)
         bits = min(len(hashes).bit_length() + 8, 22)
         self._shift, self._is_known = np.uint32(32 - bits), np.zeros(1 << bits, bool)
@@ -139,9 +140,11 @@ def sieve_for(texts: Sequence[str], spelling: TokenText, sample: Tokens) -> Siev
     if spelling not in _vocabularies:
         _vocabularies[spelling] = _Vocabulary(spelling.pieces)
     vocabulary, common = _vocabularies[spelling], np.sort(_hashes(sample, 1))
+    if len(blanks := np.array(vocabulary.ids.get(b"", []), np.uint32)) > _MOST_BLANKS:
+        return None
     # At these characters, a document's text may differ from the bytes of its ids.
     unsure = {UNREADABLE, *(end for token in spelling.odd_tokens.values() for end in token[:1] + token[-1:])}
     cut = re.compile("|".join(map(re.escape, unsure)))
     sure = (max(cut.split(text), key=len).encode(errors="surrogatepass")[:_ENOUGH] for text in texts)
     stretches = [vocabulary.stretch(text, common) for text in sure]
-    return Sieve(stretches, vocabulary.ids.get(b"", [])) if all(stretch.count for stretch in stretches) else None
+    return Sieve(stretches, blanks) if all(stretch.count for stretch in stretches) else None

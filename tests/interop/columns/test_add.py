@@ -1,0 +1,309 @@
+import json
+import pickle
+import shutil
+import tempfile
+import tracemalloc
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.utils.data import DataLoader
+
+import tokmap
+from tests.support import (
+    GOLDEN,
+    TOKENIZER,
+    column,
+    documents,
+    fuzz,
+    litter,
+    record,
+    run,
+    snapshot,
+    texts,
+    write_documents,
+    write_ids,
+    write_jsonl,
+)
+from tokmap import TokMapDataset, TokMapError, TokMapLoader, TokMapSampler
+from tokmap.interop.columns import placing, values
+from tokmap.readers.choosing import columns
+
+SCORES = [0.5, 1.5, 2.5, 3.5, 4.5, 5.5, 6.5]
+pytestmark = pytest.mark.filterwarnings("ignore:.*have changed")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: {"score": SCORES},
+        lambda: {"score": np.array(SCORES, ">f4")},
+        lambda: {"score": torch.tensor(SCORES, dtype=torch.bfloat16, requires_grad=True)},
+        lambda: {"score": list(torch.tensor(SCORES))},
+        lambda: {"score": iter(SCORES)},
+        lambda: {"score": pa.chunked_array([SCORES[:2], [], SCORES[2:]])},
+        lambda: {"score": pd.Series(SCORES, index=range(7, 0, -1))},
+        lambda: pd.DataFrame({"score": SCORES}, index=range(7, 0, -1)),
+        lambda: pa.table({"score": SCORES}),
+        lambda: pa.record_batch({"score": SCORES}),
+        lambda: pa.table({"score": SCORES}).to_reader(2),
+        lambda: (pa.record_batch({"score": part}) for part in (SCORES[:5], [], SCORES[5:])),
+    ],
+)
+def test_each_kind_of_values_gives_a_value_to_each_document_and_writes_only_column_files(path, make, monkeypatch):
+    monkeypatch.setattr(values, "_AT_ONCE", 3)
+    before = snapshot(path)
+    summary = tokmap.add_columns(path, make())
+    assert (column(path, "score"), column(path, "score", "val")) == (SCORES, [None, None])
+    assert column(path, "url") == [f"u{number}" for number in range(7)]
+    assert (summary.documents, summary.reused) == (9, False)
+    assert all(name.endswith(".columns.parquet") for name in before.keys() ^ snapshot(path).keys())
+    assert tokmap.verify(path).ok and not litter(path)
+
+
+def test_a_column_keeps_its_type(path):
+    vectors = np.arange(14, dtype=np.float32).reshape(7, 2)
+    tags = pd.Categorical(["x", None, "y", "x", "x", "x", "x"])
+    tokmap.add_columns(
+        path, {"ok": np.arange(7) > 3, "vector": vectors, "tag": pd.Series(tags), "meta": [{"n": 1}] * 7}
+    )
+    cache = tokmap.open(path)
+    assert cache.columns(["vector"])["vector"].type == pa.list_(pa.float32())
+    assert column(path, "vector") == vectors.tolist()
+    assert column(cache.select("ok == true or tag is null or meta.n > 1"), "id") == [1, 4, 5, 6]
+
+
+@pytest.mark.parametrize(
+    ("given", "options", "message"),
+    [
+        ({"score": SCORES[:6]}, {}, "6 rows for the 7 documents of the split 'train'"),
+        ({"score": SCORES + SCORES}, {}, "14 rows for the 7"),
+        ([], {}, "0 rows for the 7"),
+        ({"a": SCORES, "b": [1]}, {}, "a has 7, b has 1"),
+        ({"score": 0.5}, {}, "must be an array"),
+        ({"score": "1234567"}, {}, "must be an array"),
+        ({"score": np.zeros((7, 1))}, {}, "squeeze"),
+        ({"score": np.zeros(7, complex)}, {}, "cannot be stored"),
+        ({"score": [1, 2, 3, "x", 5, 6, 7]}, {}, "Row 3 of the values.*'x'"),
+        ({1: SCORES}, {}, "must be text"),
+        ({}, {}, "no column"),
+        (SCORES, {}, "dict of arrays"),
+        ({"_tokens": SCORES}, {}, "built-in"),
+        (pa.table([SCORES, SCORES], ["a", "a"]), {}, "name of its own"),
+        ({"id": [1, 2, 1], "a": [1, 2, 3]}, {"on": "id"}, "id 1 is given twice, in rows 1 and 3"),
+        ({"id": [1, 1], "url": ["u1"] * 2, "a": [1, 1]}, {"on": ["id", "url"]}, "id 1, url 'u1' is given twice"),
+        ({"url": ["U1"], "a": [1]}, {"on": "url"}, "no key.*url 'U1', and the first document url 'u0'"),
+        ({"id": ["one"], "a": [1]}, {"on": "id"}, "int64 in the cache"),
+        ({"id": [1]}, {"on": "id"}, "no column to store"),
+        ({"id": [], "a": []}, {"on": "id"}, "no rows"),
+        ({"a": [1]}, {"on": "id"}, "no column 'id' to join on"),
+        ({"name": [1], "a": [1]}, {"on": "name"}, "no column 'name'. Choose from: id, url"),
+        ({"_document": [1], "a": [1]}, {"on": "_document"}, "each split counts"),
+        ({"id": [0, 1, 2, 3, 4, 5, 0]}, {}, "document 6 would lose 6 for 0.*overwrite=True"),
+        ({"id": [0, 1, 2, None, 4, 5, 6]}, {}, "document 3 would lose 3 for None"),
+        ({"id": list("abcdefg")}, {"overwrite": True}, "both string and int64"),
+    ],
+)
+def test_bad_values_are_refused_and_leave_the_cache_as_it_was(path, given, options, message):
+    before = snapshot(path)
+    with pytest.raises(TokMapError, match=message):
+        tokmap.add_columns(path, given, **options)
+    assert snapshot(path) == before
+
+
+def test_a_join_covers_all_splits_and_counts_its_misses(path):
+    rows = pd.DataFrame({"flag": [True, False, True, True, True]}, pd.Index([8, 2, 40, None, None], name="id"))
+    notes = tokmap.add_columns(path, rows, on="id").notes
+    assert column(path, "flag") + column(path, "flag", "val") == [None, None, False, *[None] * 5, True]
+    assert notes == (
+        "flag (bool) was given for 2 documents",
+        "3 of 5 rows matched no document, such as id 40",
+        "7 of 9 documents matched no row and stay as they were, such as id 0",
+    )
+
+
+def test_nulls_are_filled_freely_and_only_a_change_warns(path):
+    def add(given, **options):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            summary = tokmap.add_columns(path, given, **options)
+        return summary.reused, ["may now choose other documents" in str(warning.message) for warning in caught]
+
+    assert add({"score": [1, None, 3, None, 5, 6, 7]}) == (False, [])
+    view = tokmap.open(path, where="score >= 5")
+    assert add({"score": [1.0, float("nan"), 3, None, 5, 6, 7]}) == (True, [])
+    assert add({"id": [1], "score": [9.5]}, on="id") == (False, [True])
+    assert add({"id": [6], "score": [None]}, on="id", overwrite=True) == (False, [True])
+    assert column(view, "score") == column(pickle.loads(pickle.dumps(view)), "score") == [5, 6, None]
+    assert column(tokmap.open(path, where="score >= 5"), "id") == [1, 4, 5]
+    assert add({"score": list("abcdefg")}, overwrite=True) == (False, [True])
+    assert column(path, "score") == list("abcdefg")
+
+
+@fuzz(12)
+@given(st.data(), st.integers(1, 9), st.sampled_from([2, 2**20]))
+def test_any_sequence_of_additions_equals_a_dict(data, shard_tokens, at_once):
+    lengths = data.draw(st.lists(st.integers(0, 3), min_size=2, max_size=12))
+    count, expected = len(lengths), {}
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(placing, "_AT_ONCE", at_once)
+        docs = [[1] * length for length in lengths]
+        keys = {"big": [number * 10**12 for number in range(count)], "half": [f"h{n // 2}" for n in range(count)]}
+        keys["parity"] = [number % 2 for number in range(count)]
+        cache = tokmap.open(write_documents(Path(folder), {"a": [record(docs, **keys)]}, 9, shard_tokens))
+        for _ in range(3):
+            some = data.draw(st.lists(st.integers(0, count - 1), min_size=1, unique=True))
+            new = data.draw(st.lists(st.none() | st.integers(0, 9), min_size=len(some), max_size=len(some)))
+            on = data.draw(st.sampled_from([[], ["big"], ["half", "parity"], ["_document"]]))
+            rows = {name: column(cache.select(some), name) for name in on} | {"x": new}
+            target = data.draw(st.sampled_from([cache.select(some), *[cache, folder] * bool(on)]))
+            tokmap.add_columns(target, rows, on=on, overwrite=True)
+            expected |= dict(zip(some, new, strict=True))
+            assert column(cache, "x") == [expected.get(number) for number in range(count)]
+
+
+def test_a_view_gets_only_its_own_documents_and_none_twice(path):
+    tokmap.add_columns(tokmap.open(path, source="b").select([2, 0]), {"a": [6, 4]})
+    tokmap.add_columns(tokmap.open(path, "val"), {"a": [7, 8]})
+    assert column(path, "a") + column(path, "a", "val") == [None] * 4 + [4, None, 6, 7, 8]
+    repeats = tokmap.open(path).select([3, 3, 2])
+    tokmap.add_columns(repeats, {"id": range(9), "b": range(9)}, on="id")
+    assert column(path, "b") == [None, None, 2, 3, None, None, None]
+    with pytest.raises(TokMapError, match="document 3 twice"):
+        tokmap.add_columns(repeats, {"c": [1, 1, 2]})
+
+
+def test_documents_that_share_a_key_all_get_its_value(path):
+    tokmap.add_columns(path, {"_source": ["b", "a"], "weight": [2, 1]}, on="_source")
+    assert column(path, "weight") == [1] * 4 + [2] * 3
+
+
+def test_an_open_cache_picks_up_the_columns_of_another_process(path, tmp_path):
+    caches = [tokmap.open(path) for _ in range(8)]
+    place = TokMapLoader(TokMapDataset(caches[0], 2), 1, shuffle=False).locate(0)[0]
+    assert {cache.row(0)["url"] for cache in caches} == {"u0"}
+    rows = write_jsonl(tmp_path / "rows.jsonl", [{"url": f"u{number}", "score": number} for number in range(9)])
+    result = run("add-columns", path, rows, "--on", "url", "--json")
+    assert json.loads(result.stdout)["notes"] == ["score (int64) was given for 9 documents"]
+    assert place.rows()[0]["score"] == 0
+    assert caches[1].row(2)["score"] == 2
+    assert column(caches[2], "score") == column(tokmap.merge([caches[3]], tmp_path / "merged").path, "score")
+    assert len(caches[4].select("score > 4")) == 2
+    assert tokmap.verify(caches[5]).ok and "score" in tokmap.info(caches[6]).columns
+    assert "not exported: id, score, url" in str(tokmap.export(caches[7], tmp_path / "exported", format="parquet"))
+
+
+def test_a_selection_that_a_commit_interrupts_starts_again(path, monkeypatch):
+    original, changes = columns.passing, [{"id": range(6, -1, -1)}]
+
+    def passing(*arguments):
+        while changes:
+            tokmap.add_columns(path, changes.pop(), overwrite=True)
+        return original(*arguments)
+
+    monkeypatch.setattr(columns, "_AT_ONCE", 2)
+    monkeypatch.setattr(columns, "passing", passing)
+    assert column(tokmap.open(path, where="id < 2"), "url") == ["u5", "u6"]
+
+
+def test_a_cache_that_was_opened_before_an_append_gives_values_to_its_own_documents(tmp_path):
+    old = tokmap.open(write_ids(tmp_path, [[1], [2]]))
+    write_ids(tmp_path, [[3]], mode="a")
+    tokmap.add_columns(old, {"score": [1, 2]})
+    assert (column(tmp_path, "score"), tokmap.open(tmp_path).version) == ([1, 2, None], 2)
+    tokmap.add_columns(tokmap.open(tmp_path, since=1), {"score": [3]})
+    assert column(tmp_path, "score")[2:] + column(tokmap.open(tmp_path, version=1), "score") == [3, 1, 2]
+    write_ids(tmp_path, [[4], [5]], mode="w")
+    with pytest.raises(TokMapError, match="other documents than when it was opened"):
+        tokmap.add_columns(old, {"score": [1, 2]})
+
+
+def test_the_build_stays_up_to_date_and_a_damaged_column_file_is_found(tmp_path):
+    rows, out = write_jsonl(tmp_path / "a.jsonl", texts(30)), tmp_path / "out"
+    options = {"tokenizer": TOKENIZER, "val": 0.3, "workers": 1}
+    tokmap.build(out, rows, **options)
+    lines = {"_file": [str(rows)] * 30, "_row": range(1, 31), "line": range(30)}
+    tokmap.add_columns(out, lines, on=["_file", "_row"])
+    for cache in (tokmap.open(out), tokmap.open(out, "val")):
+        assert [texts(30)[line] for line in column(cache, "line")] == [cache.text(at) for at in range(len(cache))]
+    assert tokmap.build(out, rows, **options).reused
+    for file in out.glob("*.columns.parquet"):
+        file.write_bytes(file.read_bytes()[:-9] + b"damagPAR1")
+    for action in (tokmap.verify, lambda cache: tokmap.add_columns(cache, lines, on=["_file", "_row"])):
+        with pytest.raises(TokMapError, match="columns.parquet"):
+            action(out)
+
+
+def test_a_missing_cache_is_not_made_and_an_unfinished_build_is_not_discarded(path, tmp_path):
+    (path / "tokmap-build.journal").touch()
+    for place, message in ((path, "unfinished build"), (tmp_path / "none", "no such cache")):
+        with pytest.raises(TokMapError, match=message):
+            tokmap.add_columns(place, {"score": SCORES})
+    assert not (tmp_path / "none").exists()
+
+
+@pytest.mark.parametrize("golden", sorted(file.parent.name for file in GOLDEN.glob("*/tokmap.json")))
+def test_a_cache_of_an_earlier_release_takes_columns(tmp_path, golden):
+    old, path = tokmap.open(GOLDEN / golden), shutil.copytree(GOLDEN / golden, tmp_path / "cache")
+    tokmap.add_columns(path, {"added": range(len(old))})
+    assert tokmap.open(path).columns().drop_columns("added") == old.columns()
+    assert (column(path, "added"), documents(path)) == ([*range(len(old))], documents(GOLDEN / golden))
+    assert tokmap.verify(path).ok
+
+
+@pytest.mark.slow
+def test_a_run_with_spawned_workers_goes_on_and_its_state_loads(path):
+    data = TokMapDataset(tokmap.open(path, where="id != 3"), 2, output="tokens")
+    expected = [batch.tolist() for batch in TokMapLoader(data, 1)]
+    sampler = TokMapSampler(data, 1)
+    loader, state = DataLoader(data, batch_sampler=sampler, num_workers=1, multiprocessing_context="spawn"), None
+    tokmap.add_columns(path, {"id": range(10, 17)}, overwrite=True)  # before the worker opens the cache
+    served = []
+    for batch in loader:
+        served.append(batch.tolist())
+        tokmap.add_columns(path, {"step": [len(served)] * 7}, overwrite=True)
+        state = state or sampler.state_dict()
+    assert served == expected
+    TokMapSampler(TokMapDataset(tokmap.open(path, where="id != 13"), 2, output="tokens"), 1).load_state_dict(state)
+
+
+@pytest.mark.slow
+def test_on_s3_the_first_of_two_writers_wins_and_an_open_cache_follows(path, bucket, s3):
+    url = tokmap.merge([path], f"{bucket}/cache").path
+    cache = tokmap.open(url)
+    assert cache.row(6)["url"] == "u6"
+    tokmap.add_columns(url, {"score": SCORES})
+    assert cache.row(6)["score"] == 6.5
+
+    def overtaken():
+        yield {"late": SCORES[:5]}
+        tokmap.add_columns(tokmap.open(url, "val"), {"early": [1, 2]})
+        yield {"late": SCORES[5:]}
+
+    with pytest.raises(TokMapError, match="another writer committed first"):
+        tokmap.add_columns(url, overtaken())
+    assert cache.columns().column_names[:4] == ["id", "url", "score", "early"]
+    assert tokmap.verify(url).files + 1 == len(s3.ls(url))
+
+
+def test_memory_without_on_does_not_grow_with_the_cache(tmp_path):
+    one, peaks = write_documents(tmp_path / "one", {"a": [record([[1]] * 50_000)]}), []
+    for times in (2, 20):
+        path, held = tokmap.merge([one] * times, tmp_path / str(times)).path, [0]
+
+        def scores(times=times, held=held):
+            for _ in range(times):
+                held.append(pa.total_allocated_bytes() + tracemalloc.get_traced_memory()[0])
+                yield {"score": np.arange(50_000.0)}
+
+        tracemalloc.start()
+        tokmap.add_columns(path, scores())
+        tracemalloc.stop()
+        peaks.append(max(held) - held[1])
+    assert peaks[1] < peaks[0] + 2 * 8 * 50_000
