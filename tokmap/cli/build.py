@@ -71,6 +71,7 @@ _READING = (
 @option("--val-input", multiple=True, help="A file, folder or quoted glob that is the validation split.")
 @option("--seed", type=integer, help="For choosing the validation documents (0).")
 @options.overwrite
+@option("--append", is_flag=True, help="Add the files that the cache has not read, with its own tokenizer.")
 @options.shard_tokens
 @option("--metadata", metavar="JSON", help="An object to keep with the cache.")
 @option("--engine", help="auto (the default) or reference.")

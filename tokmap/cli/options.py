@@ -15,7 +15,9 @@ OUT = "The cache to write: a folder or an s3:// URL."
 
 as_json = option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 overwrite = option("--overwrite", is_flag=True, help="Replace what is there.")
-tokenizer = option("--tokenizer", help="A tokenizer.json, a transformers folder, a hub name, or tiktoken:NAME.")
+tokenizer = option(
+    "--tokenizer", help="A tokenizer.json, a transformers folder, a hub name, tiktoken:NAME, or a cache."
+)
 where = option("--where", metavar="CONDITION", help="Only the documents that meet this, such as 'score >= 3'.")
 shard_tokens = option("--shard-tokens", metavar="SIZE", help="The most tokens in a shard.")
 

@@ -37,6 +37,9 @@ def identify(
         )
         return TokenizerInfo(vocab_size=int(vocab_size), bos=bos_id, eos=eos_id)
 
+    if kept := tokenizer.kept:
+        bos, eos = (own if given == "auto" else given for given, own in ((bos, kept.bos), (eos, kept.eos)))
+        vocab_size = vocab_size or kept.vocab_size
     vocabulary = tokenizer.vocabulary()
     if len(vocabulary) <= len(tokenizer.specials) and vocabulary.keys() <= set(tokenizer.specials.values()):
         raise TokMapError(

@@ -17,7 +17,7 @@ from tokmap.errors import TokMapError, UsageError
 
 FORMS = (
     "a tokenizer.json, a tokenizer.model, a tekken.json, a ranks file, a transformers folder, a hub name, "
-    "'tiktoken:NAME', or a live tokenizer"
+    "'tiktoken:NAME', a cache, or a live tokenizer"
 )
 
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from tokmap.arguments import is_url
 from tokmap.encoders.custom import decode_by_vocabulary
 from tokmap.encoders.huggingface import JsonTokenizer
 from tokmap.encoders.live import FORMS, from_live
@@ -16,6 +17,8 @@ from tokmap.encoders.spec import read_spec
 from tokmap.encoders.tiktoken import TiktokenTokenizer
 from tokmap.encoders.tokenizer import Tokenizer
 from tokmap.errors import TokMapError, os_errors
+from tokmap.storage.base import MANIFEST
+from tokmap.storage.opening import Opened, open_cache
 
 _JSON = re.compile(rb'\s*\{\s*["}]')
 
@@ -30,6 +33,8 @@ def read_tokenizer(given: object, parse_special: bool) -> Tokenizer:
     """Its library may have yet to load it, which takes a second for a large vocabulary."""
     if isinstance(given, str) and given.startswith("tiktoken:"):
         return TiktokenTokenizer.named(given.removeprefix("tiktoken:"), parse_special)
+    if cache := _cache_in(given):
+        return _from_cache(cache, parse_special)
     if not isinstance(given, str | os.PathLike):
         return from_live(given, parse_special)
     path = Path(given).expanduser()
@@ -61,6 +66,33 @@ def load_saved(kind: str, data: bytes, parse_special: bool = False) -> Tokenizer
 
 def load_decoder(kind: str, data: bytes) -> Callable[[list[int]], str]:
     return decode_by_vocabulary(data) if kind == "vocabulary" else load_saved(kind, data).decode
+
+
+def _cache_in(given: object) -> Opened | None:
+    """The cache that was given in place of a tokenizer: a `TokMap`, a URL, or a cache's folder."""
+    if isinstance(opened := getattr(getattr(given, "_view", None), "opened", None), Opened):
+        return opened
+    if not isinstance(given, str | os.PathLike):
+        return None
+    folder = Path(given).expanduser()
+    is_cache = is_url(given) or (os.path.isfile(folder / MANIFEST) and not any(folder.glob("tokenizer*")))
+    return open_cache(given) if is_cache else None
+
+
+def _from_cache(cache: Opened, parse_special: bool) -> Tokenizer:
+    """The tokenizer that a cache keeps, with its separators, and the chat template that it was built with, if any."""
+    file, build = cache.manifest.tokenizer_file, cache.manifest.build
+    if file is None:
+        raise TokMapError(f"{cache.store.place}: keeps no tokenizer, only ids. Give {FORMS}.")
+    tokenizer = load_saved(file.kind, cache.store.attachment(file), parse_special)
+    tokenizer.kept = cache.manifest.tokenizer
+    tokenizer.name = tokenizer.kept.name or tokenizer.name
+    tokenizer.find_templates = lambda: dict(build.recipe.get("chat", {}).get("templates", {})) if build else {}
+    if build and isinstance(build.named_tokens, dict):
+        tokenizer.named_tokens = build.named_tokens
+    else:
+        tokenizer.knows_named_tokens = False
+    return tokenizer
 
 
 def _is_file_name(name: str) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 
 from tokmap.arrays import Documents, Int64s
 from tokmap.errors import TokMapError, warn
+from tokmap.format.manifest import TokenizerInfo
 
 Spec = dict[str, Any]  # a parsed `tokenizer.json`
 
@@ -44,7 +45,9 @@ class Tokenizer(ABC):
     spaces_after_specials = False  # whether it puts a space of its own before the text that follows a special token
     # What earlier releases made of the same files, where that may differ. Their caches go on with those ids.
     earlier: Sequence[Callable[[], "Tokenizer"]] = ()
-    # The next two are for chat, and a cache does not keep them.
+    kept: TokenizerInfo | None = None  # what the cache that it was taken from says of it
+    # The rest are for chat. Only a cache that was built from chat rows keeps them.
+    knows_named_tokens = True
     named_tokens: Mapping[str, str] = {}  # such as {"bos_token": "<s>"}
     find_templates: Callable[[], dict[str, str]] = dict
 

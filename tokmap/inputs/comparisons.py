@@ -54,6 +54,10 @@ class Comparisons:
         """Those that this build relied on, for the cache to keep."""
         return [list(record) for record in sorted(set(map(tuple, self._used)))]
 
+    def copies(self) -> list[set[str]]:
+        """The names in each set of files that this build found to hold the same."""
+        return [{record[1], *record[5::2]} for record in self._used if record[3] == "copy"]
+
     def result(self, kind: str, file: InputFile, candidates: "Candidates", compare: Callable[[], Result]) -> Result:
         """The recorded result, or else that of `compare`. A file that cannot be read differs; its reader says why."""
         key = (kind, file.name, file.stamp)

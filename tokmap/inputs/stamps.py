@@ -1,6 +1,5 @@
 """Stamps, by which a rerun tells whether a file has changed: a hash of its content, or what its store says of it."""
 
-import os
 import re
 
 from xxhash import xxh3_128
@@ -8,6 +7,7 @@ from xxhash import xxh3_128
 from tokmap.arguments import is_url
 from tokmap.errors import os_errors
 from tokmap.inputs.file import InputFile
+from tokmap.inputs.opening import open_stored
 
 _HASHED = 1 << 28  # the files of a source are known by content up to this many bytes in all
 
@@ -21,11 +21,23 @@ def hashed(file: InputFile) -> InputFile:
     """A local file with the hash of its content for a stamp, which a copy or `touch` leaves as it is."""
     if is_url(file.path) or file.is_pipe:
         return file
+    return file._replace(stamp=stored_hash(file))
+
+
+def stored_hash(file: InputFile, limit: int | None = None) -> str:
+    """The hash of a file's bytes as they are stored, or of its first `limit`."""
     digest = xxh3_128()
-    with os_errors(file.path), open(os.path.join(file.cwd, file.path), "rb") as stream:
-        while chunk := stream.read(1 << 20):
+    with os_errors(file.name), open_stored(file) as stream:
+        while chunk := stream.read(limit or 1 << 20):
             digest.update(chunk)
-    return file._replace(stamp=digest.hexdigest())
+            if limit:
+                break
+    return digest.hexdigest()
+
+
+def may_be_hashed(size: int) -> bool:
+    """Whether a build can have recorded a file of this size by its hash."""
+    return size <= _HASHED
 
 
 def is_hash(stamp: str) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from tokmap.arguments import redact
 from tokmap.errors import TokMapError
 from tokmap.inputs.comparisons import Comparisons
+from tokmap.inputs.file import InputFile
 from tokmap.inputs.listing import Listing
 from tokmap.inputs.select import select, split_notes
 from tokmap.inputs.splits import HELD_OUT, split_of
@@ -20,7 +21,7 @@ from tokmap.sources.overlaps import SourceFiles, held_out_from, settle
 from tokmap.sources.source import ReadOptions, Source, is_opaque, paths_of, read_options, settings_of
 from tokmap.sources.streams import StreamPart, hub_parts
 from tokmap.sources.struct_nulls import dataset_json_places
-from tokmap.sources.units import Unit, group, is_heavy, read_unit
+from tokmap.sources.units import Unit, group, is_heavy, read_unit, units_of
 
 _NOT_IDENTITY = ("path", "share", "max_tokens", "fallback")  # settings that leave a unit's documents as they are
 
@@ -66,6 +67,18 @@ class PlannedSource:
     def is_heavy(self) -> bool:
         """Whether each open reader holds a lot of memory, as whole pages of a column do."""
         return any(map(is_heavy, self.units))
+
+    def with_files(self, files: list[InputFile], shard_tokens: int) -> "PlannedSource":
+        """The same source over only some of its files, which keep their stamps."""
+        stamps = dict(self.stamps)
+        files = [file._replace(stamp=stamps[file.name]) for file in files]
+        return replace(
+            self,
+            units=units_of(files, self.options, shard_tokens),
+            stamps=[(file.name, file.stamp) for file in files],
+            listing=replace(self.listing, files=files),
+            blind=[file.name for file in files if not file.is_versioned],
+        )
 
 
 @dataclass

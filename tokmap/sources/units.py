@@ -39,11 +39,15 @@ def _read_part(part: FilePart | StreamPart, options: ReadOptions) -> Iterator[Ba
 
 
 def group(files: list[InputFile], source: Source, shard_tokens: int) -> list[Unit]:
-    """Cut large files and join small ones. Units grow with the corpus, or its shards would be countless."""
+    """The units of a source's files, each of which must have a format."""
     for file in files if source.format is None else ():
         if file.format is None and (file.hints_at_rows or source.field != "text" or source.chat):
             raise TokMapError(f"{file.name}: its name does not give its format. Pass format= (--format).")
-    options = read_options(source)
+    return units_of(files, read_options(source), shard_tokens)
+
+
+def units_of(files: list[InputFile], options: ReadOptions, shard_tokens: int) -> list[Unit]:
+    """Cut large files and join small ones. Units grow with the corpus, or its shards would be countless."""
     wholes = [whole_of(file, options) for file in files]
     target = min(max(1 << (sum(map(_text_size, wholes)) >> 8).bit_length(), _SMALLEST), _LARGEST)
     target = min(target, max(shard_tokens * _BYTES_PER_TOKEN, 4096))

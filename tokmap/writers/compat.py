@@ -5,6 +5,7 @@ warning then says so. A small source is built again to find out. For a large one
 differ.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,7 +13,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from tokmap.errors import TokMapError
-from tokmap.format.manifest import Manifest
+from tokmap.format.manifest import BuildRecord, Manifest
 from tokmap.inputs.file import FilePart, InputFile
 from tokmap.inputs.splits import HELD_OUT, split_of
 from tokmap.inputs.stamps import hashed, is_hash
@@ -23,7 +24,7 @@ from tokmap.sources.planning import PlannedSource
 from tokmap.sources.revision import REVISION
 from tokmap.sources.units import read_unit
 from tokmap.writers.preparation import Prepared
-from tokmap.writers.record import Stamps
+from tokmap.writers.record import SourceRecord, Stamps, revision_of
 from tokmap.writers.trial import try_again
 
 _OPENED = 32  # files of a source that are opened to judge it, where its files are likely to be alike
@@ -81,7 +82,8 @@ def compare_listings(prepared: Prepared, source: PlannedSource, old: Stamps, rev
 
 def reading_doubts(prepared: Prepared, existing: Manifest, revision: int, listed: dict[str, list[str]]) -> list[str]:
     """A warning for each source that would be read differently, or may be. `listed` has how their listings differ."""
-    outcomes, doubts = try_again(prepared, existing), []
+    is_grown = existing.build and existing.build.appends  # one build would give its documents in another order
+    outcomes, doubts = {} if is_grown else try_again(prepared, existing), []
     for name in dict.fromkeys(job.source.name for job in prepared.jobs):
         sources = [job.source for job in prepared.jobs if job.source.name == name]
         sure = listed.get(name, []) + [f"it would now be refused ({one.refusal})" for one in sources if one.refusal]
@@ -101,6 +103,14 @@ def reading_doubts(prepared: Prepared, existing: Manifest, revision: int, listed
                 f"be read differently: {'; '.join(dict.fromkeys(sure + possible))}"
             )
     return doubts
+
+
+def restore_unspent(build: BuildRecord, records: list[SourceRecord]) -> None:
+    """Before revision 2, only a note said what was left of a budget. The words of those releases can never change."""
+    for record in records if revision_of(build) < 2 and not build.appends else ():
+        pattern = rf"{re.escape(record.name)} fell short: it has ([\d,]+) tokens of a budget of {record.budget or 0:,}"
+        if record.budget and (note := next(filter(None, (re.fullmatch(pattern, note) for note in build.notes)), None)):
+            record.set_unspent(record.budget - int(note[1].replace(",", "")))
 
 
 def _wholes(source: PlannedSource) -> list[FilePart]:

@@ -10,7 +10,11 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple, Self
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from tokmap.arrays import Documents
 from tokmap.conversation import UNTRAINED
@@ -18,12 +22,14 @@ from tokmap.encoders.chat.encoder import chat_encoder, render
 from tokmap.encoders.dropped_text import DroppedText
 from tokmap.encoders.encoder import Encoder, Unencodable
 from tokmap.errors import TokMapError
+from tokmap.order.hashing import Keys
 from tokmap.sources.batch import Batch
 from tokmap.sources.collector import SKIP
 from tokmap.sources.source import ReadOptions
 from tokmap.threads import in_order
 
 _UNCUT_LIMIT = 16_000_000  # bytes that are tokenized in one piece: a quarter of the default max_doc_bytes
+_HELD_OUT = "held out"  # what a copy of a validation document is counted as
 
 
 class Encoded(NamedTuple):
@@ -35,6 +41,14 @@ class Encoded(NamedTuple):
     error: TokMapError | None = None  # about the row that follows
 
 
+def id_hashes(documents: Documents) -> Keys:
+    """A hash of each document's ids, by which a copy of it is known."""
+    ids = np.ascontiguousarray(documents.ids).data
+    return np.array(
+        [xxh3_64_intdigest(ids[start:stop]) for start, stop in pairwise(documents.edges.tolist())], np.uint64
+    )
+
+
 @dataclass(frozen=True)
 class RowEncoder:
     """A tokenizer, with the rules by which one source's rows become documents."""
@@ -44,11 +58,12 @@ class RowEncoder:
     train_on: str = "assistant"
     skip_errors: bool | None = None  # None for `add_docs`, which has no such option
     uncut_limit: int | None = None  # the most bytes to tokenize in one piece
+    held_out: Keys | None = None  # the sorted `id_hashes` of documents whose copies are skipped
 
     @classmethod
-    def of_source(cls, encoder: Encoder, options: ReadOptions, chat: bytes | None) -> Self:
+    def of_source(cls, encoder: Encoder, options: ReadOptions, chat: bytes | None, held_out: Keys | None) -> Self:
         limit = max(options.limit // 4, _UNCUT_LIMIT)
-        return cls(encoder, chat, options.train_on or "assistant", options.skip_errors, limit)
+        return cls(encoder, chat, options.train_on or "assistant", options.skip_errors, limit, held_out)
 
     def render_all(self, batches: Iterable[Batch], threads: int = 1) -> Iterator[Batch]:
         """The batches with a text for each document. A chat row gives any number of those, once it is rendered."""
@@ -109,7 +124,8 @@ class RowEncoder:
         error = None
         while True:
             try:
-                return Encoded(batch, self._tokenize(batch), refused, error)
+                documents = self._tokenize(batch)
+                break
             except Unencodable as failure:
                 reasons = {at: refusal.reason for at, refusal in failure.refusals.items()}
                 if self.skip_errors:
@@ -120,6 +136,13 @@ class RowEncoder:
                     reasons = dict.fromkeys(range(at, len(batch.texts)), refusal.reason)
                 indices = [index for at, index in enumerate(indices) if at not in reasons]
                 batch = batch.without(reasons)
+        if self.held_out is not None and len(self.held_out):
+            hashes = id_hashes(documents)
+            is_copy = self.held_out.take(self.held_out.searchsorted(hashes), mode="clip") == hashes
+            if copies := np.flatnonzero(is_copy).tolist():
+                refused |= {indices[at]: _HELD_OUT for at in copies}
+                batch, documents = batch.without(dict.fromkeys(copies, _HELD_OUT)), documents.select(~is_copy)
+        return Encoded(batch, documents, refused, error)
 
     def _tokenize(self, batch: Batch) -> Documents:
         if batch.rendered:

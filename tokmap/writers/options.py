@@ -47,6 +47,7 @@ class BuildOptions:
     progress: Listener | None = None
     chat_template: PathLike | None = None
     chat_options: Mapping[str, Any] | None = None
+    append: bool = False
 
     def __post_init__(self) -> None:
         if self.workers is not None and whole("workers", self.workers) and self.executor is not None:
@@ -55,8 +56,10 @@ class BuildOptions:
             raise UsageError("val, val_tokens and val_tail are three ways to make one split. Give one of them.")
         choice("stop", self.stop, ("after", "before", "exact"))
         choice("engine", self.engine, ENGINES)
-        for name in ("parse_special", "strict", "overwrite"):
+        for name in ("parse_special", "strict", "overwrite", "append"):
             flag(name, getattr(self, name))
+        if self.append and self.overwrite:
+            raise UsageError("append adds to a cache, and overwrite replaces it. Give one of them.")
         self.val = None if self.val is None else fraction("val", self.val)
         self.val_tokens = None if self.val_tokens is None else size("val_tokens", self.val_tokens)
         self.val_tail = None if self.val_tail is None else fraction("val_tail", self.val_tail)

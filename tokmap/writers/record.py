@@ -9,15 +9,20 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from tokmap.format.manifest import BuildRecord, escaped
+from tokmap.inputs.splits import HELD_OUT, split_of
 from tokmap.sources.planning import PlannedSource
 from tokmap.storage.base import Store
 
 Stamps = list[tuple[str, str]]  # each file's name and stamp
 
 RULES = "reading_rules"  # the key under which a recipe records their revision
+UNSPENT = "unspent"  # and that under which a source's settings record what is left of a budget that it has not met
+BUDGETING = ("budget", "share", "max_tokens", UNSPENT)
+# These say where the rows are, and what is an error. They leave the documents of a file that was read as they are.
+_LENIENT = ("path", "fallback", "on_error", "max_doc_bytes")
 
 
-@dataclass
+@dataclass(eq=False)
 class SourceRecord:
     """One `Source` of a build. Several may have one name."""
 
@@ -28,6 +33,57 @@ class SourceRecord:
     @classmethod
     def of(cls, source: PlannedSource) -> Self:
         return cls(source.name, escaped(source.settings), list(source.stamps))
+
+    @property
+    def stream(self) -> tuple[str, str]:
+        """Its split and name."""
+        return self.settings.get("split", "train"), self.name
+
+    @property
+    def is_held_out(self) -> bool:
+        return split_of(self.stream[0]) in HELD_OUT
+
+    @property
+    def budget(self) -> int | None:
+        budget: int | None = self.settings["budget"]
+        return budget
+
+    @property
+    def unspent(self) -> int:
+        """The tokens that it has room for, if it has a budget."""
+        return int(self.settings.get(UNSPENT, 0))
+
+    def set_unspent(self, tokens: int) -> None:
+        self.settings.pop(UNSPENT, None)
+        self.settings |= {UNSPENT: tokens} if tokens else {}
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The settings that decide which documents a file gives."""
+        reading = {key: value for key, value in self.settings.items() if key not in (*BUDGETING, *_LENIENT)}
+        field = reading.get("field", "text")
+        return reading | {"field": field[0] if isinstance(field, list) and len(field) == 1 else field}
+
+    def has_rows_of(self, other: "SourceRecord") -> bool:
+        """Whether the two take the same rows from a file."""
+        return all(self.reading.get(key) == other.reading.get(key) for key in ("field", "where"))
+
+    def must_not_repeat(self, other: "SourceRecord") -> bool:
+        """Whether a copy of one of its files would do harm in `other`: in the same source, or across splits."""
+        return self.stream == other.stream or (self.is_held_out != other.is_held_out and self.has_rows_of(other))
+
+    def add(self, later: "SourceRecord") -> None:
+        """Take in the files of an append that reads them alike."""
+        paths = [one.settings.get("path") for one in (self, later)]
+        self.settings |= {key: value for key, value in later.settings.items() if key in _LENIENT}
+        if isinstance(paths[0], list) and isinstance(paths[1], list):
+            self.settings["path"] = list(dict.fromkeys([*paths[0], *paths[1]]))[:100]
+        self.stamps += later.stamps
+
+    def shortfall(self) -> str:
+        """The note for a budget that it has not met."""
+        budget = self.budget or 0
+        return f"{self.name} fell short: it has {budget - self.unspent:,} tokens of a budget of {budget:,}"
 
 
 @dataclass

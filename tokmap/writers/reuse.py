@@ -6,6 +6,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from tokmap.differences import Difference, differences
+from tokmap.errors import TokMapError
 from tokmap.format.manifest import Manifest
 from tokmap.inputs.file import partition_values
 from tokmap.notes import abbreviated
@@ -13,7 +14,8 @@ from tokmap.remote.address import Address
 from tokmap.sources.revision import REVISION
 from tokmap.writers.compat import compare_listings, reading_doubts
 from tokmap.writers.preparation import Prepared
-from tokmap.writers.record import RULES, Stamps, revision_of
+from tokmap.writers.record import RULES, UNSPENT, Stamps, revision_of
+from tokmap.writers.unread import ReadInputs
 
 _AFRESH = "Pass overwrite=True (--overwrite) to build it again."
 
@@ -25,19 +27,33 @@ class Verdict(NamedTuple):
 
 def examine(prepared: Prepared, existing: Manifest) -> Verdict:
     """Compare a build with the cache that is at its path."""
-    if existing.build is None:
+    sizes, build = prepared.store.sizes(), existing.build
+    lost = [
+        f"its file {one.name} is missing or cut short" for one in existing.files() if sizes.get(one.name) != one.size
+    ]
+    if prepared.growth:  # an append has found nothing new
+        return Verdict(lost, [])
+    if build is None:
         return Verdict(["it was not made by a build"], [])
-    revision = revision_of(existing.build)
-    changes = ["documents were appended to it"] if existing.build.amended else []
-    changes += _changed_settings(existing.build.recipe, prepared.recipe)
+    revision = revision_of(build)
+    changes = ["documents were appended to it"] if build.amended else []
     listed: dict[str, list[str]] = {}
+    if build.appends:
+        changes += _changed_settings(
+            build.recipe, prepared.recipe | {key: build.recipe[key] for key in ("order", "sources")}
+        )
+        changes += _changes_to_a_grown_cache(prepared)
+    else:
+        changes += _changed_settings(build.recipe, prepared.recipe)
+        for job, record in zip(prepared.jobs, prepared.recorded.sources, strict=False):
+            then, now = record.stamps, job.source.stamps
+            if revision != REVISION:
+                then, now, disagreements = compare_listings(prepared, job.source, then, revision)
+                listed.setdefault(job.source.name, []).extend(disagreements)
+            changes += _changed_files(then, now, with_keys=revision > 0)
     doubts = []
-    for job, record in zip(prepared.jobs, prepared.recorded.sources, strict=False):
-        source, then, now = job.source, record.stamps, job.source.stamps
-        if revision != REVISION:
-            then, now, disagreements = compare_listings(prepared, source, then, revision)
-            listed.setdefault(source.name, []).extend(disagreements)
-        changes += _changed_files(then, now, with_keys=revision > 0)
+    for job in prepared.jobs:
+        source = job.source
         if source.blind and not source.is_versioned:
             doubts.append(
                 f"{source.name}: a change to {abbreviated(source.blind)} cannot be detected, since the server gives no "
@@ -45,13 +61,25 @@ def examine(prepared: Prepared, existing: Manifest) -> Verdict:
             )
         if not job.is_repeatable:
             changes.append(f"{source.name} involves an iterable or code, and has no Source(version=...)")
-    sizes = prepared.store.sizes()
-    changes += [
-        f"its file {one.name} is missing or cut short" for one in existing.files() if sizes.get(one.name) != one.size
-    ]
-    if revision != REVISION and not changes:
+    if revision != REVISION and not (changes or lost):
         doubts += reading_doubts(prepared, existing, revision, listed)
-    return Verdict(changes, [f"{doubt}. {_AFRESH}" for doubt in doubts])
+    return Verdict(changes + lost, [f"{doubt}. {_AFRESH}" for doubt in doubts])
+
+
+def _changes_to_a_grown_cache(prepared: Prepared) -> Iterator[str]:
+    """It is up to date if the inputs are exactly all that it has read, in whatever order the appends brought them."""
+    read = ReadInputs(prepared.recorded.sources, prepared.comparisons)
+    for source in (job.source for job in prepared.jobs):
+        try:
+            _, record, files, is_new, _ = read.unread(source)
+        except TokMapError as error:
+            yield from str(error).splitlines()
+            continue
+        if is_new:
+            yield from (f"{name} is a new input" for name in [file.name for file in files] or [source.name])
+        elif record and record.budget != source.budget:
+            yield Difference((), record.budget, source.budget).describe(f"sources.{source.name}.budget")
+    yield from (f"{name} is no longer an input" for name in read.not_given())
 
 
 def _changed_settings(then: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
@@ -64,6 +92,8 @@ def _changed_settings(then: dict[str, Any], now: dict[str, Any]) -> Iterator[str
                 pass
             case ("sources", _, int(), *keys, "path") if set(keys) <= {"fallback"}:
                 pass  # files are compared by their stamps, so another spelling of a path is no change
+            case ("sources", _, int(), key) if key == UNSPENT:
+                pass  # an outcome, and no setting
             case path if path != (RULES,):
                 yield found.describe(".".join(key for key in path if isinstance(key, str)))
     # To a template, true is not 1, and a variable that is null is still defined.

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import msgspec
 
 from tokmap.encoders.chat.records import ChatSettings, Setup
 from tokmap.encoders.tokenizer import Tokenizer
-from tokmap.errors import UsageError, os_errors, require
+from tokmap.errors import TokMapError, UsageError, os_errors, require
 
 _RESERVED = ("messages", "add_generation_prompt", "tokenize")
 
@@ -51,6 +52,14 @@ def _template(tokenizer: Tokenizer, given: object) -> str:
 
 def setup_of(chat: ChatSettings, tokenizer: Tokenizer) -> bytes:
     """A `Setup` as JSON, which is how the process that renders gets it."""
+    named = (
+        set() if tokenizer.knows_named_tokens else set(re.findall(r"\b\w+_token\b", "".join(chat.templates.values())))
+    )
+    if unknown := sorted(named - chat.options.keys()):
+        raise TokMapError(
+            f"The chat template uses {', '.join(unknown)}, which the cache did not keep. "
+            f"Give the tokenizer itself ({tokenizer.name}), with tokenizer= (--tokenizer)."
+        )
     unparsed = [] if tokenizer.parse_special else sorted(token for token in tokenizer.specials if len(token) > 1)
     spaced = tuple(sorted(tokenizer.specials)) if tokenizer.spaces_after_specials else ()
     return msgspec.json.encode(

@@ -7,10 +7,11 @@ from typing import Any
 
 from tokmap.encoders.encoder import Encoder
 from tokmap.notes import LEFT_OUT, note_texts
+from tokmap.writers.append import prepare_build
 from tokmap.writers.dry_run.sample import First, sample_of
 from tokmap.writers.jobs.source_job import SourceJob
 from tokmap.writers.options import BuildOptions
-from tokmap.writers.preparation import Prepared, prepare
+from tokmap.writers.preparation import Prepared
 from tokmap.writers.reuse import examine
 
 _START, _END = 64, 12  # tokens that are shown of a long document
@@ -53,9 +54,9 @@ class Preview:
 
 def preview(**arguments: Any) -> Preview:
     """Takes the arguments of `build`."""
-    prepared = prepare(BuildOptions(**arguments), is_dry_run=True)
+    prepared = prepare_build(BuildOptions(**arguments), is_dry_run=True)
     notes = _about_existing(prepared)
-    if not notes:
+    if prepared.writes:
         prepared.check_sources()
     sources = [_source(job, prepared) for job in prepared.jobs]
     options = prepared.options
@@ -73,12 +74,18 @@ def preview(**arguments: Any) -> Preview:
 
 def _about_existing(prepared: Prepared) -> list[str]:
     store = prepared.store
+    about_growth = note_texts([*prepared.growth.notes, *prepared.growth.warnings]) if prepared.growth else []
     if prepared.existing is None:
         return []
+    if prepared.writes:
+        return [
+            f"{store.place} is at version {prepared.existing.last_version}, and this would add to it",
+            *about_growth,
+        ]
     changes, doubts = examine(prepared, prepared.existing)
     if changes:
         return [f"{store.place} holds a cache that differs ({changes[0]}), so the build needs --overwrite"]
-    return [f"{store.place} is up to date, so the build would do nothing", *doubts]
+    return [f"{store.place} is up to date, so the build would do nothing", *about_growth, *doubts]
 
 
 def _source(job: SourceJob, prepared: Prepared) -> SourcePreview:

@@ -85,7 +85,7 @@ class _Sampler:
     def __init__(self, job: SourceJob, encoder: Encoder) -> None:
         self.sample = Sample()
         self._job, self._options = job, replace(job.options.read, is_sample=True)
-        self._rows = RowEncoder.of_source(encoder, self._options, job.options.chat)
+        self._rows = RowEncoder.of_source(encoder, self._options, job.options.chat, job.options.held_out)
         # The notes on the chat rows that `estimate` read. It reads no stream, which has only those on its start.
         self.chats: list[DroppedText] = []
         self.chats_at_start: list[DroppedText] = []

@@ -16,7 +16,9 @@ class Reporter:
 
     def __call__(self) -> None:
         now = time.monotonic()
-        if not self._listener or (now - self._last < _INTERVAL and not all(job.is_done for job in self._jobs)):
+        if not (self._listener and self._jobs):
+            return
+        if now - self._last < _INTERVAL and not all(job.is_done for job in self._jobs):
             return
         self._last = now
         totals = [job.totals() for job in self._jobs]

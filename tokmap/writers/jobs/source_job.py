@@ -10,11 +10,14 @@ from collections import Counter
 from dataclasses import replace
 from functools import cached_property
 
+from xxhash import xxh3_128_hexdigest
+
 from tokmap.encoders.dropped_text import DroppedText
 from tokmap.encoders.encoder import Encoder
 from tokmap.format.manifest import TokenizerInfo
 from tokmap.inputs.file import FilePart
 from tokmap.notes import note_texts
+from tokmap.order.hashing import Keys
 from tokmap.sources.batch import Origin
 from tokmap.sources.compat import changed_settings, changes_to
 from tokmap.sources.planning import PlannedSource
@@ -44,14 +47,23 @@ class _TokenizerFacts:
 
 
 class SourceJob:
-    def __init__(self, source: PlannedSource, options: BuildOptions, encoder: Encoder, chat: bytes | None) -> None:
+    def __init__(
+        self,
+        source: PlannedSource,
+        options: BuildOptions,
+        encoder: Encoder,
+        chat: bytes | None,
+        held_out: Keys | None = None,
+    ) -> None:
         self.source = source
         splits = source.split == "train"
         val, keep_hashes = options.val if splits else None, splits and bool(options.val_tokens)
         eos = None if encoder.info.eos is None else encoder.tokenizer.decode([encoder.info.eos])
         reading = replace(source.options, eos=eos or None)
         chat = chat if reading.train_on else None
-        self.options = UnitOptions(reading, options.stop, options.shard_tokens, options.seed, val, keep_hashes, chat)
+        held_out = held_out if splits else None
+        choosing = options.stop, options.shard_tokens, options.seed, val, keep_hashes
+        self.options = UnitOptions(reading, *choosing, chat, held_out)
         has_code, self._parse_special = encoder.tokenizer.has_code, encoder.tokenizer.parse_special
         self.is_repeatable = source.is_versioned or not (source.is_opaque or has_code)
         self.is_local = source.is_live or source.is_opaque or has_code
@@ -61,7 +73,7 @@ class SourceJob:
         self._identities = [
             entry_name(
                 (_NAMING, source.number, _TokenizerFacts(encoder.info), encoder.wanted, settings),
-                (options.stop, options.shard_tokens, options.seed, val, keep_hashes),
+                choosing if held_out is None else (choosing, xxh3_128_hexdigest(held_out.tobytes())),
                 source.stamps if source.is_hub else None,
                 None if self.is_resumable else os.urandom(16),
             )

@@ -39,6 +39,7 @@ class UnitOptions:
     val: Fraction | None
     keep_hashes: bool
     chat: bytes | None  # the setup for rendering, if the rows are chats
+    held_out: Keys | None  # for an append under `val_tokens`: the hashes of the documents whose copies are skipped
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def run_unit(
         Sink(task.store, encoder.info, task.options.shard_tokens) as kept,
         Sink(task.store, encoder.info, task.options.shard_tokens) as held_out,
     ):
-        rows = RowEncoder.of_source(encoder, task.options.read, task.options.chat)
+        rows = RowEncoder.of_source(encoder, task.options.read, task.options.chat, task.options.held_out)
         writer = _SegmentWriter(task, rows, kept, held_out)
         if tokenizing:
             tokenizing.submit(_tokenize, task, rows, writer, report, threads=1).result()

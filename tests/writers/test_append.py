@@ -1,0 +1,339 @@
+"""`build(append=True)`: what is added, what is passed over, and what is refused."""
+
+import gzip
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+import tokmap
+from tests.chat import TEMPLATES, conversations, write_chats, write_tokenizer
+from tests.support import BOS, TOKENIZER, documents, encoded, flat, litter, manifest, run, snapshot, texts, write_jsonl
+from tokmap import Source, TokMapError, TokMapWriter
+from tokmap.inputs import stamps
+from tokmap.writers.dry_run.preview import preview
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+OLD, NEW = texts(30, seed=1), texts(20, seed=2)
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    os.mkdir("crawl")
+    write_jsonl(Path("crawl/m.jsonl"), OLD)
+
+
+@pytest.fixture(params=["by content", "by size and time"])
+def either_stamp(request, monkeypatch):
+    monkeypatch.setattr(stamps, "_HASHED", 2**28 if request.param == "by content" else 0)
+
+
+def build(sources="crawl", out="out", **options):
+    return tokmap.build(out, sources, **{"tokenizer": TOKENIZER, "engine": "reference"} | options)
+
+
+def append(sources="crawl", **options):
+    return tokmap.build("out", sources, append=True, **options)
+
+
+def arrive(name="crawl/a.jsonl", rows=NEW):
+    Path(name).parent.mkdir(exist_ok=True)
+    return write_jsonl(Path(name), rows)
+
+
+@pytest.mark.parametrize("given", ["crawl", "crawl/a.jsonl", "./crawl/../crawl/*.jsonl"])
+def test_new_files_go_to_the_end_and_no_shard_is_rewritten(either_stamp, given):
+    before = snapshot(build().path)
+    arrive()
+    summary = append(given)
+    assert documents("out") == encoded(OLD + NEW)
+    assert summary.notes[0] == f"added {len(flat(encoded(NEW))):,} tokens in 20 documents, so the cache is at version 2"
+    assert {name: data for name, data in before.items() if name.endswith(".tokmap")}.items() <= snapshot("out").items()
+    assert litter("out") == []
+
+    after = snapshot("out")
+    assert all(again.reused for again in (append(given), append(os.path.abspath("crawl")), build()))
+    assert snapshot("out") == after
+    with pytest.raises(TokMapError, match="m.jsonl is no longer an input"):
+        build("crawl/a.jsonl")
+    arrive("crawl/z.jsonl", ["more"])
+    with pytest.raises(TokMapError, match="(?s)z.jsonl is a new input.*--append"):
+        build()
+
+
+def test_a_path_with_no_cache_is_simply_built():
+    assert snapshot(append(tokenizer=TOKENIZER, engine="reference").path) == snapshot(build(out="plain").path)
+    with pytest.raises(TokMapError, match="Give one of them"):
+        append(overwrite=True)
+
+
+def test_new_sources_and_splits_are_added_and_metadata_is_updated():
+    build({"web": "crawl"}, metadata={"a": 1, "b": 1})
+    append({"books": [Source(arrive("b/b.jsonl")), Source(arrive("b/h.jsonl", ["held"]), split="val")]})
+    assert (tokmap.open("out").sources, documents("out", "val")) == (("web", "books"), encoded(["held"]))
+    assert not append({"web": "crawl"}, metadata={"b": 2}, progress=print).reused
+    assert (tokmap.open("out").metadata, tokmap.open("out").version) == ({"a": 1, "b": 2}, 2)
+
+
+def test_files_that_give_no_documents_are_recorded_and_make_no_version():
+    build()
+    arrive(rows=[""])
+    with pytest.warns(UserWarning, match="no new documents"):
+        append()
+    assert (tokmap.open("out").version, append().reused) == (1, True)
+
+
+def test_a_changed_file_is_an_error_that_names_it(either_stamp):
+    before = snapshot(build().path)
+    arrive()
+    arrive("crawl/m.jsonl", [*OLD, "more"])
+    with pytest.raises(TokMapError, match="crawl/m.jsonl: has changed"):
+        append()
+    assert snapshot("out") == before
+
+
+@pytest.mark.parametrize(("then", "now"), [(2**28, 0), (0, 2**28)])
+def test_each_file_is_compared_by_the_kind_of_stamp_that_it_was_recorded_with(monkeypatch, then, now):
+    monkeypatch.setattr(stamps, "_HASHED", then)
+    build()
+    monkeypatch.setattr(stamps, "_HASHED", now)
+    arrive()
+    append()
+    assert (documents("out"), append().reused, build().reused) == (encoded(OLD + NEW), True, True)
+    Path("crawl/m.jsonl").write_text(Path("crawl/m.jsonl").read_text().replace("baker", "maker"))
+    with pytest.raises(TokMapError, match="m.jsonl: has changed"):
+        append()
+
+
+def compress(keep):
+    Path("crawl/m.jsonl.gz").write_bytes(gzip.compress(Path("crawl/m.jsonl").read_bytes()))
+    return "crawl/m.jsonl.gz" if keep else os.remove("crawl/m.jsonl")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda: os.rename("crawl/m.jsonl", "crawl/renamed.jsonl"),
+        lambda: shutil.copy("crawl/m.jsonl", "crawl/copy.jsonl") and None,
+        lambda: os.symlink("crawl/m.jsonl", "link.jsonl") or "link.jsonl",
+        lambda: shutil.copytree("crawl", "mirror"),
+        lambda: compress(keep=False),
+        lambda: compress(keep=True),
+    ],
+)
+def test_a_file_that_may_have_been_read_under_another_path_is_an_error_with_a_way_on(either_stamp, change):
+    build()
+    given = change() or "crawl"
+    with pytest.raises(TokMapError, match=r"may be crawl/m.jsonl.*give only the new files.*--source"):
+        append(given)
+    append(
+        {"again": given if given != "crawl" else max(Path("crawl").iterdir(), key=lambda one: one.name != "m.jsonl")}
+    )
+    assert documents("out", source="again") == encoded(OLD)
+
+
+def test_a_file_that_now_hides_the_copy_that_was_read_is_an_error():
+    parts = [arrive(f"parts/web_{n}.jsonl", rows) for n, rows in enumerate([OLD, NEW])]
+    build("parts")
+    Path("parts/web.jsonl").write_bytes(b"".join(part.read_bytes() for part in parts))
+    with pytest.raises(TokMapError, match="web.jsonl: may be parts/web_"):
+        append("parts")
+
+
+def test_another_file_of_the_same_name_and_size_is_new(either_stamp):
+    build()
+    others = [text.replace("baker", "maker") for text in OLD]
+    os.utime(arrive("later/m.jsonl", others), ns=(0, os.stat("crawl/m.jsonl").st_mtime_ns))
+    append("later")
+    assert documents("out") == encoded(OLD + others)
+
+
+def test_a_folder_seen_from_elsewhere_is_known_by_its_names_and_stamps(either_stamp, monkeypatch):
+    build()
+    arrive()
+    monkeypatch.chdir("crawl")
+    assert "under another path" in str(tokmap.build("../out", ".", append=True))
+    assert documents("../out") == encoded(OLD + NEW)
+
+
+def test_what_is_held_out_is_never_trained_on_and_the_reverse():
+    build([Source("crawl"), Source(arrive("crawl/held.jsonl", ["held"]), split="val")])
+    arrive()
+    assert "the cache holds out: held.jsonl" in str(append())
+    assert documents("out") == encoded(OLD + NEW)
+    with pytest.raises(TokMapError, match="may be crawl/held.jsonl"):
+        append({"other": arrive("other/copy.jsonl", ["held"])})
+    with pytest.raises(TokMapError, match="m.jsonl: is in the training data already"):
+        append(Source("crawl/m.jsonl", split="val"))
+
+
+def test_a_file_that_another_source_has_read_is_read_again_with_a_warning():
+    build({"web": "crawl"})
+    with pytest.warns(UserWarning, match="train/web has read m.jsonl too"):
+        append()
+
+
+def test_other_settings_are_refused_for_old_files_and_warned_of_for_new_ones():
+    build(Source("crawl", where="text != x"))
+    arrive()
+    with pytest.raises(TokMapError, match="m.jsonl: was read with other settings .where was 'text != x'"):
+        append()
+    with pytest.warns(UserWarning, match="other settings than its earlier ones .where was"):
+        append("crawl/a.jsonl")
+    assert build([Source("crawl/m.jsonl", where="text != x"), Source("crawl/a.jsonl")]).reused
+
+
+def test_bad_rows_in_a_new_file_can_be_skipped():
+    before = snapshot(build().path)
+    arrive(rows=[{"text": 5}, "good"])
+    with pytest.raises(TokMapError, match="a.jsonl, line 1"):
+        append()
+    assert snapshot("out") == before
+    assert append(Source("crawl", on_error="skip")).streams[0].skipped == {"broken": 1}
+
+
+def test_iterables_are_new_unless_their_version_has_been_added():
+    build(Source(iter(["a"]), version=1))
+    assert append(Source(iter(["a"]), version=1)).reused
+    for source in (Source(iter(["b"]), version=2), iter(["c"]), iter(["c"])):
+        append(source)
+    assert documents("out") == encoded("abcc")
+
+
+def test_separators_and_validation_come_from_the_cache():
+    options = {"bos": "<bos>", "eos": None, "val": 0.3, "seed": 5, "parse_special": True}
+    build(**options)
+    arrive("crawl/n.jsonl", [*NEW, "a <eos> b"])
+    append()
+    whole = build(out="whole", **options).path
+    assert [documents("out", split) for split in ("train", "val")] == [documents(whole), documents(whole, "val")]
+    assert append(tokenizer=TOKENIZER).reused
+    assert append(tokenizer=TOKENIZER, **options).reused
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"val": 0.2}, "val was 0.3 and is now 0.2"),
+        ({"val_tokens": 9}, "val_tokens was unset"),
+        ({"seed": 1}, "seed was 0"),
+        ({"parse_special": True}, "parse_special was False"),
+        ({"bos": BOS}, "separators differ"),
+        ({"eos": None}, "separators differ"),
+        ({"tokenizer": "chat"}, "tokenizer or its separators differ"),
+    ],
+)
+def test_what_comes_from_the_cache_must_match_if_it_is_given(options, message):
+    build(val=0.3)
+    write_tokenizer(Path("chat"))
+    with pytest.raises(TokMapError, match=message):
+        append(**options)
+
+
+def test_the_chat_template_its_variables_and_its_named_tokens_come_from_the_cache():
+    template = "{{ bos_token }}" + TEMPLATES["reads the clock"]
+    options = {"tokenizer": write_tokenizer(Path("chat"), template), "chat_options": {"mood": "calm"}}
+    files = [write_chats(Path(f"{n}.jsonl"), conversations(5, seed=n)) for n in range(3)]
+    build(Source(files[0], chat=True), **options)
+    append(Source(files[1], chat=True))
+    append(Source(files, chat=True), tokenizer=write_tokenizer(Path("edited"), TEMPLATES["trims"]))
+    grown, whole = tokmap.open("out"), tokmap.open(build(Source(files, chat=True), "whole", **options).path)
+    assert documents(grown) == documents(whole)
+    assert all((grown.mask(at) == whole.mask(at)).all() for at in range(len(whole)))
+    for other in ({"chat_template": TEMPLATES["plain"]}, {"chat_options": {"mood": "wild"}}):
+        with pytest.raises(TokMapError, match=f"{next(iter(other))}.*leave it out"):
+            append(Source(files, chat=True), **other)
+
+
+def test_a_template_that_prints_tokens_which_the_cache_did_not_keep_needs_the_tokenizer():
+    build(tokenizer=write_tokenizer(Path("chat")))
+    chats = {"chats": Source(write_chats(Path("c.jsonl"), conversations(2)), chat=True)}
+    with pytest.raises(TokMapError, match="uses bos_token.*--tokenizer"):
+        append(chats, chat_template=TEMPLATES["plain"])
+    append(chats, tokenizer="chat")
+    assert documents("out", source="chats")[0][0] == BOS
+
+
+@pytest.mark.parametrize("option", [{"val_tokens": 200}, {"val_tail": 0.2}])
+def test_a_validation_split_of_a_fixed_size_stays_as_it_is(option):
+    build(**option)
+    train, val = documents("out"), documents("out", "val")
+    arrive(rows=[*NEW, *OLD])
+    summary = append()
+    copies = val if "val_tokens" in option else []
+    assert documents("out") == train + [one for one in encoded(NEW + OLD) if one not in copies]
+    assert documents("out", "val") == val
+    assert summary.streams[0].skipped == ({"held out": len(val)} if copies else {})
+    assert "the validation split stays as it is" in str(summary)
+
+
+@pytest.mark.parametrize("stop", ["after", "before", "exact"])
+def test_a_budget_counts_the_whole_source(stop):
+    budget = len(flat(encoded(OLD + NEW))) + 101
+    with pytest.warns(UserWarning, match="fell short"):
+        build(max_tokens=budget, stop=stop, val=0.2)
+    arrive("crawl/n.jsonl")
+    with pytest.warns(UserWarning, match=f"it has {budget - 101:,} tokens of a budget of {budget:,}"):
+        append()
+    arrive("crawl/o.jsonl", texts(30, seed=3))
+    append(max_tokens=budget)
+    whole = build(out="whole", max_tokens=budget, stop=stop, val=0.2).path
+    assert (documents("out"), documents("out", "val")) == (documents(whole), documents(whole, "val"))
+    assert not tokmap.info("out").notes
+
+    assert append().reused
+    with pytest.raises(TokMapError, match="cannot change to 99"):
+        append(max_tokens=99)
+    with pytest.raises(TokMapError, match="has met its budget"):
+        append(arrive("crawl/p.jsonl", ["more"]))
+
+
+def test_a_source_with_no_budget_cannot_be_given_one_but_a_new_source_can():
+    build()
+    with pytest.raises(TokMapError, match="has no budget"):
+        append(arrive(), max_tokens=50)
+    assert append({"new": "crawl/a.jsonl"}, max_tokens=50, stop="exact").streams[1].tokens == 50
+
+
+def test_a_cache_that_a_writer_made_can_be_added_to():
+    TokMapWriter("out", TOKENIZER, parse_special=True, vocab_size=70_000).add_docs(["first"])
+    with pytest.warns(UserWarning, match="does not say which files it holds"):
+        append()
+    TokMapWriter("out", "out", mode="a", parse_special=True).add_docs(["last"])
+    assert (documents("out"), tokmap.open("out").version) == (encoded(["first", *OLD, "last"]), 3)
+    assert append().reused
+
+
+def test_a_cache_of_bare_ids_takes_no_text():
+    TokMapWriter("out", vocab_size=600).add_docs([[1]])
+    with pytest.raises(TokMapError, match="not made by one known tokenizer"):
+        append(tokenizer=TOKENIZER)
+
+
+@pytest.mark.parametrize("form", [str, Path, tokmap.open])
+def test_a_cache_stands_for_its_tokenizer_and_separators(form):
+    first = build(bos="<bos>", eos=None).path
+    second = build(out="second", tokenizer=form(first)).path
+    assert manifest(second)["tokenizer"] == manifest(first)["tokenizer"]
+    assert documents(second) == documents(first)
+
+
+def test_a_dry_run_shows_only_what_would_be_added():
+    before = snapshot(build().path)
+    assert "is up to date" in preview(path="out", sources="crawl", append=True).notes[0]
+    arrive()
+    result = preview(path="out", sources="crawl", append=True)
+    assert (list(result.sources[0].files), result.tokens) == (["crawl/a.jsonl"], len(flat(encoded(NEW))))
+    assert snapshot("out") == before
+
+
+def test_the_command_and_a_recipe_append():
+    build()
+    arrive()
+    assert json.loads(run("build", "out", "crawl", "--append", "--json").stdout)["documents"] == 50
+    Path("recipe.toml").write_text('path = "out"\nsources = "crawl"\nappend = true\n')
+    assert "is up to date" in run("build", "--recipe", "recipe.toml").stdout
