@@ -53,7 +53,17 @@ PAGES = [
     "README.md",
     *(
         f"docs/{name}.md"
-        for name in ("building", "inputs", "training", "trainers", "mixing", "finetuning", "choosing", "mistakes")
+        for name in (
+            "building",
+            "growing",
+            "inputs",
+            "training",
+            "trainers",
+            "mixing",
+            "finetuning",
+            "choosing",
+            "mistakes",
+        )
     ),
 ]
 

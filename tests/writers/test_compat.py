@@ -103,9 +103,8 @@ def test_a_new_file_is_not_taken_for_one_that_the_old_rules_left_out(change, mes
 def test_a_chat_cache_is_reused_and_warns_only_of_rows_that_are_now_rendered_differently():
     summary, said = rerun("v1-built-chat", CHATS, chat_template="template.jinja", val=0.3)
     assert summary.reused
-    fresh = tokmap.build("../fresh", CHATS, tokenizer=TOKENIZER, chat_template="template.jinja", val=0.3).path
-    assert list(said) == [name for name in CHATS if documents(fresh, source=name) != documents("../cache", source=name)]
-    assert "chats" not in said
+    assert list(said) == ["calls"]
+    assert all(words in said["calls"] for words in ("would now", "chat rows", "--overwrite"))
 
 
 def test_a_build_of_a_later_release_is_reused_too(monkeypatch):

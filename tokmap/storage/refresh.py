@@ -1,7 +1,7 @@
 """Keeping the columns of an open cache up to date.
 
 An open cache keeps to its documents, but `add_columns` replaces column files and removes the old ones. So a shard's
-`columns` is the one field of an open manifest that changes. It changes in place, for all views of the cache at once.
+`columns` changes in an open manifest, in place, for all views of the cache at once. So does the record of its build.
 """
 
 import time
@@ -27,6 +27,7 @@ def take_columns(opened: Opened, latest: Manifest) -> bool:
         pairs += zip(stream.shards, shards, strict=True)
     for ours, theirs in pairs:
         force_setattr(ours, "columns", theirs.columns)
+    opened.manifest.build = latest.build  # an append replaces the file that lists its inputs
     return True
 
 
