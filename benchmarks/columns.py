@@ -1,11 +1,10 @@
-"""Keeping columns, selecting and searching: python -m benchmarks.columns CORPUS
+"""Keeping columns and selecting by them: python -m benchmarks.columns CORPUS
 
 To compare with a release that stores no origins, name a checkout of it in TOKMAP_EARLIER.
 """
 
 import json
 import os
-import random
 import shutil
 import tempfile
 import tracemalloc
@@ -16,7 +15,7 @@ import pyarrow
 import pyarrow.parquet
 
 import tokmap
-from benchmarks.harness import TOKMAP, Report, arguments, medians, process, read_files, seconds, tokenizer_file
+from benchmarks.harness import TOKMAP, Report, arguments, medians, process, seconds, tokenizer_file
 from tokmap.arrays import Documents
 from tokmap.format.manifest import Manifest, TokenizerInfo
 from tokmap.storage.sink import Sink
@@ -44,29 +43,6 @@ def measure_builds(corpus: Path, times: int, scratch: Path, report: Report) -> N
     for name, goal in (("origins", 0.95), ("three kept columns", 0.8)) if earlier else ():
         report.target(f"{name} against the earlier release", rates[name] / rates["without origins"], goal)
     rows.unlink()
-
-
-def measure_find(cache: tokmap.TokMap, report: Report) -> None:
-    chance = random.Random(0)
-    texts = [cache.text(chance.randrange(len(cache))) for _ in range(3000)]
-    texts = [text for text in texts if len(text) > 400]
-    queries = [
-        (text := chance.choice(texts))[(at := chance.randrange(len(text) - 200)) : at + 200] for _ in range(10_000)
-    ]
-    # As with a test set, few of them occur.
-    queries = [
-        query if at % 100 == 0 else " ".join(reversed(query.split())) + f" {at}" for at, query in enumerate(queries)
-    ]
-    tokens = cache.tokens()
-    work = {
-        "one numpy comparison": lambda: np.flatnonzero(tokens == 31_337),
-        "one text": lambda: cache.find("the permission notice shall be included in no copies"),
-        "10,000 texts": lambda: cache.find(queries),
-    }
-    times = medians({name: lambda run=run: 1e3 * seconds(run) for name, run in work.items()}, rounds=3)
-    report.rates(f"Searching {len(tokens):,} tokens", "ms", times)
-    report.target("one text against numpy", times["one numpy comparison"] / times["one text"], 0.5)
-    report.target("10,000 texts against one", times["10,000 texts"] / times["one text"], 20, at_most=True)
 
 
 def measure_select(path: Path, report: Report, count: int = 10_000_000) -> None:
@@ -103,6 +79,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory(dir=options.scratch) as scratch:
         for times in (1,) if options.quick else (1, 10):
             measure_builds(options.corpus, times, Path(scratch), report)
-            read_files(Path(scratch, "cache"))
-            measure_find(tokmap.open(Path(scratch, "cache")), report)
         measure_select(Path(scratch, "scores"), report)

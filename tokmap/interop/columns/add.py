@@ -42,7 +42,7 @@ def add_columns(
             `tokmap.open(cache)`, in order.
         on: The kept column, or columns such as ["_file", "_row"], by which rows are joined to documents. A path then
             stands for all its splits. A document that gets no value keeps what it had, or null.
-        overwrite: Whether a value may replace another. Filling in nulls needs no leave.
+        overwrite: Whether a value may replace another. Nulls can always be filled in.
 
     Saved states still load, the build stays up to date, and a cache that is open picks the columns up by itself.
     """
@@ -50,28 +50,41 @@ def add_columns(
     opened = view_of(cache).opened if isinstance(cache, TokMap) else open_cache(cache)
     with transaction(opened.store.location) as held:
         held.refuse_unfinished()
-        latest = open_cache(opened.store.location).manifest
-        entries = _entries_now(opened, latest)
-        views = _views(cache, opened, keys)
-        columns, notes = Columns(views[0]), list[str]()
-        columns.checked(keys)
-        texts = [field.name for field in columns.schema if str(field.type).endswith("string")]
-        tables = read_values(values, keys, texts, notes)
-        placed = by_key(views, keys, list(tables), notes) if keys else by_position(views[0], tables)
+        latest = open_cache(opened.store.location)
         update = _Update(held.store, opened.store.place, overwrite)
-        for some in placed:
-            shards, number = entries[id(some.shard)]
-            shards[number] = update.shard(shards[number], some)
-        update.check_types(latest)
-        if changed := [name for name in update.changed if name in columns.schema.names]:
-            warn(
-                f"{opened.store.place}: values of {', '.join(changed)} have changed, so a condition on that may now "
-                "choose other documents, and a state that was saved under it would then be refused. A view that is "
-                "open keeps its documents."
-            )
-        held.commit(latest)
+        try:
+            notes = _write_files(update, _views(cache, opened, keys), latest.manifest, values, keys)
+        except TokMapError as error:
+            # S3 has no lock, and a commit removes the files that a slower writer needs.
+            if open_cache(opened.store.location).digest == latest.digest:
+                raise
+            raise TokMapError(
+                f"{opened.store.place}: another writer committed first, so nothing was stored. Run this again."
+            ) from error
+        held.commit(latest.manifest)
     ColumnWatch.commits += 1
-    return summarise(opened.store.place, latest, reused=not update.changed, notes=update.notes() + notes)
+    return summarise(opened.store.place, latest.manifest, reused=not update.changed, notes=update.notes() + notes)
+
+
+def _write_files(
+    update: "_Update", views: list[CacheView], latest: Manifest, values: Any, keys: Sequence[str]
+) -> list[str]:
+    """Write the new column files and name them in `latest`. It returns notes on the values."""
+    entries, columns, notes = _entries_now(views[0].opened, latest), Columns(views[0]), list[str]()
+    columns.checked(keys)
+    texts = [field.name for field in columns.schema if str(field.type).endswith("string")]
+    tables = read_values(values, keys, texts, notes)
+    for placed in by_key(views, keys, list(tables), notes) if keys else by_position(views[0], tables):
+        shards, number = entries[id(placed.shard)]
+        shards[number] = update.shard(shards[number], placed)
+    update.check_types(latest)
+    if changed := [name for name in update.changed if name in columns.schema.names]:
+        warn(
+            f"{views[0].path}: values of {', '.join(changed)} have changed, so a condition on that may now choose "
+            "other documents, and a state that was saved under it would then be refused. A view that is open keeps "
+            "its documents."
+        )
+    return notes
 
 
 def _entries_now(opened: Opened, latest: Manifest) -> dict[int, tuple[list[ShardEntry], int]]:

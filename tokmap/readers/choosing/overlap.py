@@ -77,7 +77,8 @@ class SharedRuns:
         for finder, queries in self._finders:
             parts = finder.find(coded, joints) if isinstance(finder, _Runs) else [finder.find(coded)]
             found += [self._firsts(positions, queries[which], joints) for positions, which in parts]
-        positions, queries = self._firsts(*np.concatenate(found, axis=1), joints)
+        positions, queries = np.concatenate(found, axis=1)
+        positions, queries = self._firsts(positions, queries, joints)
         numbers = joints.searchsorted(positions) - 1
         places = kept[positions] - kept[joints[numbers]] - 1  # which is right for ASCII
         for number, some in groups(numbers):

@@ -30,9 +30,9 @@ _MULTIPLIER = np.uint32(0x9E3779B1)
 
 
 class _Stretch(NamedTuple):
-    """Any document that holds some text has `count` pairs in a row that are all among `pairs`."""
+    """Any document that holds some text has `length` pairs in a row that are all among `pairs`."""
 
-    count: int
+    length: int
     pairs: Tokens  # two columns
 
 
@@ -76,7 +76,7 @@ class _Vocabulary:
             count, place = 0, furthest[places[0] - 1]
             while rare and place <= places[-1] and furthest[place] > place:
                 count, place = count + 1, furthest[place]
-            if count > best.count:
+            if count > best.length:
                 best = _Stretch(count, np.concatenate([pairs[place] for place in places]))
         return best
 
@@ -84,7 +84,7 @@ class _Vocabulary:
 class Sieve:
     def __init__(self, stretches: Sequence[_Stretch], blanks: Tokens) -> None:
         """`blanks` are the ids that spell nothing, and so may stand at any joint."""
-        self._stride = min(stretch.count for stretch in stretches)
+        self._stride = min(stretch.length for stretch in stretches)
         pairs = np.concatenate([stretch.pairs for stretch in stretches])
         beside = np.stack(np.meshgrid(blanks, np.append(np.unique(pairs), blanks)), -1).reshape(-1, 2)
         hashes = _hashes(np.concatenate([pairs, beside, beside[:, ::-1]]).ravel(), 2)
@@ -147,4 +147,4 @@ def sieve_for(texts: Sequence[str], spelling: TokenText, sample: Tokens) -> Siev
     cut = re.compile("|".join(map(re.escape, unsure)))
     sure = (max(cut.split(text), key=len).encode(errors="surrogatepass")[:_ENOUGH] for text in texts)
     stretches = [vocabulary.stretch(text, common) for text in sure]
-    return Sieve(stretches, blanks) if all(stretch.count for stretch in stretches) else None
+    return Sieve(stretches, blanks) if all(stretch.length for stretch in stretches) else None

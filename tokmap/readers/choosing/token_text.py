@@ -136,7 +136,7 @@ class TokenText:
             # Only spaces differ, so count back from the next byte that is none.
             nexts = ours.searchsorted(places)
             places = np.append(theirs, len(spelled))[nexts] - (np.append(ours, len(data))[nexts] - places)
-            return bounds[1:-1].searchsorted(places, "right")
+            return np.asarray(bounds[1:-1].searchsorted(places, "right"))
 
         def decoded_size(stop: int) -> int:
             """Bytes of the text that the first tokens give. A character that they only begin counts as one."""
