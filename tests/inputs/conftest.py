@@ -3,6 +3,7 @@ import itertools
 import pytest
 
 import tokmap
+from tests.sources.conftest import read  # noqa: F401
 from tests.support import TOKENIZER
 
 

@@ -1,4 +1,4 @@
-"""Against a real HTTP server on 127.0.0.1."""
+"""The members that chained URLs name, on disk and on a real HTTP server on 127.0.0.1."""
 
 import random
 import tarfile
@@ -6,7 +6,9 @@ import zipfile
 
 import pytest
 
+from tests.inputs.packing import tar
 from tests.servers import Cut
+from tokmap import TokMapError
 from tokmap.inputs.opening import open_stored
 from tokmap.inputs.walk import walk
 
@@ -34,3 +36,11 @@ def test_a_chained_url_reads_members_through_the_same_retries(web, tmp_path, nam
         (file,) = walk(f"{kind}://::{archive}").files
         assert (file.size, read(file)) == (600_000, DATA[:600_000])
         assert not walk(f"{kind}://absent::{archive}").files
+
+
+def test_an_archive_that_changes_under_a_chained_url_is_an_error(tmp_path):
+    path = tmp_path / "a.tar"
+    path.write_bytes(tar({"a.txt": b"old"}))
+    (file,) = walk(f"tar://a.txt::{path}").files
+    with pytest.raises(TokMapError, match="a.tar: has changed"), open_stored(file):
+        path.write_bytes(tar({"a.txt": b"new" * 9999}))

@@ -2,13 +2,14 @@
 
 Why was a file skipped? `select.RULES` lists every rule in order, and leads to the few lines that apply it.
 
-    walk       a path -> the `InputFile`s that it reaches: folders, globs, URLs, and members of archives
-    select     those files -> a `Listing` of the ones to read, and of the others with their reasons
-               the rules are in side_files, table_logs, copies and unpacked_archives; comparisons proves a copy
-    members    the same rules for the members of an archive, as it is read
-    stamps     what a build records of each file, to notice a change
-    opening    a file -> its stored bytes; content and compression decompress them, archives and arrow look inside
-    sniff      what a file's first bytes say that it is; token_formats does that for other tools' token files
-    splits     the split that a name speaks of
-    fields     a field of a row by its name, and a loss mask from a field of labels
+    walk           a path -> the `InputFile`s that it reaches: folders, globs, URLs, and members of archives
+    select         those files -> a `Listing` of the ones to read, and of the others with their reasons
+                   the rules are in side_files, table_logs, copies and unpacked_archives; comparisons proves a copy
+    members        the same rules for the members of an archive, as it is read
+    token_folders  which of the selected files a conversion takes
+    stamps         what a build records of each file, to notice a change
+    opening        a file -> its stored bytes; content decompresses them, and archives and arrow look inside
+    sniff          what a file's first bytes say that it is; token_formats does that for other tools' token files
+    splits         the split that a name speaks of
+    fields         a field of a row by its name, and a loss mask from a field of labels
 """

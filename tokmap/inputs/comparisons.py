@@ -4,7 +4,6 @@ Each comparison reads the whole of what it compares, at any size. Its result is 
 so that a rerun reads nothing while they stay the same.
 """
 
-import re
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import Any, BinaryIO, NamedTuple
@@ -13,7 +12,7 @@ from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from tokmap.errors import TokMapError
 from tokmap.inputs.content import Content
-from tokmap.inputs.file import InputFile
+from tokmap.inputs.file import InputFile, natural_order
 from tokmap.remote.retry import RemoteError
 
 Opener = Callable[[InputFile], AbstractContextManager[BinaryIO]]
@@ -102,7 +101,7 @@ def have_same_content(one: InputFile, other: InputFile, open: Opener) -> bool:
 def is_concatenation(merge: InputFile, parts: list[InputFile], open: Opener) -> bool:
     """Whether `merge` is all the parts end to end, in any order. Of numpy's files, the arrays are compared."""
     heads = {}
-    for part in sorted(parts, key=lambda part: re.sub(r"\d+", lambda run: run[0].zfill(30), part.relative)):
+    for part in sorted(parts, key=lambda part: natural_order(part.relative)):
         with open(part) as stream:
             heads[part] = _skip_header(part, stream), stream.read(_FIRST_LOOK)
     with open(merge) as whole:

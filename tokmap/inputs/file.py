@@ -1,5 +1,6 @@
 """`InputFile`, the one record of a file that may be read, and what its name says that it is."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -46,7 +47,7 @@ class InputFile(NamedTuple):
     @property
     def name(self) -> str:
         """Its path without credentials, as errors and the cache give it."""
-        return redact(self.path)
+        return redact(self.path) if "://" in self.path else self.path
 
     @property
     def display_name(self) -> str:
@@ -59,15 +60,15 @@ class InputFile(NamedTuple):
 
     @property
     def extensions(self) -> list[str]:
-        return _kind(self.base_name).extensions
+        return _kind(self).extensions
 
     @property
     def compression(self) -> str | None:
-        return _kind(self.base_name).compression
+        return _kind(self).compression
 
     @property
     def format(self) -> str | None:
-        return _kind(self.base_name).format
+        return _kind(self).format
 
     @property
     def hints_at_rows(self) -> bool:
@@ -109,6 +110,11 @@ def unpacked(name: str) -> str:
     return stem if dot and last.lower() in COMPRESSIONS else name
 
 
+def natural_order(name: str) -> str:
+    """A key for sorting that puts `shard_2` before `shard_10`."""
+    return re.sub(r"[0-9]+", lambda run: run[0].zfill(30), name)
+
+
 def partition_values(path: str) -> dict[str, str | None]:
     """The fields that Hive keeps in the names of folders.
 
@@ -125,7 +131,8 @@ class _Kind(NamedTuple):
     format: str | None
 
 
-def _kind(name: str) -> _Kind:
+def _kind(file: InputFile) -> _Kind:
+    name = file.relative.rpartition("/")[2] or file.base_name
     return _kind_by_ending(name.partition(".")[2] if name.rfind(".") > 0 else None)
 
 

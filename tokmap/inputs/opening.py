@@ -132,6 +132,7 @@ class ChainedArchive:
         content = Content(file, stored)
         check_stored(content, format)
         self._format, self._url = format, file.path
+        self._first_version = self._local_version()
         self.archive: Archive = open_archive(format, content.decompress(), self._path_of)
 
     def _path_of(self, name: str) -> str:
@@ -167,6 +168,13 @@ class ChainedArchive:
     def open(self, member: InputFile) -> Iterator[BinaryIO]:
         with _forgotten_on_failure(), self.archive.open(member) as stream:
             yield stream
-        file = self.archive.file
-        if file.path.startswith("file://") and file_at(file.path).stamp != file.stamp:  # a server says it in each reply
-            raise _changed(file)
+        if self._local_version() != self._first_version:
+            raise _changed(self.archive.file)
+
+    def _local_version(self) -> object:
+        """What shows a change to an archive on disk. A server names the version in each reply."""
+        if not self._url.startswith("file://"):
+            return None
+        with os_errors(self._url):
+            status = os.stat(os.path.expanduser(self._url.removeprefix("file://")))
+        return status.st_size, status.st_mtime_ns

@@ -1,7 +1,9 @@
-"""Which files are read, and why the others are not. `RULES` is the whole answer, in order.
+"""Which files are read, and why the others are not. `RULES` has every rule, in order.
 
 Builds and conversions go by it, for folders, globs, chained URLs and the members of archives alike. A rule leaves files
 out with a reason, adds a note, or refuses. The summary names what was left out, and `--dry-run` lists all of it.
+
+`convert` then takes one dataset of one format from the files that remain, as `token_folders.py` says.
 """
 
 from collections.abc import Callable, Iterable

@@ -137,7 +137,8 @@ def saved_datasets(listing: Listing, request: Request) -> None:
             listing.files = [next(ranked) if file.relative in order else file for file in listing.files]
         present = {file.relative for file in (*listing.files, *dict(listing.left_out))}
         gone = [name for name in listed if posixpath.join(folder, name) not in present]
-        if gone and sample.reached_by == "folder" and not request.is_partial:
+        # A conversion's reader follows the index itself, and says what is wrong with it.
+        if gone and sample.reached_by == "folder" and request.is_build and not request.is_partial:
             names = abbreviated([folder_above(sample, 0).child(name).shown for name in gone])
             listing.refusals.append(f"{names}: missing, though {STATE} lists it. Fetch or save the dataset again.")
 

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from tokmap.errors import UsageError
 from tokmap.inputs.splits import SPLIT_WORDS, SURELY_VAL, other_split_notes, split_in, split_of
+from tokmap.inputs.token_folders import folder_split
 from tokmap.interop.convert_job import Part, corpus_in, printable
-from tokmap.interop.inputs import Inputs, folder_split
+from tokmap.interop.inputs import Inputs
 from tokmap.notes import abbreviated
 
 Streams = dict[tuple[str, str], list[Part]]  # by split and source

@@ -19,9 +19,9 @@ from tokmap.inputs.file import COLUMNAR, FilePart, InputFile
 from tokmap.inputs.listing import Request
 from tokmap.inputs.opening import open_stored
 from tokmap.inputs.select import select
+from tokmap.inputs.token_folders import in_natural_order
 from tokmap.interop.columns.cells import ONE_TYPE, as_given
 from tokmap.interop.columns.csv_types import TextColumn
-from tokmap.interop.inputs import in_natural_order
 from tokmap.notes import note_texts
 from tokmap.sources.batch import Origin
 from tokmap.sources.collector import Collector
