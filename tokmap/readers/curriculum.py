@@ -10,7 +10,7 @@ from tokmap.errors import TokMapError, UsageError
 from tokmap.format.manifest import check_same_vocabulary
 from tokmap.readers.batches import row_width
 from tokmap.readers.cache import TokMap, open, view_of
-from tokmap.readers.plan import Plan, report
+from tokmap.readers.plan import Plan, curriculum_report
 from tokmap.readers.plans.curriculum import CurriculumPlan
 from tokmap.readers.plans.dealing import Dealer, StageRecord
 from tokmap.readers.plans.plan import Data, StageSpec
@@ -19,7 +19,7 @@ from tokmap.readers.sampling.modes import check_targets
 from tokmap.readers.sampling.padded import PADDED_MODES, check_padding
 from tokmap.readers.sampling.transform import check_transform
 from tokmap.readers.stage import Stage, shares_of
-from tokmap.readers.view import check_boundaries, check_room
+from tokmap.readers.view import CacheView, check_boundaries, check_room
 
 if TYPE_CHECKING:
     from tokmap.readers.pytorch.samples import Samples
@@ -74,7 +74,7 @@ class Curriculum(Data):
         checked = _checked_transforms(transforms, caches)
         opened = self._open(caches)
         self.caches = self._used(opened)
-        self._idle = {name: view_of(cache) for name, cache in opened.items() if name not in self.caches}
+        self._named: dict[str | None, CacheView] = {name: view_of(cache) for name, cache in opened.items()}
         views = {name: view_of(cache) for name, cache in self.caches.items()}
         for stage in self.stages:
             check_padding(stage.mode, output)
@@ -121,7 +121,7 @@ class Curriculum(Data):
         20
         """
         sizes = whole("batch_size", batch_size), whole("world_size", world_size)
-        return report(self.stages, self._unchecked_plan(), *sizes, state)
+        return curriculum_report([stage.name for stage in self.stages], self._unchecked_plan(), *sizes, state)
 
     def _open(self, caches: Mapping[str, PathLike | TokMap]) -> dict[str, TokMap]:
         for stage in self.stages:
@@ -147,7 +147,7 @@ class Curriculum(Data):
             StageSpec(layout, layout.size, stage.seq_len, frozenset([stage.mode]), stage.batch_size)
             for layout, stage in pairs
         )
-        return CurriculumPlan(stages, self.output, self.mask_documents, self._dealer, deal, deal, self._idle)
+        return CurriculumPlan(stages, self.output, self.mask_documents, self._named, self._dealer, deal, deal)
 
     @cached_property
     def _datasets(self) -> list["Samples"]:

@@ -1,15 +1,20 @@
-"""What a curriculum will do, worked out before any of it runs."""
+"""What a curriculum or a mixture will do, worked out before any of it runs."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from tokmap.order.schedule import Position, count_steps
 from tokmap.readers.plans.curriculum import CurriculumPlan
+from tokmap.readers.plans.mixture import MixturePlan
+from tokmap.readers.plans.plan import RunPlan, StageSpec
 from tokmap.readers.plans.position import RunPosition
 from tokmap.readers.plans.resume import resume
+from tokmap.readers.plans.sharing import KnownData
 from tokmap.readers.plans.state import read_state
-from tokmap.readers.stage import Stage
+from tokmap.readers.sampling.blends import BlendSegment
+from tokmap.readers.sampling.mixture import MixtureLayout
+from tokmap.readers.view import CacheView
 
 
 @dataclass(frozen=True)
@@ -34,14 +39,14 @@ class StagePlan:
 
 @dataclass(frozen=True)
 class Plan:
-    """What `Curriculum.plan` gives. Print it, or read its fields.
+    """What `Curriculum.plan` and `Mixture.plan` give. Print it, or read its fields.
 
     >>> plan = tokmap.Curriculum({"wiki": "data/wiki"}, [tokmap.Stage("wiki", seq_len=8, tokens=1600)]).plan(10)
     >>> isinstance(plan, tokmap.Plan), plan.stages[0].steps, plan.stages[0].sources[0].share
     (True, 20, 1.0)
     """
 
-    extent: int
+    extent: int  # 0 for a mixture
     stages: tuple[StagePlan, ...]
 
     def __str__(self) -> str:
@@ -59,44 +64,92 @@ class Plan:
             ]
             lines += [f"  note: {note}" for note in stage.notes]
         steps, tokens = sum(s.steps for s in self.stages), sum(s.tokens for s in self.stages)
-        return "\n".join([*lines, f"total: {steps:,} steps, {tokens:,} tokens, in extents of {self.extent:,}"])
+        extents = f", in extents of {self.extent:,}" if self.extent else ""
+        return "\n".join([*lines, f"total: {steps:,} steps, {tokens:,} tokens{extents}"])
 
 
-def report(
-    stages: Sequence[Stage], plan: CurriculumPlan, batch_size: int, world_size: int, state: Mapping[str, Any] | None
+def curriculum_report(
+    names: Sequence[str], plan: CurriculumPlan, batch_size: int, world_size: int, state: Mapping[str, Any] | None
 ) -> Plan:
-    position, warnings = Position(), []
+    """With a state, what remains from there on."""
+    at, warnings = Position(), []
     if state is not None:
         resumed = resume(read_state(state), plan, None, may_change=True)
-        plan, position, warnings = cast(CurriculumPlan, resumed.plan), resumed.at, resumed.warnings()
-    standing, consumed, planned = plan.position_at(position), position.consumed, []
-    passes = {name: tally.tokens / (tally.supply or 1) for name, tally in standing.sources.items()}
-    for number, (stage, leg) in enumerate(
-        zip(stages, [one.segment for one in plan.deal_in(position.epoch).stages], strict=True)
-    ):
-        first, batch = min(max(consumed, 0), leg.size), (stage.batch_size or batch_size) * world_size
-        steps = count_steps(leg.size - first, batch, drop_last=True)
-        notes = _notes(stage, standing, leg.size - first, steps) + warnings * (number == standing.stage)
-        before, sources = leg.counts(first), []
-        for name, count in leg.counts(first + steps * batch).items():
+        plan, at, warnings = cast(CurriculumPlan, resumed.plan), resumed.at, resumed.warnings()
+    position, segments = plan.position_at(at), [stage.segment for stage in plan.deal_in(at.epoch).stages]
+    stages = []
+    for number, stage in enumerate(_stages(names, plan, segments, at, batch_size, world_size)):
+        before = _extent_notes(plan.stages[number], position) if stage.steps else ()
+        stages.append(replace(stage, notes=(*before, *stage.notes, *(warnings if number == position.stage else ()))))
+    return Plan(position.extent or 0, tuple(stages))
+
+
+def mixture_report(plan: MixturePlan, batch_size: int, world_size: int) -> Plan:
+    layout = plan.planned
+    (stage,) = _stages(["+".join(layout.parts)], plan, [layout.segment], Position(), batch_size, world_size)
+    return Plan(0, (replace(stage, notes=(*_cap_notes(layout), *stage.notes)),))
+
+
+def _stages(
+    names: Sequence[str], plan: RunPlan, segments: Sequence[BlendSegment], at: Position, batch_size: int, ranks: int
+) -> Iterator[StagePlan]:
+    counts, consumed, overlaps = plan.position_at(at).sources, at.consumed, _Overlaps(plan)
+    passes = {name: count.tokens / (count.supply or 1) for name, count in counts.items()}
+    for title, stage, segment in zip(names, plan.stages, segments, strict=True):
+        first, batch = min(max(consumed, 0), segment.size), (stage.batch_size or batch_size) * ranks
+        steps = count_steps(segment.size - first, batch, drop_last=True)
+        before, sources, notes = segment.counts(first), [], []
+        if at.step and consumed >= segment.size:
+            notes.append("it is past.")
+        elif not steps:
+            notes.append(f"its {segment.size - first:,} samples do not fill one batch.")
+        for name, count in segment.counts(first + steps * batch).items():
             samples = count - before[name]
-            tokens, supply = samples * stage.seq_len, standing.sources[name].supply or 1
+            tokens, supply = samples * stage.seq_len, counts[name].supply or 1
             passes[name] += tokens / supply
             sources.append(SourcePlan(name, tokens, samples / max(steps * batch, 1), tokens / supply, passes[name]))
             if steps and not samples:
                 notes.append(f"{name} gets no sample: its share is too small for a stage this short.")
+        notes += overlaps.notes(stage)
         tokens = steps * batch * stage.seq_len
-        planned.append(StagePlan(stage.name, stage.seq_len, batch, steps, tokens, tuple(sources), tuple(notes)))
-        consumed -= leg.size
-    return Plan(standing.extent or 0, tuple(planned))
+        yield StagePlan(title, stage.seq_len, batch, steps, tokens, tuple(sources), tuple(notes))
+        consumed -= segment.size
 
 
-def _notes(stage: Stage, standing: RunPosition, samples: int, steps: int) -> list[str]:
-    if not samples:
-        return ["it is past." if standing.step else "its tokens are less than one sample."]
-    notes, extent = [], standing.extent or 0
-    if stage.mode == "blocks" and (unread := extent % stage.seq_len):
-        is_loose = standing.is_loose and extent > stage.seq_len
+class _Overlaps:
+    """Notes each pair of sources that share tokens, at the stage where the second of them first comes."""
+
+    def __init__(self, plan: RunPlan) -> None:
+        self._known = KnownData(plan.caches, {})
+        self._earlier: dict[str | None, list[CacheView]] = {}
+
+    def notes(self, stage: StageSpec) -> Iterator[str]:
+        sources: dict[str | None, list[CacheView]] = {}  # an inner mixture has several caches
+        for name, cache in zip(stage.layout.names, stage.layout.caches, strict=True):
+            if name not in self._earlier:
+                sources.setdefault(name, []).append(cache)
+        for name, ours in sources.items():
+            for other, theirs in self._earlier.items():
+                if shared := sum(self._known.shared_tokens(one, two) for one in ours for two in theirs):
+                    our_size, their_size = (sum(cache.tokens.num_tokens for cache in some) for some in (ours, theirs))
+                    shared = min(shared, our_size, their_size)  # an inner mixture's own caches may overlap
+                    yield (
+                        f"{name} shares {shared:,} tokens with {other}: {shared / our_size:.0%} of its own, and "
+                        f"{shared / their_size:.0%} of {other}'s. The passes of each leave out what the other serves."
+                    )
+            self._earlier[name] = ours
+
+
+def _extent_notes(stage: StageSpec, position: RunPosition) -> Iterator[str]:
+    extent = position.extent or 0
+    if "blocks" in stage.modes and (unread := extent % stage.seq_len):
+        is_loose = position.is_loose and extent > stage.seq_len
         fate = f"{unread / extent:.1%} of each goes unread" if is_loose else "this length starts a fresh pass"
-        notes.append(f"seq_len does not divide the extent of {extent:,}, so {fate}.")
-    return notes if steps else [*notes, f"its {samples:,} samples do not fill one batch."]
+        yield f"seq_len does not divide the extent of {extent:,}, so {fate}."
+
+
+def _cap_notes(layout: MixtureLayout) -> Iterator[str]:
+    for name, count in (layout.capped or {}).items():
+        if count == layout.caps.get(name):
+            weight = float(layout.weights[name])
+            yield f"{name} is held to {count:,} samples by max_passes. Its weight alone asks for {weight:.2%}."

@@ -27,4 +27,5 @@ def warnings_of(call, *arguments):
 
 def released_keys(state):
     """A state without the optional keys that the second release did not write."""
-    return {key: value for key, value in state.items() if key != "shards"}
+    kept = {key: value for key, value in state.items() if key not in ("shards", "served", "taken_over", "is_rewritten")}
+    return kept | {key: released_keys(kept[key]) for key in ("change", "now") if key in kept}

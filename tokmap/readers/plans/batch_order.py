@@ -5,16 +5,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tokmap.arguments import whole
-from tokmap.arrays import Int64s
+from tokmap.arrays import Bools, Int64s
 from tokmap.errors import TokMapError, UsageError, warn
 from tokmap.notes import Note
 from tokmap.order.schedule import Position, Schedule
 from tokmap.readers.plans.plan import RunPlan
 from tokmap.readers.plans.resume import resume
 from tokmap.readers.plans.saved import loader_order
+from tokmap.readers.plans.seen import seen_documents
+from tokmap.readers.plans.served import Search, Untraced
+from tokmap.readers.plans.sharing import KnownData
 from tokmap.readers.plans.state import State, read_state, write_state
 from tokmap.readers.sampling.layout import FILLER, Spans
 from tokmap.readers.sampling.locate import Location, locate, source_names
+from tokmap.readers.view import check_boundaries
 
 # Order arithmetic has a fixed cost per call, so it is done for many steps at once.
 _RUN_ROWS, _RUN_TOKENS = 1 << 13, 1 << 25
@@ -45,6 +49,7 @@ class BatchOrder:
         self.plan = plan  # as it is followed, which after a change of course is not as it was given
         self._seed, self._rank, self._world_size = seed, rank, world_size
         self._old_shards: dict[str, str] = {}  # from a restored state, for the sources that have left the plan
+        self._is_rewritten = False  # as a state has it
         sizes = [stage.size for stage in plan.stages]
         batches = [(stage.batch_size or batch_size) * world_size for stage in plan.stages]
         self._schedule = Schedule(sizes, batches, drop_last, Position())
@@ -107,6 +112,7 @@ class BatchOrder:
             state.change, state.now = plan.change, plan.position_at(at)
         if step:  # until then, no source has given anything
             state.shards = self._old_shards | self._given.shards
+        state.is_rewritten = self._is_rewritten
         return write_state(state)
 
     def _saved_position(self, step: int) -> Position:
@@ -118,6 +124,14 @@ class BatchOrder:
 
     def progress(self, step: int) -> dict[str, dict[str, Any]]:
         return self.plan.progress(self._schedule.position(step), self._seed)
+
+    def seen(self, step: int, source: str | None) -> Bools:
+        target = self.plan.source(source)
+        check_boundaries(target, "seen")
+        search = Search(target, KnownData([target, *self.plan.caches], self._old_shards))
+        if self._is_rewritten:
+            return seen_documents(search, [Untraced("an earlier epoch", target.fingerprint)])
+        return seen_documents(search, self.plan.served(self._saved_position(step), self._seed, search))
 
     def restore(self, given: object, may_change: bool = False) -> None:
         """Go to a saved state. If this raises, nothing has changed."""
@@ -133,6 +147,7 @@ class BatchOrder:
             warn(message)
         self.plan, self._schedule, self._is_checked = plan, schedule, True
         self._old_shards = plan.shards_of_past_sources(state.shards)
+        self._is_rewritten = state.is_rewritten or (resumed.is_edited and at.epoch > 0 and not plan.change)
         self.seek(at.step)
 
     def end_of(self, epoch: int) -> int:

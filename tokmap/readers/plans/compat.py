@@ -10,8 +10,9 @@ from dataclasses import replace
 from tokmap.notes import Note
 from tokmap.readers.plans.mixture import MixturePlan
 from tokmap.readers.plans.plan import RunPlan
+from tokmap.readers.sampling.blends import BlendSegment, by_size, normalised
 from tokmap.readers.sampling.layout import Layout
-from tokmap.readers.sampling.mixture import BlendSegment, MixtureLayout, by_size, normalised
+from tokmap.readers.sampling.mixture import MixtureLayout
 
 FIRST_RELEASE = b"first release"  # the `course` of such a plan
 EQUAL_WEIGHTS = Note(
@@ -42,9 +43,8 @@ def _first_layout(layout: MixtureLayout) -> MixtureLayout:
         parts = {
             name: _first_layout(one) if isinstance(one, MixtureLayout) else one for name, one in layout.parts.items()
         }
-        shares = dict(layout.segment.shares)
+        shares = dict(layout.weights)
         if parts == layout.parts:
             return layout
-    return MixtureLayout(
-        parts, BlendSegment(layout.segment.seq_len, layout.size, shares), layout.seed, layout.may_repeat
-    )
+    segment = BlendSegment(layout.segment.seq_len, layout.size, shares)
+    return MixtureLayout(parts, segment, layout.seed, layout.may_repeat, layout.caps)

@@ -1,6 +1,7 @@
 """`CurriculumPlan`: stages in order, which draw on pools of extents."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -14,10 +15,11 @@ from tokmap.readers.plans.extent_pool import position_after
 from tokmap.readers.plans.plan import RunPlan, shuffle_settings
 from tokmap.readers.plans.position import RunPosition, with_sources
 from tokmap.readers.plans.saved import LONE, SavedPlan, check_same, check_seed
-from tokmap.readers.plans.sharing import Giver, KnownData, givers_in
-from tokmap.readers.sampling.extents import data_of_pool
-from tokmap.readers.sampling.mixture import ChangedStage
-from tokmap.readers.view import CacheView
+from tokmap.readers.plans.served import Search, Served, Untraced, served_as_datasets
+from tokmap.readers.plans.sharing import Giver, KnownData
+from tokmap.readers.sampling.blends import ChangedStage
+from tokmap.readers.sampling.extents import DealtLayout, data_of_pool
+from tokmap.readers.sampling.mixture import PassOrder
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,6 @@ class CurriculumPlan(RunPlan):
     dealer: Dealer
     current: Deal  # in the epoch of the latest change of course, or in the first
     later: Deal  # in each epoch after that one
-    idle: Mapping[str, CacheView]  # the caches that no stage uses
 
     has_an_end: ClassVar[bool] = True
 
@@ -90,33 +91,61 @@ class CurriculumPlan(RunPlan):
         return self._with_change(change, layouts, current=current, later=later)
 
     def notes(self, saved: SavedPlan, known: KnownData) -> list[Note]:
-        return self.current.notes + self._repeat_notes(saved, known)
+        """Those of the deal, and one for each pool that may hold tokens which have come another way by its stage.
 
-    def _repeat_notes(self, saved: SavedPlan, known: KnownData) -> list[Note]:
-        """A note for each pool that may hold tokens which came through another, unless the saved plan had that too."""
-        origin, planned = self._origin, self.settings(None)["stages"]
-        as_datasets = givers_in({name: count for name, count in origin.sources.items() if count.cut})
-        by_data = {count.data: name for name, count in origin.sources.items() if count.samples}
-        pools = {
-            pool: Giver(by_data[data], (data,)) for pool in origin.pools if (data := data_of_pool(pool)) in by_data
-        }
-        added: set[str] = set()  # pools that the saved plan did not reach at that stage
-        compared: dict[str, int] = {}  # for each pool: with how many of `pools`, which only grows
-        notes = []
+        What the saved plan already had, at the same stage, is not noted again.
+        """
+        origin, planned, notes = self._origin, self.settings(None)["stages"], list(self.current.notes)
+        past = _givers_before(origin)
+        coming: dict[str, Giver] = {}  # the pools of the stages from the change on, as far as they are gone through
+        added: set[str] = set()  # those of them that the saved plan did not have there
+        noted: set[tuple[str, str]] = set()
         for number, stage in enumerate(self.current.stages[origin.stage :], origin.stage):
-            earlier = dict(pools)
+            earlier = past | coming
             for name, (pool, *_) in stage.allocations.items():
                 cache, is_kept = self.dealer.caches[name], saved.has_stage_source(number, planned[number], name)
-                others = [other for other in [*earlier][compared.get(pool, 0) :] if other != pool]
-                givers = [earlier[other] for other in others if not is_kept or other in added]
-                if not is_kept and pool not in compared:  # of the same data, `deal` has taken the pass over or noted it
-                    givers += [giver for giver in as_datasets if giver.data != (cache.fingerprint,) or giver.is_inner]
-                notes += [in_stage(number, one) for one in known.repeats(name, [cache], givers, pool not in earlier)]
-                compared[pool] = len(earlier)
-                if pool not in pools and not is_kept:
+                # `deal` has taken over a pass that the same data began as a dataset, or else has noted it.
+                others = [key for key in earlier if key not in (pool, cache.fingerprint) and (pool, key) not in noted]
+                noted.update((pool, key) for key in others)
+                others = [key for key in others if not is_kept or key in added]
+                found = known.repeats(name, [cache], [earlier[key] for key in others], pool not in earlier)
+                if found and self._is_unseen_view(cache, known):
+                    givers = [earlier[key] for key in others if key in coming]
+                    found = known.repeats(name, [cache], givers, pool not in earlier)
+                notes += [in_stage(number, note) for note in found]
+                if not is_kept and pool not in earlier:
                     added.add(pool)
-                pools.setdefault(pool, Giver(name, (cache.fingerprint,)))
+                coming[pool] = Giver(name, (cache.fingerprint,))
         return notes
+
+    def served(self, at: Position, seed: int | None, search: Search) -> Iterator[Served | Untraced]:
+        if seed is not None:
+            yield from super().served(at, seed, search)
+            return
+        origin, total = self._origin, sum(stage.size for stage in self.stages)
+        yield from self._served_before_change(search)
+        is_over = at.epoch > origin.epoch
+        yield from _served_of(self.current, origin.stage, range(0), origin.epoch, total if is_over else at.consumed)
+        if is_over:
+            yield from _served_of(self.later, 0, range(origin.epoch + 1, at.epoch), at.epoch, at.consumed)
+
+    def _served_before_change(self, search: Search) -> Iterator[Served | Untraced]:
+        """What the position of the change records. If that is less than a source has given, the rest is untraced."""
+        origin = self._origin
+        datasets = {name: count for name, count in origin.sources.items() if count.cut} | origin.taken_over
+        yield from served_as_datasets(datasets, origin.mixture_seed, {}, search)
+        untraced: Counter[str | None] = Counter()  # tokens, by fingerprint
+        for sign, counts in ((1, origin.sources), (-1, datasets)):
+            for count in counts.values():
+                untraced[count.data] += sign * count.tokens
+        for name, served in origin.served.items():
+            if search.concerns(data := data_of_pool(name)) and (cache := search.known.cache(data)):
+                pool, key = self.dealer.pool_named(name, cache), origin.pools[name].key
+                for blocks in served:
+                    layout = DealtLayout(pool, key, 0, blocks.seq_len, blocks.seq_len + self.dealer.overlap, [blocks])
+                    yield Served(layout, range(0), PassOrder(origin.epoch, None), blocks.count)
+                    untraced[data] -= blocks.count * blocks.seq_len
+        yield from (Untraced(name, one.data) for name, one in origin.sources.items() if one.data and untraced[one.data])
 
     @property
     def start(self) -> Position:
@@ -125,9 +154,23 @@ class CurriculumPlan(RunPlan):
         return Position(origin.step, origin.epoch, before + min(origin.done // stage.seq_len, stage.size))
 
     @property
-    def caches(self) -> list[CacheView]:
-        return [*self.dealer.caches.values(), *self.idle.values()]
-
-    @property
     def _origin(self) -> RunPosition:
         return self.change or self.dealer.start
+
+
+def _givers_before(position: RunPosition) -> dict[str, Giver]:
+    """All that has given tokens: pools by their names, datasets by their fingerprints, and mixtures by their own."""
+    names = {count.data: name for name, count in position.sources.items() if count.samples}
+    givers = {pool: Giver(names[data], (data,)) for pool in position.pools if (data := data_of_pool(pool)) in names}
+    for name, count in position.sources.items():
+        if count.cut and count.samples:
+            givers[count.data or name] = Giver(name, tuple(count.fingerprints))
+    return givers
+
+
+def _served_of(deal: Deal, first: int, epochs: range, epoch: int, consumed: int) -> Iterator[Served]:
+    """The samples of the stages from `first` on: in some whole epochs, and among the first `consumed` of one more."""
+    for number, layout in enumerate(deal.layouts):
+        for name, count in layout.segment.counts(min(consumed, layout.size)).items() if number >= first else ():
+            yield Served(layout.parts[name], epochs, PassOrder(epoch, None), count)
+        consumed -= layout.size

@@ -5,11 +5,13 @@ from typing import Any, ClassVar
 
 from msgspec import structs
 
+from tokmap.arguments import label
 from tokmap.errors import UsageError
 from tokmap.order.schedule import Position
 from tokmap.readers.plans.plan import NO_COUNTS, RunPlan, StageSpec, shuffle_settings
 from tokmap.readers.plans.position import RunPosition, counted, empty_counts
-from tokmap.readers.sampling.mixture import WeightedLayout
+from tokmap.readers.sampling.blends import WeightedLayout
+from tokmap.readers.view import CacheView
 
 
 @dataclass(frozen=True)
@@ -23,18 +25,29 @@ class DatasetPlan(RunPlan):
         return shuffle_settings(seed) | {"samples": layout.size} | layout.settings()
 
     def position_at(self, at: Position) -> RunPosition:
-        stage, name = self.stages[0], "+".join(stream.source for stream in self.caches[0].streams)
+        stage, name = self.stages[0], self._name
         samples, empty = at.epoch * stage.size + at.consumed, empty_counts({name: stage.layout}, stage.seq_len)[name]
         count = structs.replace(empty, samples=samples, tokens=samples * stage.seq_len)
         return RunPosition(at.step, sources={name: count})
 
+    def source(self, name: str | None) -> CacheView:
+        """Its whole cache, or by name one of that cache's sources."""
+        cache = self.named[None]
+        return cache if name in (None, self._name) else cache.only(label("source", name))
+
+    @property
+    def _name(self) -> str:
+        return "+".join(stream.source for stream in self.named[None].streams)
+
     def for_evaluation(self) -> RunPlan:
-        return DatasetPlan(evaluation_stages(self), self.output, self.mask_documents)
+        return DatasetPlan(evaluation_stages(self), self.output, self.mask_documents, self.named)
 
 
 @dataclass(frozen=True)
 class MixtureEvaluationPlan(DatasetPlan):
     """A mixture's sources, each read whole, one after another."""
+
+    source = RunPlan.source
 
     def position_at(self, at: Position) -> RunPosition:
         raise UsageError(NO_COUNTS)
@@ -47,7 +60,7 @@ class LoneStagePlan(DatasetPlan):
     blend: WeightedLayout
 
     is_blend: ClassVar[bool] = True
-    for_evaluation = RunPlan.for_evaluation
+    source, for_evaluation = RunPlan.source, RunPlan.for_evaluation
 
     def position_at(self, at: Position) -> RunPosition:
         stage = self.stages[0]

@@ -1,6 +1,7 @@
 """`Dealer`: chooses a curriculum's extent, and deals its caches out to its stages."""
 
 import math
+import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,9 +16,10 @@ from tokmap.order.hashing import key_text, root_key
 from tokmap.readers.plans.extent_pool import DealtStage, at_length
 from tokmap.readers.plans.position import PoolCursor, RunPosition, SourceCount, segment_from
 from tokmap.readers.plans.sharing import REPEATS
-from tokmap.readers.sampling.extents import BlockRange, DealtLayout, ExtentPool, Pool, RowPool, ShuffledPool
+from tokmap.readers.sampling.blends import WeightedLayout
+from tokmap.readers.sampling.extents import BlockRange, DealtLayout, ExtentPool, Pool, RowPool, ShuffledPool, pool_of
 from tokmap.readers.sampling.layout import Layout, Transform
-from tokmap.readers.sampling.mixture import WeightedLayout, pass_order
+from tokmap.readers.sampling.mixture import pass_order
 from tokmap.readers.sampling.modes import check_fit, padded_rows
 from tokmap.readers.sampling.transform import Transformed
 from tokmap.readers.view import CacheView
@@ -129,6 +131,14 @@ class Dealer:
         else:
             self._pools[key] = ExtentPool(cache, extent, self.overlap)
         return self._pools[key]
+
+    def pool_named(self, name: str, cache: CacheView) -> Pool:
+        """The pool of this cache that a state has by that name, even if no stage uses it any more."""
+        for pool in self._pools.values():
+            if pool.name == name:
+                return pool
+        with warnings.catch_warnings(action="ignore"):  # they were given when it was first made
+            return pool_of(name, cache, self.overlap, self.seed)
 
     def _layout(self, name: str, pool: Pool, cursor: PoolCursor, seq_len: int, blocks: list[BlockRange]) -> Layout:
         layout = DealtLayout(pool, cursor.key, cursor.dealt, seq_len, seq_len + self.overlap, blocks)

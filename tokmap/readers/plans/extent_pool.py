@@ -7,8 +7,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tokmap.readers.plans.position import PoolCursor, RunPosition, SourceCount, counted
+from tokmap.readers.sampling.blends import BlendSegment
 from tokmap.readers.sampling.extents import BlockRange, Pool
-from tokmap.readers.sampling.mixture import BlendSegment
 
 
 class Allocation(NamedTuple):
@@ -46,6 +46,16 @@ class DealtStage:
         counts = counted(sources, self.segment, stop, times)
         return counts | {name: replace(counts[name], cut=None, lead=None) for name in self.taken_over}
 
+    def served(self, earlier: dict[str, tuple[BlockRange, ...]], stop: int) -> dict[str, tuple[BlockRange, ...]]:
+        """By pool, the blocks that were served earlier, and those that the stage has by its sample `stop`."""
+        served = dict(earlier)
+        for name, count in self.segment.counts(stop).items():
+            pool, blocks, _, _ = self.allocations[name]
+            if count:
+                both = [*served.get(pool, ()), *_split(blocks, count)[0]]
+                served[pool] = _merged(sorted(both, key=lambda one: (one.first, one.seq_len, one.size, one.start)))
+        return served
+
     def cursors_at(self, stop: int) -> dict[str, PoolCursor]:
         """Its pools' cursors at the sample `stop`, with what it was dealt and has not served put back."""
         cursors, is_latest = dict(self.cursors), dict.fromkeys(self.cursors, True)
@@ -73,14 +83,23 @@ def position_after(
             sources = stage.counted(sources, stage.segment.size)
         for stage in later if epoch > start.epoch + 1 else ():
             sources = stage.counted(sources, stage.segment.size, epoch - start.epoch - 1)
-        start, stages = replace(start, epoch=epoch, stage=0, done=0, sources=sources, pools={}), later
+        start = replace(start, epoch=epoch, stage=0, done=0, sources=sources, pools={}, served={}, taken_over={})
+        stages = later
     now, past = start, start.pools
     consumed -= sum(stage.segment.size for stage in stages[: start.stage])
     for number, stage in enumerate(stages[start.stage :], start.stage):
         stop = min(consumed, stage.segment.size)
         if stop > stage.segment.first:
-            sources, pools = stage.counted(now.sources, stop), past | stage.cursors_at(stop)
-            now = replace(now, stage=number, done=stop * stage.segment.seq_len, sources=sources, pools=pools)
+            now = replace(
+                now,
+                stage=number,
+                done=stop * stage.segment.seq_len,
+                sources=stage.counted(now.sources, stop),
+                pools=past | stage.cursors_at(stop),
+                served=stage.served(now.served, stop),
+                taken_over=now.taken_over
+                | {old: now.sources[old] for old in stage.taken_over if now.sources[old].samples},
+            )
             past = past | stage.cursors
         consumed -= stop
     return now

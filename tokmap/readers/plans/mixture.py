@@ -1,7 +1,7 @@
 """`MixturePlan`: an endless blend of datasets, each of which keeps its own order through any change of course."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -14,11 +14,11 @@ from tokmap.readers.plans.dataset import MixtureEvaluationPlan, evaluation_stage
 from tokmap.readers.plans.dealing import fresh_pass
 from tokmap.readers.plans.plan import RunPlan, shuffle_settings
 from tokmap.readers.plans.position import RunPosition, SourceCount, counted, empty_counts, segment_from, with_sources
-from tokmap.readers.plans.saved import SavedPlan, check_same, check_seed
-from tokmap.readers.plans.sharing import KnownData, givers_in
+from tokmap.readers.plans.saved import SavedPlan, check_same, check_seed, describe_mismatch
+from tokmap.readers.plans.served import Search, Served, Untraced, served_as_datasets
+from tokmap.readers.plans.sharing import Giver, KnownData
 from tokmap.readers.sampling.layout import Layout
-from tokmap.readers.sampling.mixture import MixtureLayout, pass_order
-from tokmap.readers.view import CacheView
+from tokmap.readers.sampling.mixture import MixtureLayout, Past, pass_order
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,20 @@ class MixturePlan(RunPlan):
     def settings(self, seed: int | None) -> dict[str, Any]:
         # Unshuffled, its epochs are cuts of one stream, so their length does not decide the order.
         size = {} if seed is None else {"samples": self.planned.size}
-        return shuffle_settings(seed) | size | self.planned.settings()
+        return shuffle_settings(seed) | size | self.current.settings()
+
+    def mismatch(self, saved: SavedPlan, seed: int | None) -> str | None:
+        change, plan = saved.state.change, self
+        uncapped = (settings | {"capped": None} for settings in (saved.settings, self.settings(seed)))
+        if self.planned.caps and change and describe_mismatch(*uncapped) is None:
+            plan = self.lay_out(change)  # whether a cap binds depends on what was given before the change
+        return describe_mismatch(saved.settings, plan.settings(seed))
+
+    def served(self, at: Position, seed: int | None, search: Search) -> Iterator[Served | Untraced]:
+        if seed is not None or self.stages[0].size != self.planned.size:
+            return super().served(at, seed, search)
+        layouts = {**self.idle, **self.planned.parts}
+        return served_as_datasets(self.position_at(at).sources, self.planned.seed, layouts, search)
 
     def position_at(self, at: Position) -> RunPosition:
         start, stage = self._with_sources(self.change or RunPosition()), self.stages[0]
@@ -69,20 +82,21 @@ class MixturePlan(RunPlan):
 
     def lay_out(self, change: RunPosition) -> Self:
         planned, counts = self.planned, change.sources
-        segment = segment_from(change, planned.segment.seq_len, planned.size, planned.segment.shares)
-        given = {name: counts[name].place for name in planned.parts}
-        leads = {name: lead for name in planned.parts if (lead := counts[name].lead)}
-        current = MixtureLayout(planned.parts, segment, planned.seed, planned.may_repeat, given, leads)
+        segment = segment_from(change, planned.segment.seq_len, planned.size, planned.weights)
+        pasts = {name: Past(count.samples, count.place, count.lead) for name, count in counts.items()}
+        current = MixtureLayout(planned.parts, segment, planned.seed, planned.may_repeat, planned.caps, pasts)
         return self._with_change(change, [current], current=current)
 
     def notes(self, saved: SavedPlan, known: KnownData) -> list[Note]:
         """A note for each source that joins the run, if it may hold tokens that another has given."""
         counts, had, notes = self._with_sources(self.change or RunPosition()).sources, saved.datasets(), []
-        givers = givers_in(counts)
+        givers = [Giver(name, tuple(count.fingerprints)) for name, count in counts.items() if count.samples]
         for name, part in self.planned.parts.items():
             cut, has_given = counts[name].cut, counts[name].samples > 0
             if not (had.get(name) == cut or (has_given and cut in had.values())):  # the latter was renamed
-                notes += known.repeats(name, part.caches, [one for one in givers if one.name != name], not has_given)
+                found = known.repeats(name, part.caches, [one for one in givers if one.name != name], not has_given)
+                if found and not all(self._is_unseen_view(cache, known) for cache in part.caches):
+                    notes += found
         return notes
 
     @property
@@ -96,11 +110,7 @@ class MixturePlan(RunPlan):
         return Position(saved.state.step, *divmod(saved.samples_done, self.stages[0].size))  # of any num_samples
 
     def for_evaluation(self) -> RunPlan:
-        return MixtureEvaluationPlan(evaluation_stages(self), self.output, self.mask_documents)
-
-    @property
-    def caches(self) -> list[CacheView]:
-        return [*self.planned.caches, *(cache for part in self.idle.values() for cache in part.caches)]
+        return MixtureEvaluationPlan(evaluation_stages(self), self.output, self.mask_documents, self.named)
 
     def _with_sources(self, position: RunPosition) -> RunPosition:
         return with_sources(position, empty_counts({**self.planned.parts, **self.idle}, self.stages[0].seq_len))

@@ -1,7 +1,7 @@
 """`RunPlan`: all that a loader or sampler needs to know of a dataset, a mixture or a curriculum."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -12,7 +12,9 @@ from tokmap.errors import TokMapError, UsageError
 from tokmap.notes import Note
 from tokmap.order.schedule import Position
 from tokmap.readers.plans.position import RunPosition
-from tokmap.readers.plans.saved import AFRESH, SavedPlan, describe_mismatch
+from tokmap.readers.plans.saved import AFRESH, SavedPlan, describe_mismatch, loader_order
+from tokmap.readers.plans.seen import is_all_unseen
+from tokmap.readers.plans.served import Search, Served, Untraced
 from tokmap.readers.plans.sharing import KnownData, shard_records
 from tokmap.readers.sampling.layout import Layout
 from tokmap.readers.view import CacheView
@@ -41,6 +43,7 @@ class RunPlan(ABC):
     stages: tuple[StageSpec, ...]
     output: str
     mask_documents: bool
+    named: Mapping[str | None, CacheView]  # its sources, unused ones too; None is the one cache that they all lie in
     change: RunPosition | None = field(default=None, kw_only=True)  # that it was laid out from
     course: bytes | None = field(default=None, kw_only=True)  # tells a worker how to lay it out too; see `on_course`
 
@@ -88,6 +91,24 @@ class RunPlan(ABC):
             for name, one in self.position_at(at).sources.items()
         }
 
+    def source(self, name: str | None) -> CacheView:
+        """The documents that `seen` is asked about."""
+        if name is None and len({cache.fingerprint for cache in self.named.values()}) == 1:
+            name = next(iter(self.named))
+        if not isinstance(name, str | None) or name not in self.named:
+            problem = "Name the source" if name is None else f"There is no source {name!r} with documents of its own"
+            raise UsageError(f"{problem}. Choose from: {', '.join(filter(None, self.named))}.")
+        return self.named[name]
+
+    def served(self, at: Position, seed: int | None, search: Search) -> Iterator[Served | Untraced]:
+        """The samples before this place. Those that cannot concern the search may be left out."""
+        left = at.consumed
+        for number, stage in enumerate(self.stages):
+            if stage.size != stage.layout.size:
+                raise UsageError("A subclass with its own __len__ picks its own samples, so seen cannot tell which.")
+            yield Served(stage.layout, range(at.epoch), loader_order(seed, at.epoch, number), min(left, stage.size))
+            left = max(left - stage.size, 0)
+
     def for_evaluation(self) -> "RunPlan":
         """The plan that scores every target of the same sources once."""
         raise UsageError(
@@ -97,20 +118,30 @@ class RunPlan(ABC):
 
     @property
     def caches(self) -> list[CacheView]:
+        """All that it knows, read or not."""
+        return [*self._caches_read, *self.named.values()]
+
+    @property
+    def _caches_read(self) -> list[CacheView]:
         return [cache for stage in self.stages for cache in stage.layout.caches]
 
     @cached_property
     def shards(self) -> dict[str, str]:
         """The shards of its caches, as a state stores them."""
-        return shard_records(self.caches)
+        return shard_records(self._caches_read)
 
     def shards_of_past_sources(self, records: Mapping[str, str]) -> dict[str, str]:
         """Those of a state's records that this plan's own do not replace, and that a later change may need."""
         counts = self.change.sources.values() if self.change else ()
         gone = {data for count in counts if count.samples for data in count.fingerprints}
-        gone -= {cache.fingerprint for cache in self.caches}
+        gone -= {cache.fingerprint for cache in self._caches_read}
         kept = {" ".join(data for data in key.split() if data in gone): shards for key, shards in records.items()}
         return {key: shards for key, shards in kept.items() if key}
+
+    def _is_unseen_view(self, cache: CacheView, known: KnownData) -> bool:
+        """Whether this is a view of documents that the run had not touched at its change, as `seen` lets one make."""
+        search = Search(cache, known)
+        return cache.is_chosen and is_all_unseen(search, self.served(self.start, None, search))
 
     def _with_change(self, change: RunPosition, layouts: Iterable[Layout], **fields: Any) -> Self:
         stages = tuple(replace(stage, layout=one) for stage, one in zip(self.stages, layouts, strict=True))

@@ -10,9 +10,10 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tokmap.readers.sampling.blends import BlendSegment
 from tokmap.readers.sampling.extents import BlockRange
 from tokmap.readers.sampling.layout import Layout
-from tokmap.readers.sampling.mixture import BlendSegment, Count, PassOrder
+from tokmap.readers.sampling.mixture import Count, PassOrder
 
 _OWED_UNIT = 2**32  # parts of a sample
 
@@ -62,6 +63,9 @@ class RunPosition(Struct, frozen=True, omit_defaults=True):
     mixture_seed: int | None = None
     extent: Count | None = None  # the one in force, whatever the plan's default
     is_loose: bool = False  # whether every `seq_len` is dealt those extents, and leaves their remainders unread
+    # The order needs neither of these. They tell `seen` what a curriculum has served in this epoch.
+    served: dict[str, tuple[BlockRange, ...]] = {}  # by pool
+    taken_over: dict[str, SourceCount] = {}  # the sources that began as datasets, as they were when a pool took over
 
 
 def segment_from(position: RunPosition, seq_len: int, size: int, shares: Mapping[str, Fraction]) -> BlendSegment:

@@ -6,6 +6,7 @@ them here. Settings that are damaged raise whatever they cause, and `resume` rep
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from fractions import Fraction
 from typing import Any, ClassVar
 
 from msgspec.structs import replace
@@ -19,8 +20,9 @@ from tokmap.readers.plans.extent_pool import DealtStage, position_after
 from tokmap.readers.plans.position import PoolCursor, RunPosition, SourceCount, counted
 from tokmap.readers.plans.state import State
 from tokmap.readers.plans.weights import saved_shares
+from tokmap.readers.sampling.blends import BlendSegment
 from tokmap.readers.sampling.extents import padded_cut, pool_name, shuffled_cut
-from tokmap.readers.sampling.mixture import BlendSegment, PassOrder
+from tokmap.readers.sampling.mixture import PassOrder
 
 LONE = "the dataset"  # the name of one that ran alone, until a plan names it
 AFRESH = "or start afresh without the state"
@@ -103,7 +105,11 @@ class SavedMixture(SavedPlan):
     def position(self, overlap: int, notes: list[Note]) -> RunPosition:
         seq_len, done = self.row_width() - overlap, self.samples_done
         counts = {name: SourceCount(cut.get("data"), cut=cut) for name, cut in self.datasets().items()}
-        segment = BlendSegment(seq_len, self.state.samples, saved_shares(self.settings, [done], notes))
+        if capped := self.settings.get("capped"):
+            shares = {name: Fraction(capped["samples"][name], capped["num_samples"]) for name in counts}
+        else:
+            shares = saved_shares(self.settings, [done], notes)
+        segment = BlendSegment(seq_len, self.state.samples, shares)
         sources, seed = counted(counts, segment, done), self.settings["mixture seed"]
         return RunPosition(self.state.step, done=done * seq_len, sources=sources, mixture_seed=seed)
 

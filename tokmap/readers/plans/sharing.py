@@ -14,7 +14,6 @@ import numpy as np
 from tokmap.arrays import Bools, Int64s
 from tokmap.format.manifest import ShardEntry
 from tokmap.notes import Note
-from tokmap.readers.plans.position import SourceCount
 from tokmap.readers.view import CacheView
 
 REPEATS = "repeats"  # the kind of a note that tokens may come again before their pass is over
@@ -28,11 +27,6 @@ class Giver(NamedTuple):
 
     name: str
     data: tuple[str, ...]  # fingerprints
-    is_inner: bool = False  # whether it is a mixture itself
-
-
-def givers_in(counts: Mapping[str, SourceCount]) -> list[Giver]:
-    return [Giver(name, tuple(one.fingerprints), one.data is None) for name, one in counts.items() if one.samples]
 
 
 def shard_records(caches: Iterable[CacheView]) -> dict[str, str]:
@@ -53,6 +47,7 @@ class KnownData:
         self._caches = {cache.fingerprint: cache for cache in caches}
         self._records = {data: shards for key, shards in records.items() for data in key.split()}
         self._hashes: dict[str, set[str]] = {}
+        self._shared: dict[frozenset[str], int] = {}
 
     def cache(self, data: str) -> CacheView | None:
         """The data itself, if it is one of the plan's caches, or a whole split or source in the same place as one."""
@@ -60,14 +55,21 @@ class KnownData:
 
     def shares(self, cache: CacheView, data: str) -> bool | None:
         """Whether one of the plan's caches holds any of this data's tokens. None if that cannot be told."""
-        other = self.cache(data)
-        if other is None and data not in self._records:
+        if other := self.cache(data):
+            return data == cache.fingerprint or self.shared_tokens(cache, other) > 0
+        if data not in self._records:
             return None
-        if self._hashes_of(cache.fingerprint).isdisjoint(self._hashes_of(data)):
-            return False
-        if other is not None:
-            return shared_tokens(cache, other) > 0
-        return None if _hashes_in_use(cache) & self._hashes_of(data) else False
+        theirs = self._hashes_of(data)
+        is_apart = theirs.isdisjoint(self._hashes_of(cache.fingerprint)) or theirs.isdisjoint(_hashes_in_use(cache))
+        return False if is_apart else None
+
+    def shared_tokens(self, one: CacheView, other: CacheView) -> int:
+        """How many tokens two of the known caches both hold."""
+        if self._hashes_of(one.fingerprint).isdisjoint(self._hashes_of(other.fingerprint)):
+            return 0
+        if (pair := frozenset([one.fingerprint, other.fingerprint])) not in self._shared:
+            self._shared[pair] = shared_tokens(one, other)
+        return self._shared[pair]
 
     def repeats(self, name: str, caches: Sequence[CacheView], givers: Iterable[Giver], is_fresh: bool) -> list[Note]:
         """A note, unless it is certain that a source with these caches holds none of the givers' tokens."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
 from tokmap.errors import TokMapError
@@ -25,6 +26,7 @@ class State(msgspec.Struct, omit_defaults=True):
     now: RunPosition | None = None
     checksum: str | None = None  # of all the above
     shards: dict[str, str] = {}  # see `sharing.shard_records`
+    is_rewritten: bool = False  # whether earlier epochs had other stages, though it has not changed course
 
     def __post_init__(self) -> None:
         if self.consumed > self.samples:
@@ -61,5 +63,6 @@ def not_a_state(cause: object) -> TokMapError:
 
 def _checksum(state: State) -> str:
     """A hash of all that decides the order. Optional keys are left out, so that every release agrees on it."""
-    covered = msgspec.structs.replace(state, checksum=None, shards={})
+    change, now = (one and replace(one, served={}, taken_over={}) for one in (state.change, state.now))
+    covered = replace(state, change=change, now=now, checksum=None, shards={}, is_rewritten=False)
     return xxh3_64_hexdigest(msgspec.json.encode(covered, order="sorted"))

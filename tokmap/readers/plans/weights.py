@@ -7,7 +7,7 @@ from typing import Any
 
 from tokmap.notes import Note
 from tokmap.order.blend import Blend
-from tokmap.readers.sampling.mixture import normalised
+from tokmap.readers.sampling.blends import normalised
 
 _UNIT = 2**192  # far finer than a float, and the same for all shares, so that their sums stay short
 _UNCERTAIN = Note(

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from tokmap.arguments import choice, flag, seed_number, whole
+from tokmap.arrays import Bools
 from tokmap.errors import UsageError, warn
 from tokmap.readers.plans.batch_order import BatchOrder
 from tokmap.readers.plans.plan import Data, RunPlan, plan_of
@@ -112,6 +113,20 @@ class Resumable:
         left the plan before its size was recorded.
         """
         return self._order.progress(self._delivered())
+
+    def seen(self, source: str | None = None) -> Bools:
+        """For each document of a source, whether any of its tokens has been served or skipped, on any rank.
+
+        >>> loader = tokmap.TokMapLoader(tokmap.TokMapDataset("data/wiki", seq_len=8), 2, shuffle=False)
+        >>> x, y = next(iter(loader))
+        >>> loader.seen()[:3]
+        array([ True,  True, False])
+
+        `source` is a name in a mixture or curriculum, or a source of a lone dataset's cache. Leave it out if there is
+        only one cache. Tokens that came through another source with the same shards count too. Where a change of
+        course has lost the order of the past, all are true, with a warning.
+        """
+        return self._order.seen(self._delivered(), source)
 
     def locate(self, step: int) -> list[Location]:
         """Where this rank's rows of a step come from. A packed row has an entry for each piece; filler, none.

@@ -1,5 +1,6 @@
 """The public datasets: `TokMapDataset` serves one cache at any length, and `Mixture` several in fixed proportions."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from fractions import Fraction
@@ -11,16 +12,18 @@ from tokmap.format.manifest import check_same_vocabulary
 from tokmap.order.blend import Blend
 from tokmap.readers.batches import row_width
 from tokmap.readers.cache import TokMap, open, view_of
+from tokmap.readers.plan import Plan, mixture_report
 from tokmap.readers.plans.compat import WindowsBySize
 from tokmap.readers.plans.mixture import MixturePlan
-from tokmap.readers.plans.plan import plan_of
+from tokmap.readers.plans.plan import RunPlan, plan_of
 from tokmap.readers.pytorch.samples import Samples, is_customised
+from tokmap.readers.sampling.blends import BlendSegment, by_size, normalised
 from tokmap.readers.sampling.layout import Layout, Transform
-from tokmap.readers.sampling.mixture import BlendSegment, MixtureLayout, by_size, normalised
+from tokmap.readers.sampling.mixture import MixtureLayout
 from tokmap.readers.sampling.modes import Cutting, check_targets
 from tokmap.readers.sampling.padded import check_padding, checked_overlong
 from tokmap.readers.sampling.transform import check_transform
-from tokmap.readers.view import check_boundaries, check_room
+from tokmap.readers.view import CacheView, check_boundaries, check_room
 
 
 class TokMapDataset(Samples):
@@ -104,6 +107,7 @@ class TokMapDataset(Samples):
         check_targets(view, mode, output)
         if mask_documents:
             check_boundaries(view, "mask_documents")
+        self._named = {None: view}
         super().__init__(self._cutting.lay_out(view), seq_len, frozenset([mode]), output, mask_documents)
 
     def __repr__(self) -> str:
@@ -125,6 +129,9 @@ class Mixture(Samples):
             earlier samples, and each epoch carries on where the last one stopped.
         on_exhausted: A source repeats nothing until it is used up. Then "reshuffle" starts it again in a new
             order, while "raise" refuses any epoch that would need that.
+        max_passes: The most passes over each source, or a dict of them for some. A source that its weight would take
+            past that within `num_samples` gets just that much, and the others share the rest by their weights. It
+            counts what came before a change of course too, and an epoch that would pass it is refused.
     """
 
     def __init__(
@@ -135,17 +142,23 @@ class Mixture(Samples):
         num_samples: Size | None = None,
         seed: int = 0,
         on_exhausted: Literal["reshuffle", "raise"] = "reshuffle",
+        max_passes: float | Mapping[str, float] | None = None,
     ) -> None:
         repeat = choice("on_exhausted", on_exhausted, ("reshuffle", "raise")) == "reshuffle"
         if isinstance(datasets, TokMapDataset):
-            first = _common({"the dataset": datasets})
-            shares = _shares(datasets.cache.sources, weights)
+            first, names = _common({"the dataset": datasets}), datasets.cache.sources
+            shares = _shares(names, weights)
             cutting, view = datasets._cutting, view_of(datasets.cache)  # noqa: SLF001
-            parts = {name: cutting.lay_out(view.only(name)) for name in shares}
+            self._named = {None: view, **{name: view.only(name) for name in names}}
+            parts = {name: cutting.lay_out(self._named[name]) for name in shares}
+            self._idle, modes = {}, plan_of(datasets).stages[0].modes
         else:
-            first, cutting = _common(datasets), None
-            shares = _shares(tuple(datasets), weights)
-            parts = {name: plan_of(datasets[name]).stages[0].layout for name in shares}
+            first, cutting, names = _common(datasets), None, tuple(datasets)
+            shares, plans = _shares(names, weights), {name: plan_of(dataset) for name, dataset in datasets.items()}
+            self._named = _named_caches(plans)
+            parts = {name: plans[name].stages[0].layout for name in shares}
+            self._idle = {name: plan.stages[0].layout for name, plan in plans.items() if name not in shares}
+            modes = frozenset(mode for name in shares for mode in plans[name].stages[0].modes)
             check_same_vocabulary({name: part.caches[0].tokenizer for name, part in parts.items()})
         total, kind = sum(part.size for part in parts.values()), MixtureLayout
         if weights is None and cutting and cutting.num_samples:
@@ -153,19 +166,28 @@ class Mixture(Samples):
         elif weights is None:
             shares = by_size(parts)
         count = total if num_samples is None else size("num_samples", num_samples)
-        layout = kind(parts, BlendSegment(first.seq_len, count, normalised(shares)), seed_number(seed), repeat)
+        caps = {
+            name: int(most * parts[name].size) for name, most in _passes(names, max_passes).items() if name in parts
+        }
+        layout = kind(parts, BlendSegment(first.seq_len, count, normalised(shares)), seed_number(seed), repeat, caps)
         if isinstance(layout, WindowsBySize):
             layout.equal_parts = equal_parts
-        self._mixture, self._idle = layout, {}
-        if not isinstance(datasets, TokMapDataset):
-            self._idle = {name: plan_of(datasets[name]).stages[0].layout for name in datasets if name not in parts}
+        self._mixture = layout
         check_room(layout.caches)
-        used = [datasets] if isinstance(datasets, TokMapDataset) else [datasets[name] for name in parts]
-        modes = frozenset(mode for dataset in used for mode in plan_of(dataset).stages[0].modes)
         super().__init__(layout, first.seq_len, modes, first.output, first.mask_documents)
 
+    def plan(self, batch_size: int = 32, world_size: int = 1) -> Plan:
+        """Steps, tokens, real shares and passes over the data in the first epoch, as a `Plan` of one stage. Print it.
+
+        >>> mixture = tokmap.Mixture({"wiki": tokmap.TokMapDataset("data/wiki", seq_len=8)}, num_samples=548)
+        >>> mixture.plan(batch_size=4).stages[0].sources[0].passes
+        2.0
+        """
+        return mixture_report(self._plan(), whole("batch_size", batch_size), whole("world_size", world_size))
+
     def _plan(self) -> MixturePlan:
-        return MixturePlan(self._stages(), self.output, self.mask_documents, self._mixture, self._mixture, self._idle)
+        layout = self._mixture
+        return MixturePlan(self._stages(), self.output, self.mask_documents, self._named, layout, layout, self._idle)
 
     def __repr__(self) -> str:
         shares = ", ".join(f"{name} {float(share):.0%}" for name, share in self._mixture.segment.shares.items())
@@ -180,6 +202,26 @@ def _windows_by_size(
     shares = {name: Fraction(cutting.blocks(view)) for name, view in views.items()}
     counts = zip(views.items(), Blend(list(shares.values())).counts(total), strict=True)
     return {name: replace(cutting, num_samples=max(count, 1)).lay_out(view) for (name, view), count in counts}, shares
+
+
+def _named_caches(plans: Mapping[str, RunPlan]) -> dict[str | None, CacheView]:
+    """The cache of each dataset by name, and those of an inner mixture by theirs where no other has that name."""
+    inner = [(name, cache) for plan in plans.values() for name, cache in plan.named.items() if name]
+    uses = Counter(name for name, _ in inner)
+    named: dict[str | None, CacheView] = {name: plan.named[None] for name, plan in plans.items() if None in plan.named}
+    return named | {name: cache for name, cache in inner if uses[name] == 1 and name not in plans}
+
+
+def _passes(names: tuple[str, ...], given: float | Mapping[str, float] | None) -> dict[str, Fraction]:
+    """`max_passes`, for each source that has a cap."""
+    if given is None:
+        return {}
+    passes = {}
+    for name, most in (given if isinstance(given, Mapping) else dict.fromkeys(names, given)).items():
+        if name not in names:
+            raise UsageError(f"max_passes: no source {name!r}. Choose from: {', '.join(map(str, names))}.")
+        passes[name] = weight("max_passes", most)
+    return passes
 
 
 def _common(datasets: object) -> Samples:

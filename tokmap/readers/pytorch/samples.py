@@ -5,7 +5,7 @@ import multiprocessing
 import operator
 import os
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from multiprocessing.context import get_spawning_popen
@@ -29,6 +29,7 @@ from tokmap.readers.pytorch.collate import Step, new_pass, whole_batch
 from tokmap.readers.pytorch.optional import Dataset, need_torch, torch
 from tokmap.readers.pytorch.repeats import RepeatWatch
 from tokmap.readers.sampling.layout import FILLER, Layout
+from tokmap.readers.view import CacheView
 
 # While a subclass's `__getitem__` makes a filler row: the request for it.
 _filler: ContextVar["_FillerRequest | None"] = ContextVar("filler", default=None)
@@ -78,6 +79,7 @@ def _hashed(course: bytes | None) -> int:
 
 
 class Samples(Data, Dataset):
+    _named: Mapping[str | None, CacheView]  # as a plan has them
     _on_course: tuple[bytes | None, Layout] | None = None  # the latest `course` that was asked for, and its layout
 
     def __init__(self, layout: Layout, seq_len: int, modes: frozenset[str], output: str, mask_documents: bool) -> None:
@@ -123,7 +125,7 @@ class Samples(Data, Dataset):
         return self._items(rows) if batch is None else [batch]
 
     def _plan(self) -> RunPlan:
-        return DatasetPlan(self._stages(), self.output, self.mask_documents)
+        return DatasetPlan(self._stages(), self.output, self.mask_documents, self._named)
 
     def _stages(self) -> tuple[StageSpec]:
         return (StageSpec(self._layout, len(self), self.seq_len, self._modes),)
@@ -178,10 +180,11 @@ class StageSamples(Samples):
         stage = curriculum.stages[number]
         super().__init__(stage.layout, stage.seq_len, stage.modes, curriculum.output, curriculum.mask_documents)
         self._curriculum, self._number = curriculum, number
+        self._named = dict(zip(stage.layout.names, stage.layout.caches, strict=True))
 
     def _plan(self) -> RunPlan:
         blend = self._curriculum.current.layouts[self._number]
-        return LoneStagePlan(self._stages(), self.output, self.mask_documents, blend)
+        return LoneStagePlan(self._stages(), self.output, self.mask_documents, self._named, blend)
 
     def _lay_out(self, course: bytes) -> Layout:
         return on_course(self._curriculum, course).stages[self._number].layout

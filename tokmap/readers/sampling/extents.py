@@ -16,8 +16,8 @@ from tokmap.order.hashing import child_keys, key_from
 from tokmap.order.permutation import permute
 from tokmap.readers.sampling.layout import Layout, Spans
 from tokmap.readers.sampling.mixture import Count, PassOrder
-from tokmap.readers.sampling.modes import Blocks, Grid
-from tokmap.readers.sampling.padded import Padded
+from tokmap.readers.sampling.modes import Blocks, Grid, padded_rows
+from tokmap.readers.sampling.padded import PADDED_MODES, Padded
 from tokmap.readers.sampling.shuffled import DocumentShuffle, ShuffledDocuments
 from tokmap.readers.view import CacheView
 
@@ -135,6 +135,15 @@ class RowPool(Pool):
 
     def settings(self) -> dict[str, Any]:
         return self._rows.settings()
+
+
+def pool_of(name: str, cache: CacheView, overlap: int, seed: int) -> Pool:
+    """The pool that has this name."""
+    _, cut, *more = name.split()
+    if cut in PADDED_MODES:
+        width, overlong = [*more, "split"][:2]
+        return RowPool(padded_rows(cache, cut, int(width), overlong))
+    return ShuffledPool(cache, int(cut), overlap, seed) if more else ExtentPool(cache, int(cut), overlap)
 
 
 class DealtLayout(Layout):

@@ -1,21 +1,19 @@
-"""Layouts made of other layouts: in fixed proportions, or one after another."""
+"""`MixtureLayout`: a blend without end, in which each source makes pass after pass in orders of its own."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from fractions import Fraction
-from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from msgspec import Meta, Struct
-from msgspec.structs import replace
 
-from tokmap.arrays import Int64s, edges
+from tokmap.arrays import Int64s
 from tokmap.errors import TokMapError
-from tokmap.order.blend import Blend
+from tokmap.order.caps import within_room
 from tokmap.order.hashing import child_keys, key_from, key_text, root_key
 from tokmap.order.permutation import permute
-from tokmap.readers.sampling.layout import Layout, Spans, Transform
+from tokmap.readers.sampling.blends import BlendSegment, WeightedLayout, blend_settings
+from tokmap.readers.sampling.layout import Layout, Spans
 
 Count = Annotated[int, Meta(ge=0)]
 
@@ -31,103 +29,12 @@ class PassOrder(Struct, frozen=True):
         return index if self.key is None else permute(index, size, key_from(self.key))
 
 
-@dataclass(frozen=True)
-class BlendSegment:
-    """The samples of a mixture or a stage from `first` on, which its sources share by weight."""
+class Past(NamedTuple):
+    """What a mixture's part gave before a change of course."""
 
-    seq_len: int
-    size: int  # of the whole stage, or of the mixture's epoch
-    shares: Mapping[str, Fraction]
-    first: int = 0
-    owed: Sequence[Fraction] = ()  # to each source at `first`, in samples
-
-    @cached_property
-    def blend(self) -> Blend:
-        return Blend(list(self.shares.values()), self.owed)
-
-    def counts(self, stop: int) -> dict[str, int]:
-        """What each source gives from `first` to the sample `stop`."""
-        return dict(zip(self.shares, self.blend.counts(max(stop - self.first, 0)), strict=True))
-
-
-class Joined(Layout):
-    """Named parts, whose caches are laid end to end."""
-
-    def __init__(self, parts: Mapping[str, Layout], size: int) -> None:
-        self.parts, self.size = dict(parts), size
-        self.width = next(iter(parts.values())).width
-        self.caches = [cache for part in parts.values() for cache in part.caches]
-        self._offsets = edges([part.bounds[-1] for part in parts.values()])
-
-    @property
-    def names(self) -> list[str]:
-        return [name for name, part in self.parts.items() for _ in part.caches]
-
-    @property
-    def transforms(self) -> list[Transform | None]:
-        return [transform for part in self.parts.values() for transform in part.transforms]
-
-    def for_evaluation(self) -> Layout:
-        return InTurn({name: part.for_evaluation() for name, part in self.parts.items()})
-
-    def _join(self, sources: Int64s, index: Int64s, epoch: int | Int64s) -> Spans:
-        pieces = []
-        for source, part in enumerate(self.parts.values()):
-            rows = np.flatnonzero(sources == source)
-            if len(rows):
-                spans = part.spans(index[rows], epoch if isinstance(epoch, int) else epoch[rows])
-                pieces.append((rows, replace(spans, start=spans.start + self._offsets[source])))
-        return Spans.interleave(len(index), self.width, pieces)
-
-
-class InTurn(Joined):
-    """All the samples of each part, one part after another."""
-
-    def __init__(self, parts: Mapping[str, Layout]) -> None:
-        self._firsts = edges([part.size for part in parts.values()])
-        super().__init__(parts, int(self._firsts[-1]))
-
-    def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
-        sources = self._firsts.searchsorted(index, "right") - 1
-        return self._join(sources, index - self._firsts[sources], epoch)
-
-    def settings(self) -> dict[str, Any]:
-        return {"names": list(self.parts), "sources": {name: part.settings() for name, part in self.parts.items()}}
-
-
-class WeightedLayout(Joined):
-    """A blend of parts by weight, which takes the samples of each part in that part's own order."""
-
-    shuffled = True
-
-    def __init__(self, parts: Mapping[str, Layout], segment: BlendSegment) -> None:
-        super().__init__(parts, segment.size)
-        self.segment = segment
-
-    def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
-        return self._join(*self._assign(index), epoch)
-
-    def _assign(self, index: Int64s) -> tuple[Int64s, Int64s]:
-        if self.segment.first and len(index) and index.min() < self.segment.first:
-            raise TokMapError("That sample came before the change of course, and the state keeps no record of it.")
-        return self.segment.blend.assign(index - self.segment.first)
-
-    def settings(self) -> dict[str, Any]:
-        parts = {
-            name: {"weight": float(self.segment.shares[name])} | part.settings() for name, part in self.parts.items()
-        }
-        return {"names": list(self.parts), "sources": parts}
-
-
-class ChangedStage(WeightedLayout):
-    """A stage as it goes on in the epoch of a change. Each later epoch starts the plan afresh."""
-
-    def __init__(self, changed: WeightedLayout, epoch: int, later: WeightedLayout) -> None:
-        super().__init__(changed.parts, changed.segment)
-        self._epoch, self._later = epoch, later
-
-    def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
-        return super().spans(index, epoch) if epoch == self._epoch else self._later.spans(index, epoch)
+    samples: int = 0
+    place: int = 0  # in its order, over all passes
+    lead: PassOrder | None = None  # the order of a pass that it began elsewhere
 
 
 class MixtureLayout(WeightedLayout):
@@ -141,24 +48,46 @@ class MixtureLayout(WeightedLayout):
         segment: BlendSegment,
         seed: int,
         may_repeat: bool,
-        given: Mapping[str, int] | None = None,
-        leads: Mapping[str, PassOrder] | None = None,
+        caps: Mapping[str, int],
+        pasts: Mapping[str, Past] | None = None,
     ) -> None:
-        """After a change of course, each part has `given` some samples, and may have a pass with a `leads` order."""
+        """`caps` are the most samples that some of the parts may give. `pasts` are for a change of course."""
+        self.seed, self.may_repeat, self.caps, self.weights = seed, may_repeat, caps, segment.shares
+        self._pasts = {name: pasts[name] if pasts else Past() for name in parts}
+        end = (segment.first // segment.size + 1) * segment.size  # of the epoch that it starts in
+        self.capped = self._capped(segment, end)
+        if self.capped:
+            shares = {name: Fraction(count, end - segment.first) for name, count in self.capped.items()}
+            segment = BlendSegment(segment.seq_len, segment.size, shares, segment.first)
         super().__init__(parts, segment)
-        self.seed, self.may_repeat = seed, may_repeat
         self._sizes = np.array([part.size for part in parts.values()], np.int64)
         self._keys = np.concatenate([root_key(seed, "mixture", name) for name in parts])
-        self._given = np.array([given[name] if given else 0 for name in parts], np.int64)
-        self._leads = {at: leads[name] for at, name in enumerate(parts) if leads and name in leads}
-        self._check_supply((segment.first // self.size + 1) * self.size)
+        self._places = np.array([past.place for past in self._pasts.values()], np.int64)
+        self._leads = {at: past.lead for at, past in enumerate(self._pasts.values()) if past.lead}
+        self._check_supply(end)
+
+    def _capped(self, segment: BlendSegment, end: int) -> dict[str, int] | None:
+        """What each part gives until the sample `end`, if the weights would take any past its cap."""
+        total = end - segment.first
+        room = {name: max(cap - self._pasts[name].samples, 0) for name, cap in self.caps.items()}
+        counts = segment.counts(end) if room else {}
+        if all(counts[name] <= room[name] for name in room):
+            return None
+        rooms = [room.get(name, total) for name in segment.shares]
+        if sum(rooms) < total:
+            raise TokMapError(
+                f"max_passes leaves the sources {sum(rooms):,} samples, and "
+                + (f"the rest of this epoch needs {total:,}. " if segment.first else f"num_samples is {total:,}. ")
+                + "Lower num_samples, raise max_passes, or add a source."
+            )
+        return dict(zip(segment.shares, within_room(list(segment.shares.values()), rooms, total), strict=True))
 
     def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
-        if not self.may_repeat:  # at the start of the epoch that would run out, not somewhere inside it
+        if self.caps or not self.may_repeat:  # at the start of the epoch that would run out, not somewhere inside it
             self._check_supply((int(np.max(epoch)) + 1) * self.size)
         sources, numbers = self._assign(index + epoch * self.size)
         sizes = self._sizes[sources]
-        passes, numbers = np.divmod(numbers + self._given[sources], sizes)
+        passes, numbers = np.divmod(numbers + self._places[sources], sizes)
         places = permute(numbers, sizes, child_keys(self._keys[sources], passes))
         for source, lead in self._leads.items():
             if (rows := (sources == source) & (passes == lead.number)).any():
@@ -169,16 +98,24 @@ class MixtureLayout(WeightedLayout):
         return spans
 
     def _check_supply(self, samples: int) -> None:
-        counts = () if self.may_repeat else zip(self.segment.counts(samples).items(), self._given.tolist(), strict=True)
-        for (name, count), given in counts:
-            if given + count > self.parts[name].size:
+        """Refuse to go as far as this sample if a part would then repeat, or pass its cap."""
+        for name, count in self.segment.counts(samples).items() if self.caps or not self.may_repeat else ():
+            size, (given, place, _) = self.parts[name].size, self._pasts[name]
+            if not self.may_repeat and place + count > size:
                 raise TokMapError(
-                    f"The source {name!r} has {self.parts[name].size:,} samples, and {samples:,} of the mixture need "
-                    f'{given + count:,} of them. Lower num_samples or its weight, or pass on_exhausted="reshuffle".'
+                    f"The source {name!r} has {size:,} samples, and {samples:,} of the mixture need "
+                    f'{place + count:,} of them. Lower num_samples or its weight, or pass on_exhausted="reshuffle".'
+                )
+            if count and name in self.caps and given + count > self.caps[name]:
+                raise TokMapError(
+                    f"max_passes allows the source {name!r} {self.caps[name]:,} samples, and {samples:,} of the "
+                    f"mixture need {given + count:,}. Raise max_passes, or go on with a larger num_samples and "
+                    'on_change="continue".'
                 )
 
     def settings(self) -> dict[str, Any]:
-        return {"mixture seed": self.seed} | super().settings()
+        settings = {"mixture seed": self.seed} | blend_settings(self.parts, self.weights)
+        return settings | ({"capped": {"num_samples": self.size, "samples": self.capped}} if self.capped else {})
 
 
 def pass_order(seed: int, name: str, number: int, lead: PassOrder | None) -> PassOrder:
@@ -186,12 +123,3 @@ def pass_order(seed: int, name: str, number: int, lead: PassOrder | None) -> Pas
     if lead and lead.number == number:
         return lead
     return PassOrder(number, key_text(child_keys(root_key(seed, "mixture", name), number)))
-
-
-def normalised(weights: Mapping[str, Fraction]) -> dict[str, Fraction]:
-    total = sum(weights.values())
-    return {name: weight / total for name, weight in weights.items()}
-
-
-def by_size(parts: Mapping[str, Layout]) -> dict[str, Fraction]:
-    return {name: Fraction(part.size) for name, part in parts.items()}

@@ -1,5 +1,6 @@
 """The ways to cut one cache into samples: blocks, random windows, and padded rows of whole documents."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -122,6 +123,19 @@ class Cutting:
     transform: Transform | None = None
     overlong: str = "auto"
     shuffle_documents: bool = False
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> "Cutting":
+        """One that gives a layout with these settings."""
+        return cls(
+            settings["mode"],
+            settings["row width"],
+            settings.get("stride", 1),
+            settings.get("num_samples"),
+            settings.get("dataset seed", 0),
+            overlong=settings.get("overlong", "split"),
+            shuffle_documents="shuffle_documents" in settings,
+        )
 
     def lay_out(self, cache: CacheView) -> Layout:
         plain = self._plain(cache)

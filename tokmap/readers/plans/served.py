@@ -1,0 +1,105 @@
+"""`Served`: the samples that a run has taken from one layout. `seen.py` finds their documents."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from tokmap.arrays import Int64s
+from tokmap.readers.plans.position import SourceCount
+from tokmap.readers.plans.sharing import KnownData
+from tokmap.readers.sampling.layout import Layout, Spans
+from tokmap.readers.sampling.mixture import PassOrder, pass_order
+from tokmap.readers.sampling.modes import Cutting
+from tokmap.readers.view import CacheView
+
+_AT_ONCE = 1 << 15  # samples; so few stay in the processor's cache
+
+
+class Served(NamedTuple):
+    """Some whole passes over a layout, and then the first `more` samples of another."""
+
+    layout: Layout
+    passes: range
+    order: PassOrder  # of the last, unfinished pass
+    more: int
+
+    @property
+    def work(self) -> tuple[int, int]:
+        """The samples to look up, in whole passes and in the last. One pass will do if all have the same samples."""
+        if self.passes and not (self.layout.needs_epoch or self.layout.shuffled):
+            return self.layout.size, 0
+        return len(self.passes) * self.layout.size, self.more
+
+    def spans(self) -> Iterator[Spans]:
+        """Where those samples lie, in any order and a bounded number at a time."""
+        layout, (whole, more) = self.layout, self.work
+        for first in range(0, whole, _AT_ONCE):
+            passes, index = np.divmod(np.arange(first, min(first + _AT_ONCE, whole)), layout.size)
+            passes += self.passes.start
+            yield layout.spans(index, int(passes[0]) if passes[0] == passes[-1] else passes)
+        for index in self._last_pass() if more else ():
+            yield layout.spans(index, self.order.number)
+
+    def _last_pass(self) -> Iterator[Int64s]:
+        """Its samples. If they are many, they are sorted first, since neighbours are much quicker to look up."""
+        size, starts = self.layout.size, range(0, self.more, _AT_ONCE)
+        pieces = (self.order.samples(np.arange(at, min(at + _AT_ONCE, self.more)), size) for at in starts)
+        if self.order.key is None or self.more < size // 64:
+            yield from pieces
+            return
+        bits = np.zeros(size // 8 + 1, np.uint8)
+        for index in pieces:
+            np.add.at(bits, index >> 3, (1 << (index & 7)).astype(np.uint8))  # no sample comes twice
+        for first in range(0, size, _AT_ONCE):
+            some = np.unpackbits(bits[first // 8 : (first + _AT_ONCE) // 8], bitorder="little")
+            if len(index := np.flatnonzero(some)):
+                yield index + first
+
+
+class Search(NamedTuple):
+    """The source whose documents are asked for, and what is known of all others."""
+
+    target: CacheView
+    known: KnownData
+
+    def concerns(self, data: str) -> bool:
+        """Whether this data may hold any of the target's tokens."""
+        return self.known.shares(self.target, data) is not False
+
+
+class Untraced(NamedTuple):
+    """Data that has given tokens in an order which the state no longer holds."""
+
+    name: str
+    data: str  # its fingerprint
+
+
+def served_as_datasets(
+    counts: Mapping[str, SourceCount], seed: int | None, layouts: Mapping[str, Layout], search: Search
+) -> Iterator[Served | Untraced]:
+    """What sources have given in the order of a dataset or of the mixture with this seed.
+
+    `layouts` are those that the plan still has.
+    """
+    for name, count in counts.items():
+        if not count.samples or not any(map(search.concerns, count.fingerprints)):
+            continue
+        layout = layouts.get(name)
+        if layout is None or layout.settings() != count.cut:
+            layout = _made_again(count, search.known)
+        if layout is None or count.skipped is not None:
+            yield from (Untraced(name, data) for data in count.fingerprints)
+        else:
+            passes, rest = divmod(count.samples, layout.size)
+            yield Served(layout, range(passes), pass_order(seed or 0, name, passes, count.lead), rest)
+
+
+def _made_again(count: SourceCount, known: KnownData) -> Layout | None:
+    """The layout of a dataset that has left the plan, if its data can be found."""
+    if not (count.data and count.cut and (cache := known.cache(count.data))):
+        return None
+    with warnings.catch_warnings(action="ignore"):  # they were given when it was first made
+        layout = Cutting.of(count.cut).lay_out(cache)
+    return layout if layout.settings() == count.cut else None
