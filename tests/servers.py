@@ -4,6 +4,7 @@ import hashlib
 import re
 import threading
 from contextlib import suppress
+from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import quote, unquote
@@ -15,6 +16,14 @@ class Request(NamedTuple):
     path: str
     query: str
     range: str | None
+    headers: Message
+    method: str
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: dict | None = None
+    body: bytes = b""
 
 
 class Cut(NamedTuple):
@@ -26,7 +35,8 @@ class Cut(NamedTuple):
 class WebServer(ThreadingHTTPServer):
     """Serves `files`, a dict of bytes by path such as "/a.jsonl", with an index page for each folder.
 
-    `trouble(request)` decides each answer: None for the right one, a status, a `Cut`, or "drop" for none at all.
+    `trouble(request)` decides each answer: None for the right one, a status, a `Reply`, a `Cut`, or "drop" for
+    none at all. Asked as a proxy, it answers for any host.
     """
 
     request_queue_size = 512
@@ -65,8 +75,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         server = self.server
-        path, _, query = self.path.partition("?")
-        request = Request(unquote(path), query, self.headers.get("Range"))
+        path, _, query = re.sub("^http://[^/]*", "", self.path).partition("?")
+        request = Request(unquote(path), query, self.headers.get("Range"), self.headers, self.command)
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
         server.requests.append(request)
         trouble = server.trouble(request)
         inside = [name.removeprefix(request.path) for name in server.files if name.startswith(request.path)]
@@ -74,6 +85,8 @@ class _Handler(BaseHTTPRequestHandler):
             return
         if isinstance(trouble, int):
             self._answer(trouble)
+        elif isinstance(trouble, Reply):
+            self._answer(trouble.status, trouble.body, trouble.headers)
         elif request.path in server.files:
             self._send_file(server.files[request.path], request.range, trouble.after if trouble else None)
         elif path.endswith("/") and inside:
@@ -85,7 +98,7 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self._answer(404)
 
-    do_HEAD = do_GET
+    do_HEAD = do_POST = do_GET
 
     def _send_file(self, data, asked, cut):
         headers = {"ETag": f'"{hashlib.md5(data).hexdigest()}"'} if self.server.etags else {}
@@ -105,6 +118,6 @@ class _Handler(BaseHTTPRequestHandler):
             for name, value in (length | (headers or {}) | self.server.headers).items():
                 self.send_header(name, value)
             self.end_headers()
-            if self.command == "GET":
+            if self.command != "HEAD":
                 self.server.sent += len(body[:cut])
                 self.wfile.write(body[:cut])

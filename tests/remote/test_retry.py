@@ -1,8 +1,10 @@
 import asyncio
 import time
+from email.utils import formatdate
 from types import SimpleNamespace
 
 import pytest
+from botocore.exceptions import ClientError
 
 from tests.support import free_port
 from tokmap.remote import retry
@@ -50,3 +52,15 @@ def test_a_host_that_was_never_reached_is_given_up_early(monkeypatch):
     with pytest.raises(RemoteError, match="Check the address"):
         stat_remote(f"http://127.0.0.1:{free_port()}/a.jsonl")
     assert 0 < len(waits) < len(retry.WAITS) and sum(waits) < 2
+
+
+@pytest.mark.parametrize(
+    ("asked", "wait"), [("9", 9), ("in 20", 20), ("in -5", 0), ("999", 60), ("nan", 0), ("soon", 0)]
+)
+def test_retry_after_is_a_number_or_a_date_and_counts_for_the_callers_own_attempt(impatient, monkeypatch, asked, wait):
+    waits = []
+    monkeypatch.setattr(time, "sleep", waits.append)
+    asked = formatdate(time.time() + int(asked[3:]), usegmt=True) if asked.startswith("in ") else asked
+    answer = {"ResponseMetadata": {"HTTPStatusCode": 503, "HTTPHeaders": {"retry-after": asked}}}
+    assert retried(lambda: "answer", after=ClientError(answer, "GetObject"))() == "answer"
+    assert waits == [pytest.approx(wait, abs=3)]

@@ -46,6 +46,8 @@ def _described(url: str, info: dict[str, Any]) -> RemoteFile:
     if info.get("type") == "directory":
         return RemoteFile(url, 0, is_folder=True)
     marks = [info[key] for key in _VERSION_KEYS if info.get(key) is not None]
+    if not marks and info.get("etag"):  # Azure's, which has quotes in some of its answers
+        marks = [info["etag"].strip('"')]
     size = info.get("size")
     return RemoteFile(url, size, ":".join(map(str, marks if size is None else [size, *marks])), any(marks))
 
@@ -60,7 +62,8 @@ class Client:
         self.fs, self.path = fsspec.url_to_fs(url, **options)
 
     def stat(self) -> RemoteFile:
-        self.fs.invalidate_cache(self.path)
+        for path in (self.path, self.path.rpartition("/")[0]):  # adlfs would answer from its folder's listing
+            self.fs.invalidate_cache(path)
         return _described(self.url, self.fs.info(self.path))
 
     def children(self) -> list[RemoteFile]:
@@ -137,7 +140,7 @@ class _WebClient(Client):
     def __init__(self, url: str) -> None:
         from tokmap.remote.web import session_options
 
-        super().__init__(url, client_kwargs=session_options(Address.parse(url).scheme))
+        super().__init__(url, client_kwargs=session_options(is_web=True))
 
     def stat(self) -> RemoteFile:
         reply = self.fetch(0, 1)  # not HEAD, which a URL that is signed for GET refuses

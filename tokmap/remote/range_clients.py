@@ -115,7 +115,7 @@ def range_client(folder: Address, sessions: list[aiohttp.ClientSession]) -> Rang
     if not (folder.is_web or folder.is_s3 or folder.scheme == "hf"):
         return RangeClient()
     defaults = {"timeout": _TIMEOUT, "auto_decompress": False, "connector": aiohttp.TCPConnector(limit=0)}
-    options: dict[str, Any] = defaults | session_options(folder.scheme if folder.is_web else "")
+    options: dict[str, Any] = defaults | session_options(folder.is_web)
     sessions.append(session := aiohttp.ClientSession(**options))
     if folder.is_web:
         return _WebClient(session, dict(client_of(str(folder)).fs.kwargs))

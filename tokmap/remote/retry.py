@@ -51,8 +51,8 @@ def status_of(error: BaseException) -> int | None:
             status = getattr(response, "status_code", None) or getattr(cause, "status", None)
             if type(cause).__name__.lower() == "httperror":  # gcsfs's. Other errors have codes that are no status.
                 status = status or getattr(cause, "code", None)
-        if isinstance(status, int) and 300 <= status < 600:
-            return status
+        if str(status).isdecimal() and 300 <= int(str(status)) < 600:
+            return int(str(status))
     return None
 
 

@@ -49,10 +49,10 @@ def exact_url(text: str) -> URL:
     return URL(f"{origin}{_UNSENDABLE.sub(lambda found: quote(found[0]), rest)}", encoded=True)
 
 
-def session_options(scheme: str = "") -> dict[str, Any]:
-    """For an `aiohttp.ClientSession`, with any that the user has set in fsspec's configuration for this scheme."""
-    given = fsspec.config.conf.get(scheme, {}).get("client_kwargs", {})
-    return {"request_class": _Request, "requote_redirect_url": False, **given}
+def session_options(is_web: bool) -> dict[str, Any]:
+    """For an `aiohttp.ClientSession`. The user's fsspec settings for the web apply to web addresses only."""
+    given = fsspec.config.apply_config(fsspec.get_filesystem_class("http"), {}) if is_web else {}
+    return {"request_class": _Request, "requote_redirect_url": False, **(given.get("client_kwargs") or {})}
 
 
 def check_status(response: aiohttp.ClientResponse) -> None:
