@@ -40,6 +40,11 @@ def test_a_passing_fault_is_waited_out(faults, fault):
     assert load_tokenizer("me/model").declared_eos == BOS
 
 
+def test_a_mirrors_plain_404_means_absent(faults):
+    faults += [404] * 9
+    assert load_tokenizer("me/model").declared_eos != BOS
+
+
 @pytest.mark.parametrize("fault", [503, 403])
 def test_a_lasting_refusal_is_an_error_that_names_the_file(faults, fault):
     faults += [fault] * 1000

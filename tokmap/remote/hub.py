@@ -25,13 +25,13 @@ def hub_file(model: str, file: str, beside: tuple[str, ...] = ()) -> Path | None
     try:
         return Path(retried(hf_hub_download, transient=is_worth_waiting, first_contact=True)(model, file))
     except Exception as error:  # the hub client and its HTTP library each have their own
-        is_unanswered = isinstance(error, LocalEntryNotFoundError)
-        if isinstance(error, EntryNotFoundError) and not is_unanswered:
+        status, is_unanswered = status_of(error), isinstance(error, LocalEntryNotFoundError)
+        is_rest_here = any(isinstance(try_to_load_from_cache(model, other), str) for other in beside)
+        # A mirror's plain 404 does not say whether it means the file or the model.
+        if isinstance(error, EntryNotFoundError) and (not is_unanswered or (status == 404 and is_rest_here)):
             return None
-        status = status_of(error)
         cause = f"status {status}" if status else type(error.__cause__ or error).__name__
         is_out_of_reach = status is None and (is_unanswered or is_unreachable(error))
-        is_rest_here = any(isinstance(try_to_load_from_cache(model, other), str) for other in beside)
         if not was_absent() and not (is_out_of_reach and is_rest_here):
             raise RemoteError(
                 f"{model}: is no file or folder here, and the Hugging Face hub did not give its {file} ({cause}). "
