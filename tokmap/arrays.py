@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 from msgspec import Struct
@@ -14,6 +14,19 @@ if TYPE_CHECKING:
 Tokens = NDArray[np.integer[Any]]
 Int64s = NDArray[np.int64]
 Bools = NDArray[np.bool_]
+
+
+class Lookup(Protocol):
+    """What an index's array can do, be it a numpy array or one that is mapped from a file and checked."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, places: Any, /) -> NDArray[Any]: ...
+
+    def searchsorted(self, keys: NDArray[Any], /, side: Literal["left", "right"] = ...) -> Int64s: ...
 
 
 def edges(lengths: Any) -> Int64s:

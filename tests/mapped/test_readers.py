@@ -10,7 +10,9 @@ import pytest
 import tokmap
 from tests.support import flat, write_documents
 from tokmap.arrays import Documents
-from tokmap.mapped.runs import ChosenTokens, Runs, joined
+from tokmap.mapped.indexes.index import index_in_memory
+from tokmap.mapped.run_index import RunIndex, Runs, write_runs
+from tokmap.mapped.runs import ChosenTokens, joined
 from tokmap.mapped.spans import WIDEST, copy_spans
 
 
@@ -39,7 +41,8 @@ def chosen(path, draw, vocab_size):
     firsts = [draw.randrange(len(documents) - 2) for _ in range(12)]
     counts = [draw.randint(1, 3) for _ in firsts]
     some = flat(documents[first : first + count] for first, count in zip(firsts, counts, strict=True))
-    return ChosenTokens(base, Runs(np.array(firsts), np.array(counts))), some
+    runs = [Runs(np.array(firsts[at : at + 5]), np.array(counts[at : at + 5])) for at in range(0, 12, 5)]
+    return ChosenTokens(base, RunIndex(index_in_memory(lambda writer: write_runs(writer, base, "", runs, 36)))), some
 
 
 def both(path, draw, vocab_size):
@@ -56,6 +59,8 @@ def test_a_reader_agrees_with_lists(tmp_path, make, seed):
     edges = [0, *accumulate(len(one[0]) for one in documents)]
     assert reader.has_mask == (not all(mask))
     assert reader.document_edges(0, len(documents)).tolist() == edges
+    for first, stop in (sorted(draw.choices(range(len(edges)), k=2)) for _ in range(20)):
+        assert reader.document_edges(first, stop).tolist() == edges[first : stop + 1]
     every = range(len(ids) + 1)
     assert reader.count_before(np.array(every)).tolist() == [sum(edge < at for edge in edges[:-1]) for at in every]
 

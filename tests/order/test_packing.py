@@ -22,7 +22,10 @@ def best_fit_decreasing(lengths, capacity):
 @given(st.integers(1, 300).flatmap(lambda top: st.tuples(st.just(top), st.lists(st.integers(1, top), max_size=80))))
 def test_it_fills_rows_exactly_as_item_by_item_best_fit_does(case):
     capacity, lengths = case
-    items, bounds = pack(np.array(lengths, np.int64), capacity)
+    lengths = sorted(lengths, reverse=True)
+    packing = pack([[side[::-1] for side in np.unique(np.array(lengths, np.int64), return_counts=True)]], capacity)
+    items, given, bounds = packing.items(np.arange(packing.group_rows[-1]))
+    assert given.tolist() == [lengths[item] for item in items]
     assert sorted(items.tolist()) == list(range(len(lengths)))
     rooms = [capacity - sum(lengths[item] for item in items[a:b]) for a, b in pairwise(bounds)]
     assert sorted(rooms) == best_fit_decreasing(lengths, capacity)

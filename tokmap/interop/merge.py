@@ -51,7 +51,7 @@ def merge(src: Iterable[PathLike | TokMap], dst: PathLike, *, overwrite: bool = 
             merged.tokenizer = replace(merged.tokenizer, encoder_fingerprint=None)
         for cache, view in zip(caches, views, strict=True):
             merged.metadata |= cache.manifest.metadata
-            if view and view.runs:
+            if view and view.is_partial:
                 streams = _written_out(view, held.store)
             else:
                 streams = _copied(cache, view.streams if view else cache.manifest.streams, held.store)

@@ -3,15 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokmap.arrays import Bools, Int64s, Tokens, edges
-from tokmap.errors import TokMapError
-from tokmap.format.header import RESTORE
 from tokmap.mapped.reader import TokenReader
+from tokmap.mapped.run_index import RunIndex
 from tokmap.mapped.spans import cut_spans, end_to_end, groups
 from tokmap.mapped.tokens import ShardedTokens
 
@@ -19,13 +18,6 @@ if TYPE_CHECKING:
     from pyarrow import Table
 
 BaseSpans = tuple[Int64s, Int64s, Int64s]  # starts, lengths and places
-
-
-class Runs(NamedTuple):
-    """Documents of a cache, as runs of consecutive ones."""
-
-    firsts: Int64s
-    counts: Int64s
 
 
 class _Indirect(TokenReader):
@@ -73,23 +65,12 @@ class _Indirect(TokenReader):
 
 
 class ChosenTokens(_Indirect):
-    """Runs of documents, end to end. It keeps 24 bytes for each run, or 32 of a cache of over 2**32 documents."""
+    """Runs of documents, end to end."""
 
-    def __init__(self, base: ShardedTokens, runs: Runs) -> None:
-        starts = base.starts_of(runs.firsts)
-        lengths = base.starts_of(runs.firsts + runs.counts) - starts
-        if lengths.min(initial=0) < 0:
-            raise TokMapError(f"{base.shards[0][0].place}: its document offsets are damaged. {RESTORE}")
-        documents = edges(runs.counts)
-        narrow = np.uint32 if max(base.num_documents, int(documents[-1])) < 2**32 else np.int64
-        self._bounds, self._starts = edges(lengths), starts
-        self._documents: Any = documents.astype(narrow)
-        self._firsts: Any = runs.firsts.astype(narrow)
-        super().__init__(base, int(self._bounds[-1]), int(documents[-1]))
-
-    @property
-    def runs(self) -> Runs:
-        return Runs(self._firsts.astype(np.int64), np.diff(self._documents).astype(np.int64))
+    def __init__(self, base: ShardedTokens, index: RunIndex) -> None:
+        self._bounds, self._starts = index.bounds, index.starts
+        self._documents, self._firsts = index.documents, index.firsts
+        super().__init__(base, int(self._bounds[-1:][0]), int(self._documents[-1:][0]))
 
     @cached_property
     def has_mask(self) -> bool:
@@ -114,12 +95,26 @@ class ChosenTokens(_Indirect):
             return np.zeros(len(documents), np.int64)
         runs = self._runs_with(documents)
         starts = self.base.starts_of(documents - self._documents[runs] + self._firsts[runs])
-        return starts - self._starts[runs] + self._bounds[runs]
+        starts += self._bounds[runs] - self._starts[runs]
+        return starts
+
+    def document_edges(self, first: int, stop: int) -> Int64s:
+        """As `starts_of`, but by slices of the index, with no search for each document."""
+        if first == stop:
+            return super().document_edges(first, stop)
+        low, high = (self._runs_with(np.array([first, stop])) + np.arange(2)).tolist()
+        documents = self._documents[low:high].astype(np.int64)
+        counts = np.diff(np.maximum(documents, first), append=stop + 1)
+        in_base = np.arange(first, stop + 1) + (self._firsts[low:high] - documents).repeat(counts)
+        starts = self.base.starts_of(in_base)
+        starts += (self._bounds[low:high] - self._starts[low:high]).repeat(counts)
+        return starts
 
     def _runs_with(self, documents: Int64s) -> Int64s:
+        """The run of each of these documents. The one after the last counts to the last run."""
         # With keys of a wider type, numpy would convert the whole array for each search.
-        runs: Int64s = self._documents[1:-1].searchsorted(documents.astype(self._documents.dtype), "right")
-        return runs
+        afters = self._documents.searchsorted(documents.astype(self._documents.dtype), "right")
+        return np.minimum(afters, len(self._firsts)) - 1
 
 
 class _JoinedTokens(_Indirect):

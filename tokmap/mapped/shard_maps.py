@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from tokmap.arrays import Bools, Int64s, Tokens
 from tokmap.errors import TokMapError, os_errors
+from tokmap.format.checksums import check_chunks, covering, parse_checksums
 from tokmap.format.header import RESTORE
 from tokmap.format.manifest import ShardEntry
 from tokmap.format.shard import read_header
@@ -62,8 +63,15 @@ class MappedShard:
         self.tokens: Tokens = data[tokens.offset : tokens.end].view(dtype)
         self.starts: Int64s = data[starts.offset : starts.end].view("<i8")
         address: int = data.__array_interface__["data"][0]
-        sections = header.sections
+        sections, self._header, self._data, self._path = header.sections, header, data, path
         self.addresses = {name: address + sections[name].offset if name in sections else 0 for name in _SECTIONS}
+
+    def check(self, section: Section) -> None:
+        """Raise unless a section, if it has it, matches its checksums."""
+        if section in self._header.sections:
+            table, (start, stop) = self._header.sections["checksums"], covering(self._header, section)
+            checksums = parse_checksums(self._header, self._data[table.offset : table.end].data, self._path)
+            check_chunks(checksums, start, self._data[start:stop].data, self._path)
 
 
 class RowAddresses:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tokmap.arrays import Int64s, edges, ranges
+from tokmap.arrays import Int64s, Lookup, edges, ranges
 
 WIDEST = 2**15 - 1  # elements in a window over the whole address space: numpy describes no array of 2**63 bytes
 _AT_ONCE = 1 << 20  # bytes: numpy copies through a temporary array, which then stays in the CPU's cache
@@ -25,20 +25,19 @@ class Pieces(NamedTuple):
         return Pieces(*(array[chosen] for array in self))
 
 
-def cut_spans(bounds: Int64s, starts: Int64s, lengths: Int64s, places: Int64s) -> Pieces:
+def cut_spans(bounds: Lookup, starts: Int64s, lengths: Int64s, places: Int64s) -> Pieces:
     """Cut spans where parts end. `bounds` says where each part starts, followed by where the last one ends."""
     if len(starts) and min(starts.min(), lengths.min() - 1) < 0:
         raise IndexError("A span is empty, or starts before the first token.")
-    ends, stops = bounds[1:], starts + lengths
-    parts = ends.searchsorted(starts, "right")
-    crossing = np.flatnonzero(stops > ends[parts])
+    afters, stops = bounds.searchsorted(starts, "right"), starts + lengths
+    parts, crossing = afters - 1, np.flatnonzero(stops > bounds[afters])
     if not len(crossing):
         return Pieces(parts, starts - bounds[parts], lengths, places)
     counts = np.ones(len(starts), np.int64)
-    counts[crossing] += ends.searchsorted(stops[crossing]) - parts[crossing]
+    counts[crossing] += bounds.searchsorted(stops[crossing]) - afters[crossing]
     parts, starts = ranges(parts, counts), starts.repeat(counts)
     firsts = bounds[parts]
-    lows, highs = np.maximum(starts, firsts), np.minimum(stops.repeat(counts), ends[parts])
+    lows, highs = np.maximum(starts, firsts), np.minimum(stops.repeat(counts), bounds[parts + 1])
     pieces = Pieces(parts, lows - firsts, highs - lows, places.repeat(counts) + lows - starts)
     return pieces if pieces.lengths.all() else pieces.some(pieces.lengths > 0)
 

@@ -1,6 +1,7 @@
 """Shards laid end to end and addressed by token and by document. Every token is read through `gather`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -40,6 +41,7 @@ class ShardedTokens(TokenReader):
         stores = {store for store, _ in shards}
         self._may_range = any(store.read_mode == "ranges" or is_url(store.location) for store in stores)
         self._is_ranged = np.full(len(shards), -1, np.int8)  # decided for each shard at its first use
+        self._checking: tuple[Bools, Sequence[Section]] | None = None  # which shards have passed, and for what
 
     @classmethod
     def of(cls, store: Store, entries: Sequence[ShardEntry], dtype: np.dtype[Any]) -> "ShardedTokens":
@@ -97,7 +99,29 @@ class ShardedTokens(TokenReader):
             numbers = np.unique(numbers[(numbers >= 0) & (numbers < len(self.shards))])
             self._ranges.keep_starts(numbers[self._ranged(numbers)].tolist())
 
+    @contextmanager
+    def checking(self, masks: bool = False) -> Iterator[None]:
+        """Meanwhile, use a shard's offsets only once they, and its mask if asked, have matched their checksums.
+
+        What is derived from offsets and kept on disk would outlive the repair of a damaged shard. Offsets that are
+        read by ranges are always checked.
+        """
+        self._checking = np.zeros(len(self.shards), bool), ["documents", "mask"] if masks else ["documents"]
+        try:
+            yield
+        finally:
+            self._checking = None
+
+    def _check(self, numbers: Int64s) -> None:
+        if checking := self._checking:
+            has_passed, sections = checking
+            for number in np.flatnonzero(np.bincount(numbers[~has_passed[numbers]])).tolist():
+                for section in sections if self._is_ranged[number] <= 0 else ():
+                    self._maps[number].check(section)
+                has_passed[number] = True
+
     def _starts(self, number: int) -> Int64s:
+        self._check(np.array([number]))
         return self._ranges.starts(number) if self._is_ranged[number] > 0 else self._maps[number].starts
 
     def gather_mask(
@@ -149,6 +173,7 @@ class ShardedTokens(TokenReader):
     def _stored_starts(self, numbers: Int64s, documents: Int64s) -> Int64s:
         """The offsets of documents within the shards with these numbers."""
         if not (self._may_range and self._ranged(numbers).any()):
+            self._check(numbers)
             return self._maps.starts(numbers, documents)
         self._expect_starts(numbers)
         starts = np.empty(len(documents), np.int64)

@@ -13,7 +13,7 @@ from tokmap.arguments import PathLike, Size, seed_number, size, weight
 from tokmap.arrays import Bools, Int64s, Tokens
 from tokmap.errors import TokMapError, UsageError, WrongType
 from tokmap.readers.choosing.search import Match, find
-from tokmap.readers.choosing.selection import at_random, by_numbers, with_documents
+from tokmap.readers.choosing.selection import at_random, by_condition, by_numbers
 from tokmap.readers.versions import added_since
 from tokmap.readers.view import CacheView, reopen
 from tokmap.storage.opening import open_cache
@@ -168,7 +168,7 @@ class TokMap:
         documents, whose order is kept within each source. A number that is repeated gives its document again.
         """
         if isinstance(which, str):
-            view = self._columns.latest(lambda: with_documents(self._view, self._columns.where(which)))
+            view = self._columns.latest(lambda: by_condition(self._view, self._columns, which))
             return TokMap(view.chosen_by(self._view, f"where {which}"))
         return TokMap(by_numbers(self._view, which).chosen_by(self._view, "a list of documents"))
 

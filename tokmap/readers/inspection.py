@@ -165,7 +165,7 @@ def _stream_facts(view: CacheView, is_measured: bool) -> StreamFacts:
     if is_measured and stream.documents:
         lengths = np.percentile(np.concatenate(list(_lengths([view]))), _PERCENTILES, method="inverted_cdf")
         percentiles = {f"p{share}": int(length) for share, length in zip(_PERCENTILES, lengths, strict=True)}
-    trained = view.tokens.count_trained() if view.runs else stream.trained
+    trained = view.tokens.count_trained() if view.is_partial else stream.trained
     counts = stream.tokens, stream.documents, stream.boundaries, stream.row_length, dict(stream.skipped)
     return StreamFacts(stream.split, stream.source, *counts, len(view.tokens.shards), trained, percentiles)
 

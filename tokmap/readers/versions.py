@@ -7,7 +7,7 @@ import numpy as np
 from tokmap.arguments import whole
 from tokmap.arrays import Int64s
 from tokmap.errors import TokMapError
-from tokmap.mapped.runs import Runs
+from tokmap.mapped.run_index import Runs
 from tokmap.readers.view import CacheView
 
 
@@ -28,11 +28,11 @@ def earlier_views(view: CacheView) -> Iterator[CacheView]:
             base = CacheView(view.opened.at_version(version), view.split, view.source)
         except TokMapError:  # it had no such split or source yet
             continue
-        if view.runs is None:
+        if (runs := view.runs) is None:
             yield base
             continue
         # A stream keeps its place among the others, since new ones come last.
-        firsts, counts = view.runs
+        firsts, counts = runs
         sources = view.base_sources(firsts)
         within = firsts - view.base_documents[sources]
         counts = np.minimum(counts, _documents_at(view, version)[sources] - within)

@@ -1,19 +1,32 @@
 """`CacheView`: the part of a cache that was opened or chosen, as the rest of tokmap sees it."""
 
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
-from xxhash import xxh3_64, xxh3_64_hexdigest
+from xxhash import xxh3_64_hexdigest
 
 from tokmap.arguments import is_url
 from tokmap.arrays import Int64s, edges
 from tokmap.errors import TokMapError
+from tokmap.mapped.indexes.index import is_large
 from tokmap.mapped.reader import TokenReader
-from tokmap.mapped.runs import ChosenTokens, Runs
+from tokmap.mapped.run_index import Runs, fingerprint_of
+from tokmap.mapped.runs import ChosenTokens
 from tokmap.mapped.tokens import ShardedTokens
+from tokmap.mapped.view_index import (
+    Choice,
+    Choose,
+    Recipe,
+    ViewIndex,
+    chosen_index,
+    given_runs,
+    has_changed,
+    runs_of_source,
+    unpickled_index,
+)
 from tokmap.readers.text import KeptTokenizer, kept_tokenizer
 from tokmap.storage.base import require_room
 from tokmap.storage.opening import Opened, open_cache
@@ -24,12 +37,12 @@ FROM_THE_INDEX = {"_source": "string", "_document": "int64", "_tokens": "int64"}
 class CacheView:
     """One split, with all its sources end to end or with one. A `TokMap` is its public face.
 
-    Given `runs`, it has only those documents of its base, which is the same view without them. The runs go source
-    by source, and none crosses from one source into the next. Its `streams` then give counts, but no shards.
+    Given an `index` of runs, it has only those documents of its base, which is the same view without them. The runs go
+    source by source, and none crosses from one source into the next. Its `streams` then give counts, but no shards.
     """
 
     def __init__(
-        self, opened: Opened, split: str, source: str | None, runs: Runs | None = None, first_document: int = 0
+        self, opened: Opened, split: str, source: str | None, index: ViewIndex | None = None, first_document: int = 0
     ) -> None:
         """`first_document` is the number by which the user knows the base's first document."""
         self.opened, self.split, self.source, self.first_document = opened, split, source, first_document
@@ -37,15 +50,18 @@ class CacheView:
         self.tokenizer = opened.manifest.tokenizer
         self.streams = self.base_streams = opened.manifest.select(self.path, split, source)
         self.base_documents = edges([stream.documents for stream in self.streams])  # where each source starts
-        stored = ShardedTokens.of(opened.store, [s for one in self.streams for s in one.shards], self.tokenizer.dtype)
-        self.tokens: TokenReader = stored
-        self.is_chosen = runs is not None  # even if the choice was all of them
+        shards = [shard for stream in self.streams for shard in stream.shards]
+        self.stored = ShardedTokens.of(opened.store, shards, self.tokenizer.dtype)  # the tokens of its base
+        self.tokens: TokenReader = self.stored
+        self.index = index
+        self.is_chosen = index is not None  # even if the choice was all of them
         self.choices: tuple[str, ...] = ()  # how they were chosen, in words, for `merge` to record
-        if runs is not None and not all(map(np.array_equal, runs, self._whole_sources())):
-            self.tokens = ChosenTokens(stored, runs)
-            documents = edges(runs.counts)[self._first_runs(runs)]
-            counts = zip(self.streams, np.diff(self.tokens.starts_of(documents)), np.diff(documents), strict=True)
-            streams = [replace(one, tokens=int(t), documents=int(d), skipped={}, shards=[]) for one, t, d in counts]
+        if index is not None and not self._is_whole(index):
+            self.tokens = ChosenTokens(self.stored, index)
+            first_runs = index.first_runs(self.base_documents)
+            tokens, documents = np.diff(index.bounds[first_runs]), np.diff(index.documents[first_runs])
+            counts = zip(self.streams, tokens.tolist(), documents.tolist(), strict=True)
+            streams = [replace(one, tokens=t, documents=d, skipped={}, shards=[]) for one, t, d in counts]
             self.streams = [stream for stream in streams if stream.documents] or streams
         self.bounds = edges([stream.tokens for stream in self.streams])  # where each source starts among the tokens
 
@@ -59,9 +75,14 @@ class CacheView:
         return self
 
     @property
+    def is_partial(self) -> bool:
+        """False if it has all of its base, in order."""
+        return self.tokens is not self.stored
+
+    @property
     def runs(self) -> Runs | None:
-        """None if it has all of its base, in order."""
-        return self.tokens.runs if isinstance(self.tokens, ChosenTokens) else None
+        """All its runs in memory, or None if it is not partial."""
+        return self.index.runs() if self.index is not None and self.is_partial else None
 
     def in_base(self, documents: Int64s) -> Int64s:
         """The numbers that these documents have in its base."""
@@ -80,7 +101,17 @@ class CacheView:
 
     def with_runs(self, runs: Runs) -> "CacheView":
         """Other documents of the same base."""
-        return CacheView(self.opened, self.split, self.source, runs, self.first_document)
+        firsts, counts = (numbers.astype(np.min_scalar_type(numbers.max(initial=0))) for numbers in runs)
+        choice, base = Choice(partial(given_runs, firsts, counts), int(runs.counts.sum())), self.with_index(None)
+        named = partial(fingerprint_of, "", [firsts], [counts])
+        return self.with_index(chosen_index(base, base, choice, named, is_large(len(firsts))))
+
+    def chosen(self, runs: Choose, inputs: Callable[[], object], is_stored: bool) -> "CacheView":
+        """Some of its documents. `inputs` gives all else that decides which, to name a stored index by."""
+        return self.with_index(chosen_index(self, self, Choice(runs, self.tokens.num_documents), inputs, is_stored))
+
+    def with_index(self, index: ViewIndex | None) -> "CacheView":
+        return CacheView(self.opened, self.split, self.source, index, self.first_document)
 
     def whole_source(self, source: str) -> "CacheView":
         """One source of its base."""
@@ -89,11 +120,13 @@ class CacheView:
 
     def only(self, source: str) -> "CacheView":
         """What it has of one source."""
-        if not self.is_chosen:
-            return self.whole_source(source)
-        number, runs = self._place_of(source), self._all_runs()
-        some, first = slice(*self._first_runs(runs)[number : number + 2]), self.base_documents[number]
-        narrowed = self.whole_source(source).with_runs(Runs(runs.firsts[some] - first, runs.counts[some]))
+        whole, number = self.whole_source(source), self._place_of(source)
+        if self.index is None:
+            return whole
+        index, choice = self.index, Choice(partial(runs_of_source, number), self.tokens.num_documents)
+        if len(self.base_streams) > 1:
+            index = chosen_index(whole, self, choice, lambda: number, is_stored=bool(index.recipe))
+        narrowed = whole.with_index(index)
         narrowed.choices = self.choices
         return narrowed
 
@@ -101,28 +134,23 @@ class CacheView:
         self.opened.manifest.select(self.path, self.split, source)  # refuses a name that the split lacks
         return [stream.source for stream in self.base_streams].index(source)
 
-    def _all_runs(self) -> Runs:
-        return self.runs or self._whole_sources()
+    def _is_whole(self, index: ViewIndex) -> bool:
+        whole = self._whole_sources()
+        return len(index) == len(whole.firsts) and all(map(np.array_equal, index.runs(), whole))
 
     def _whole_sources(self) -> Runs:
         counts = np.diff(self.base_documents)
         return Runs(self.base_documents[:-1][counts > 0], counts[counts > 0])
 
-    def _first_runs(self, runs: Runs) -> Int64s:
-        """The first run of each source of the base, followed by the number of runs."""
-        return self.base_sources(runs.firsts).searchsorted(np.arange(len(self.base_documents)))
-
     @cached_property
+    def base_fingerprint(self) -> str:
+        hashes = [[shard.hash for shard in stream.shards] for stream in self.base_streams]
+        return xxh3_64_hexdigest("/".join(map("".join, hashes)).encode())
+
+    @property
     def fingerprint(self) -> str:
         """Stands for the tokens, wherever the cache is and whatever else it holds."""
-        hashes = [[shard.hash for shard in stream.shards] for stream in self.base_streams]
-        base, runs = xxh3_64_hexdigest("/".join(map("".join, hashes)).encode()), self.runs
-        if runs is None:
-            return base
-        digest = xxh3_64(base.encode())
-        for numbers in runs:
-            digest.update(numbers.astype("<i8").data)
-        return digest.hexdigest()
+        return self.index.fingerprint if self.index is not None and self.is_partial else self.base_fingerprint
 
     @property
     def kept(self) -> KeptTokenizer:
@@ -130,7 +158,10 @@ class CacheView:
 
     def reference(self, read: str | None = None) -> tuple[Any, ...]:
         """What `reopen` needs, without the last arguments if they are at their defaults. `read` replaces its own."""
-        store, runs = self.opened.store, tuple(self._all_runs()) if self.is_chosen else None
+        store, runs = self.opened.store, None
+        if self.index is not None:
+            is_by_recipe = self.index.recipe and self.is_partial and is_large(self.tokens.num_documents)
+            runs = self.index.recipe if is_by_recipe else tuple(self.index.runs())
         read = read or (None if store.read_mode == "auto" else store.read_mode)
         reference = (
             store.location,
@@ -144,6 +175,10 @@ class CacheView:
         )
         return reference[: 8 if self.version > 1 else 7 if read else 6 if runs or self.first_document else 4]
 
+    def opener(self) -> Callable[[], "CacheView"]:
+        """A function that opens this view again. Unpickling it opens nothing."""
+        return partial(reopen, *self.reference())
+
     def __reduce__(self) -> tuple[Any, ...]:
         return reopen, self.reference()
 
@@ -153,7 +188,7 @@ def reopen(
     split: str,
     source: str | None,
     fingerprint: str,
-    runs: tuple[Int64s, Int64s] | None = None,
+    runs: tuple[Int64s, Int64s] | Recipe | None = None,
     first_document: int = 0,
     read: str | None = None,
     version: int = 1,
@@ -165,11 +200,14 @@ def reopen(
             view = CacheView(opened.at_version(candidate), split, source, None, first_document)
         except TokMapError:  # there is no such version, or it has no such split or source
             continue
-        if runs is not None and (runs[0] + runs[1]).max(initial=0) <= view.tokens.num_documents:
+        if isinstance(runs, Recipe):
+            if view.fingerprint == runs.base:
+                view = view.with_index(unpickled_index(view, runs, fingerprint))
+        elif runs is not None and (runs[0] + runs[1]).max(initial=0) <= view.tokens.num_documents:
             view = view.with_runs(Runs(*runs))
         if view.fingerprint == fingerprint:
             return view
-    raise TokMapError(f"{location}: has changed since it was opened. Open it again to read the new data.")
+    raise has_changed(location)
 
 
 def check_boundaries(cache: CacheView, purpose: str) -> None:

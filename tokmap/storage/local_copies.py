@@ -15,22 +15,26 @@ from tokmap.format.manifest import FileEntry
 from tokmap.format.shard import check_file
 
 
+def cache_folder() -> Path:
+    """Where local copies and indexes are kept. It may not exist yet."""
+    return Path(os.path.abspath(os.path.expanduser(os.environ.get("TOKMAP_CACHE_DIR") or "~/.cache/tokmap")))
+
+
 class LocalCopies:
     """Files are named by their content, so every cache, rank and worker on a machine can share one folder."""
 
     def __init__(self, place: str) -> None:
         """`place` names the remote cache in messages."""
         self._place = place
-        self._folder = Path(os.environ.get("TOKMAP_CACHE_DIR") or "~/.cache/tokmap")
+        self._folder = cache_folder()
 
     def folder(self) -> Path:
-        folder = self._folder.expanduser()
-        with os_errors(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-        return folder
+        with os_errors(self._folder):
+            self._folder.mkdir(parents=True, exist_ok=True)
+        return self._folder
 
     def has(self, entry: FileEntry) -> bool:
-        return (self._folder.expanduser() / entry.name).exists()
+        return (self._folder / entry.name).exists()
 
     def get(self, entry: FileEntry, download: Callable[[FileEntry, Path], None]) -> Path:
         """The copy of a file. If there is none yet, `download` is asked to write the file at a path."""

@@ -13,7 +13,8 @@ import torch
 import tokmap
 from tests.support import GOLDEN, TOKENIZER, documents, litter, record, run, write_documents, write_ids
 from tokmap import Curriculum, TokMapDataset, TokMapError, TokMapLoader
-from tokmap.readers.choosing import columns, selection
+from tokmap.mapped.indexes import index
+from tokmap.readers.choosing import columns
 
 WEB = [[10, 11, 12], [20], [], [40, 41, 42, 43], [50, 51]]
 BOOKS = [[60, 61], [70, 71, 72]]
@@ -22,8 +23,8 @@ BOOKS = [[60, 61], [70, 71, 72]]
 @pytest.fixture(params=[2, 2**20], ids=["in pieces", "at once"])
 def cache(tmp_path, request, monkeypatch):
     """`score` is an int in some shards and a float in others, and the books have no `lang`."""
-    for module in (columns, selection):
-        monkeypatch.setattr(module, "_AT_ONCE", request.param)
+    monkeypatch.setattr(columns, "_AT_ONCE", request.param)
+    monkeypatch.setattr(index, "AT_ONCE", request.param)
     web = [record(WEB[:2], score=[1, 4], lang=["en", "de"]), record(WEB[2:], score=[3.5, None, 5.0], lang=["en"] * 3)]
     return tokmap.open(write_documents(tmp_path / "c", {"web": web, "books": [record(BOOKS, score=[3, 0])]}, 99, 4))
 
@@ -193,7 +194,7 @@ def test_a_view_never_stands_for_another_split(tmp_path):
 
 
 def test_a_smaller_sample_is_part_of_a_larger_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(selection, "_AT_ONCE", 64)
+    monkeypatch.setattr(index, "AT_ONCE", 64)
     cache = tokmap.open(write_ids(tmp_path, [[number] * (1 + number % 5) for number in range(1000)]))
     views = [cache.sample(0.1), cache.sample(tokens=600), cache.sample(0.5), cache.sample(tokens="3K")]
     numbers = [[document[0] for document in ids(view)] for view in views]

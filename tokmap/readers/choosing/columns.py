@@ -119,6 +119,13 @@ class Columns:
         rows: list[dict[str, Any]] = self.latest(lambda: self.read(documents, self.schema.names), True).to_pylist()
         return rows
 
+    def inputs_of(self, text: str) -> list[object]:
+        """All that decides which of the view's documents meet a condition, as JSON values."""
+        view, names = self._view, columns_needed(parse_where(text), self.schema)
+        types = {name: str(self.schema.field(name).type) for name in names if name not in FROM_THE_INDEX}
+        files = [shard.columns and shard.columns.hash for _, shard in view.tokens.shards] if types else []
+        return ["where", text, types, files, [stream.source for stream in view.base_streams], view.first_document]
+
     def where(self, text: str) -> Iterator[Int64s]:
         """The documents that meet a condition, a piece at a time."""
         where = parse_where(text)

@@ -1,42 +1,49 @@
-"""From a choice of documents to a view of them."""
+"""From a choice of documents to a view of them.
+
+Pickles of large views name `meeting`, `flagged` and `sampled`, with their arguments.
+"""
 
 from collections.abc import Iterable, Iterator, Set
 from fractions import Fraction
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_128_hexdigest
 
 from tokmap.arrays import Int64s
 from tokmap.errors import TokMapError, UsageError, WrongType, warn
-from tokmap.mapped.runs import Runs
+from tokmap.mapped.indexes.index import is_large, pieces
+from tokmap.mapped.indexes.writer import Advance
+from tokmap.mapped.run_index import Runs
 from tokmap.order.hashing import root_key
 from tokmap.order.permutation import permute
 from tokmap.readers.view import CacheView
 
-_AT_ONCE = 1 << 20  # documents
+if TYPE_CHECKING:
+    from tokmap.readers.choosing.columns import Columns
+
+Bits = NDArray[np.uint8]  # one for each document, the lowest first
+
+_MARKED_AT_ONCE = 1 << 30  # documents of a sample, at a bit each
 _PLAUSIBLE_REPEATS = 8  # a longer list of only documents 0 and 1 is more likely to be flags
 _AS_BOOLS = 'If they are flags, pass bools, such as np.asarray(flags) == 1, or a condition, such as "flag == 1".'
 
 
-def with_documents(view: CacheView, pieces: Iterable[Int64s]) -> CacheView:
-    """The view of these documents of `view`, which come source by source. Only their runs are ever held."""
-    firsts, lasts = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
-    for piece in pieces:
-        numbers = view.in_base(piece)
-        first, last = _joined(view, numbers, numbers)
-        firsts.append(first)
-        lasts.append(last)
-    first, last = _joined(view, np.concatenate(firsts), np.concatenate(lasts))
-    return view.with_runs(Runs(first, last - first + 1))
+def by_condition(view: CacheView, columns: "Columns", text: str) -> CacheView:
+    """The documents that meet a condition. `columns` are the view's."""
+    return view.chosen(partial(meeting, text), partial(columns.inputs_of, text), is_large(view.tokens.num_documents))
 
 
-def _joined(view: CacheView, firsts: Int64s, lasts: Int64s) -> tuple[Int64s, Int64s]:
-    """The first and last documents of runs, once each has been joined to the one that it goes on from."""
-    starts = np.ones(len(firsts) + 1, bool)
-    starts[1:-1] = firsts[1:] != lasts[:-1] + 1
-    if len(view.base_streams) > 1:
-        starts[1:-1] |= np.diff(view.base_sources(firsts)) != 0
-    return firsts[starts[:-1]], lasts[starts[1:]]
+def meeting(text: str, view: CacheView, advance: Advance) -> Iterator[Runs]:
+    from tokmap.readers.choosing.columns import Columns  # which imports pyarrow
+
+    columns = Columns(view)
+    share = 1 / len(columns.pieces())
+    for runs in _as_runs(view, columns.where(text)):
+        yield runs
+        advance(share)
 
 
 def by_numbers(view: CacheView, given: Any) -> CacheView:
@@ -45,9 +52,8 @@ def by_numbers(view: CacheView, given: Any) -> CacheView:
     if chosen.dtype == bool:
         if len(chosen) != total:
             raise UsageError(f"{view.path}: got {len(chosen):,} bools for {total:,} documents. Give one for each.")
-        return with_documents(
-            view, (np.flatnonzero(chosen[at : at + _AT_ONCE]) + at for at in range(0, total, _AT_ONCE))
-        )
+        bits, count = np.packbits(chosen, bitorder="little"), int(np.count_nonzero(chosen))
+        return view.chosen(partial(flagged, bits), lambda: ["bools", xxh3_128_hexdigest(bits.data)], is_large(count))
     _check_for_flags(view, chosen)
     if len(wrong := chosen[(chosen >= total) | (chosen < -total)]):
         raise UsageError(f"{view.path}: no document {int(wrong[0]):,}. Choose from 0 to {total - 1:,}.")
@@ -59,7 +65,36 @@ def by_numbers(view: CacheView, given: Any) -> CacheView:
             "source only. For one order throughout, open a single source with source=."
         )
         numbers = numbers[sources.argsort(kind="stable")]
-    return with_documents(view, [numbers])
+    return view.with_runs(Runs(*map(np.concatenate, zip(*_as_runs(view, [numbers]), strict=True))))
+
+
+def flagged(bits: Bits, view: CacheView, advance: Advance) -> Iterator[Runs]:
+    return _as_runs(view, _numbers_in(bits, range(view.tokens.num_documents), advance, 1))
+
+
+def _numbers_in(bits: Bits, documents: range, advance: Advance, share: float) -> Iterator[Int64s]:
+    """Those of the documents whose bit is set, a piece at a time. That is this share of the work."""
+    for some in pieces(range(len(documents))):
+        flags = np.unpackbits(bits[some.start // 8 : -(-some.stop // 8)], bitorder="little").view(bool)
+        yield np.flatnonzero(flags[some.start % 8 :][: len(some)]) + documents[some.start]
+        advance(share * len(some) / len(documents))
+
+
+def _as_runs(view: CacheView, chosen: Iterable[Int64s]) -> Iterator[Runs]:
+    """The runs that these documents of a view make in its base. They come source by source, a piece at a time."""
+    held = Runs(np.empty(0, np.int64), np.empty(0, np.int64))  # the latest run, which the next piece may continue
+    for piece in chosen:
+        numbers = view.in_base(piece)
+        firsts, lasts = np.append(held.firsts, numbers), np.append(held.firsts + held.counts - 1, numbers)
+        is_first = np.ones(len(firsts) + 1, bool)
+        is_first[1:-1] = firsts[1:] != lasts[:-1] + 1
+        if len(view.base_streams) > 1:
+            is_first[1:-1] |= np.diff(view.base_sources(firsts)) != 0
+        firsts, lasts = firsts.compress(is_first[:-1]), lasts.compress(is_first[1:])
+        counts = lasts - firsts + 1
+        yield Runs(firsts[:-1], counts[:-1])
+        held = Runs(firsts[-1:], counts[-1:])
+    yield held
 
 
 def _check_for_flags(view: CacheView, numbers: Int64s) -> None:
@@ -94,16 +129,39 @@ def _as_array(given: Any) -> Any:
 
 def at_random(view: CacheView, share: Fraction | None, tokens: int | None, seed: int) -> CacheView:
     """The start of one shuffle of the documents, in their own order. So a smaller sample is part of a larger one."""
-    total, key = view.tokens.num_documents, root_key(seed, "sample")
-    if tokens is not None and tokens > view.tokens.num_tokens:
-        raise TokMapError(f"{view.path}: has {view.tokens.num_tokens:,} tokens, so a sample cannot have {tokens:,}.")
-    count, is_chosen = total if share is None else round(share * total), np.zeros(total, bool)
-    for first in range(0, count, _AT_ONCE):
-        numbers = permute(np.arange(first, min(first + _AT_ONCE, count)), total, key)
-        if tokens is not None:
-            sums = (view.tokens.starts_of(numbers + 1) - view.tokens.starts_of(numbers)).cumsum()
-            numbers, tokens = numbers[: sums.searchsorted(tokens) + 1], tokens - int(sums[-1])
-        is_chosen[numbers] = True
-        if tokens is not None and tokens <= 0:
-            break
-    return by_numbers(view, is_chosen)
+    total, held = view.tokens.num_documents, view.tokens.num_tokens
+    if tokens is not None and tokens > held:
+        raise TokMapError(f"{view.path}: has {held:,} tokens, so a sample cannot have {tokens:,}.")
+    count = total if share is None else round(share * total)
+    expected = count if tokens is None else total * tokens // held
+    choose = partial(sampled, count, tokens, seed)
+    return view.chosen(choose, lambda: ["sample", count, tokens, str(seed)], is_large(expected))
+
+
+def sampled(count: int, tokens: int | None, seed: int, view: CacheView, advance: Advance) -> Iterator[Runs]:
+    def in_order() -> Iterator[Int64s]:
+        total = view.tokens.num_documents
+        for low in range(0, total, _MARKED_AT_ONCE):
+            documents = range(low, min(low + _MARKED_AT_ONCE, total))
+            bits, half = np.zeros(-(-len(documents) // 8), np.uint8), len(documents) / total / 2
+            for drawn, share in _drawn(view, count, tokens, seed):
+                places = drawn[(drawn >= documents.start) & (drawn < documents.stop)] - low
+                np.add.at(bits, places >> 3, np.uint8(1) << (places & 7).astype(np.uint8))  # no place comes twice
+                advance(half * share)
+            yield from _numbers_in(bits, documents, advance, half)
+
+    return _as_runs(view, in_order())
+
+
+def _drawn(view: CacheView, count: int, tokens: int | None, seed: int) -> Iterator[tuple[Int64s, float]]:
+    """So many documents of the shuffle, or as few as reach so many tokens. Each piece has its share of them all."""
+    reader, key, done = view.tokens, root_key(seed, "sample"), 0
+    for some in pieces(range(count)):
+        numbers = permute(np.arange(some.start, some.stop), reader.num_documents, key)
+        if tokens is None:
+            yield numbers, len(some) / count
+            continue
+        sums = (reader.starts_of(numbers + 1) - reader.starts_of(numbers)).cumsum()
+        yield numbers[: sums.searchsorted(tokens - done) + 1], min(int(sums[-1]), tokens - done) / tokens
+        if (done := done + int(sums[-1])) >= tokens:
+            return

@@ -1,41 +1,43 @@
 """`mode="documents"`: one document in each row, in stored order."""
 
-from functools import cached_property
-from typing import NamedTuple
-
 import numpy as np
 
-from tokmap.arrays import Int64s, edges, ranges
+from tokmap.arrays import Int64s, edges
+from tokmap.mapped.indexes.index import pieces
+from tokmap.mapped.indexes.writer import IndexWriter
 from tokmap.readers.sampling.layout import Spans
-from tokmap.readers.sampling.padded import Padded, Totals
-
-
-class _Rows(NamedTuple):
-    starts: Int64s
-    lengths: Int64s
-    truncated: int  # documents
-    dropped: int
+from tokmap.readers.sampling.padded import Padded, Shortened
 
 
 class OnePerRow(Padded):
-    """A document that is split takes consecutive rows. One that is empty or dropped takes none."""
+    """A document that is split takes consecutive rows. One that is empty or dropped takes none.
+
+    Its index has the start and the length of each row.
+    """
 
     mode = "documents"
 
-    def _totals(self) -> Totals:
-        rows = self._rows
-        return Totals(len(rows.starts), int(rows.lengths.sum()), rows.truncated, rows.dropped)
+    @property
+    def _entries(self) -> int:
+        return max(self.tokens.num_documents, 0 if self._shortens else self.tokens.num_tokens // self.width)
 
-    @cached_property
-    def _rows(self) -> _Rows:
-        documents = self.tokens.document_edges(0, self.tokens.num_documents)
-        firsts = edges([stream.documents for stream in self.caches[0].streams])
-        lengths = np.diff(documents)
-        truncated, dropped = self._shorten(documents, lengths, firsts)
-        counts = -(-lengths // self.width)
-        offsets = ranges(np.zeros_like(counts), counts) * self.width  # of each row within its document
-        starts, left = documents[:-1].repeat(counts) + offsets, lengths.repeat(counts) - offsets
-        return _Rows(starts, np.minimum(left, self.width), truncated, dropped)
+    def _write(self, writer: IndexWriter, shortened: Shortened) -> int:
+        writer.start(np.int64, "starts")
+        writer.start(np.min_scalar_type(self.width), "lengths")
+        size = 0
+        for stream, documents in self._sources():
+            for starts, lengths in self._fitted(stream, documents, shortened):
+                first_rows = edges(-(-lengths // self.width))
+                for some in pieces(range(first_rows[-1])):
+                    rows = np.arange(some.start, some.stop)
+                    owners = first_rows.searchsorted(rows, "right") - 1
+                    offsets = (rows - first_rows[owners]) * self.width
+                    writer.append("starts", starts[owners] + offsets)
+                    writer.append("lengths", np.minimum(lengths[owners] - offsets, self.width))
+                size += int(first_rows[-1])
+                writer.advance(len(starts) / self.tokens.num_documents)
+        return size
 
     def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
-        return Spans(self._rows.starts[index], self._rows.lengths[index], np.arange(len(index) + 1))
+        arrays = self._index.arrays
+        return Spans(arrays["starts"][index], arrays["lengths"][index].astype(np.int64), np.arange(len(index) + 1))

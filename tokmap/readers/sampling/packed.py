@@ -1,68 +1,87 @@
-"""`mode="packed"`: as many whole documents in each row as fit."""
+"""`mode="packed"`: as many whole documents in each row as fit.
 
+A document is cut into full rows and a remainder. The full rows come first, and then the rows of packed remainders.
+The packing itself needs only how many remainders there are of each length. So all that the index keeps for each
+document is the start of its remainder, sorted by source and length.
+"""
+
+from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
-from tokmap.arrays import Int64s, edges, ranges
-from tokmap.order.packing import pack
+from tokmap.arrays import Int64s, edges
+from tokmap.mapped.indexes.writer import IndexWriter
+from tokmap.order.packing import Packing, pack
 from tokmap.readers.sampling.layout import Spans
-from tokmap.readers.sampling.padded import Padded, Totals
-
-
-class _Packing(NamedTuple):
-    """A document is cut into full rows and a remainder. The full rows come first, then the packed ones."""
-
-    long_starts: Int64s  # of the documents that fill at least one row
-    long_rows: Int64s  # the first row of each, then the number of full rows
-    starts: Int64s  # of the remainders, in the order of their rows
-    lengths: Int64s
-    bounds: Int64s  # the first remainder of each packed row
-    truncated: int  # documents
-    dropped: int
+from tokmap.readers.sampling.padded import Padded, Shortened
 
 
 class Packed(Padded):
+    """Its index has the arrays of a `Packing`, and these:
+
+    starts        of the remainders: source by source, the longest first, and otherwise in stored order
+    long_starts   of the documents that fill at least one row
+    long_rows     the first row of each of those, then the number of full rows
+    """
+
     mode = "packed"
 
-    def _totals(self) -> Totals:
-        plan = self._packing
-        full = int(plan.long_rows[-1])
-        filled = full * self.width + int(plan.lengths.sum())
-        return Totals(full + len(plan.bounds) - 1, filled, plan.truncated, plan.dropped)
+    def _write(self, writer: IndexWriter, shortened: Shortened) -> int:
+        writer.start(np.int64, "starts", "long_starts", "long_rows", *Packing._fields)
+        packing = pack(self._histograms(writer, shortened), self.width)
+        for name, values in packing._asdict().items():
+            writer.append(name, values)
+        return writer.end_edges("long_rows") + int(packing.group_rows[-1])
+
+    def _histograms(self, writer: IndexWriter, shortened: Shortened) -> Iterator[tuple[Int64s, Int64s]]:
+        """Writes what is kept of each source's documents, and gives its remainders' lengths and their counts."""
+        written = 0
+        for stream, documents in self._sources():
+            counts = np.zeros(self.width, np.int64)  # by the length of the remainder
+            for starts, lengths in self._fitted(stream, documents, shortened):
+                full = lengths // self.width
+                long = np.flatnonzero(full)
+                writer.append("long_starts", starts[long])
+                writer.append_edges("long_rows", full[long])
+                counts += np.bincount(lengths - full * self.width, minlength=self.width)
+                writer.advance(len(starts) / self.tokens.num_documents / 2)
+            longest_first = counts[:0:-1]
+            self._sort_remainders(writer, documents, written + edges(longest_first)[:-1])
+            written += int(longest_first.sum())
+            ranks = np.flatnonzero(longest_first)
+            yield self.width - 1 - ranks, longest_first[ranks]
+
+    def _sort_remainders(self, writer: IndexWriter, documents: range, places: Int64s) -> None:
+        """A stable counting sort, a piece at a time. `places` says where those of each length go, the longest first."""
+        none = self.width - 1  # the rank of a remainder of no tokens
+        for starts, lengths in self._pieces(documents):
+            if self._shortens:
+                lengths[lengths > self.width] = 0  # truncated or dropped, it leaves no remainder
+            in_full_rows = lengths // self.width * self.width
+            ranks = (none - lengths + in_full_rows).astype(np.min_scalar_type(none))  # numpy sorts 16 bits by radix
+            counts = np.bincount(ranks, minlength=self.width)[:none]
+            some = np.flatnonzero(counts)
+            writer.scatter("starts", (starts + in_full_rows)[ranks.argsort(kind="stable")], counts[some], places[some])
+            places += counts
+            writer.advance(len(starts) / self.tokens.num_documents / 2)
 
     @cached_property
-    def _packing(self) -> _Packing:
-        documents = self.tokens.document_edges(0, self.tokens.num_documents)
-        firsts = edges([stream.documents for stream in self.caches[0].streams])
-        lengths = np.diff(documents)
-        truncated, dropped = self._shorten(documents, lengths, firsts)
-        full, rest = np.divmod(lengths, self.width)
-        short = np.flatnonzero(rest)
-        order, counts = [], []
-        for of_source in np.split(short, short.searchsorted(firsts[1:-1])):
-            items, bounds = pack(rest[of_source], self.width)
-            order.append(of_source[items])
-            counts.append(np.diff(bounds))
-        short, long = np.concatenate(order), np.flatnonzero(full)
-        starts, bounds = documents[short + 1] - rest[short], edges(np.concatenate(counts))
-        return _Packing(documents[long], edges(full[long]), starts, rest[short], bounds, truncated, dropped)
+    def _packing(self) -> Packing:
+        return Packing(*(self._index.arrays[name][:] for name in Packing._fields))
 
     def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
-        plan = self._packing
-        is_full = index < plan.long_rows[-1]
+        arrays, packing = self._index.arrays, self._packing
+        full_rows = self.size - int(packing.group_rows[-1])
+        is_full = index < full_rows
         rows = index[is_full]
-        owners = plan.long_rows.searchsorted(rows, "right") - 1
-        full = Spans(plan.long_starts[owners] + (rows - plan.long_rows[owners]) * self.width)
+        owners = arrays["long_rows"].searchsorted(rows, "right") - 1
+        full = Spans(arrays["long_starts"][owners] + (rows - arrays["long_rows"][owners]) * self.width)
         if len(rows) == len(index):
             return full
 
-        rows = index[~is_full] - plan.long_rows[-1]
-        firsts = plan.bounds[rows]
-        counts = plan.bounds[rows + 1] - firsts
-        items = ranges(firsts, counts)
-        packed = Spans(plan.starts[items], plan.lengths[items], edges(counts))
-        if len(rows) == len(index):
+        items, lengths, bounds = packing.items(index[~is_full] - full_rows)
+        packed = Spans(arrays["starts"][items], lengths, bounds)
+        if not len(rows):
             return packed
         return Spans.interleave(len(index), self.width, [(is_full, full), (~is_full, packed)])

@@ -2,13 +2,20 @@
 
 import copy
 from abc import abstractmethod
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 
 from tokmap.arguments import choice
-from tokmap.arrays import Bools, Int64s
+from tokmap.arrays import Bools, Int64s, edges
 from tokmap.errors import TokMapError, UsageError, warn
+from tokmap.format.manifest import Stream
+from tokmap.mapped.indexes.folder import Facts
+from tokmap.mapped.indexes.index import Index, index_in_memory, index_name, is_large, pieces, stored_index
+from tokmap.mapped.indexes.writer import IndexWriter
 from tokmap.readers.sampling.evaluation import EveryPaddedTarget, EveryTarget, long_documents
 from tokmap.readers.sampling.layout import Layout
 from tokmap.readers.view import CacheView, check_boundaries
@@ -29,11 +36,12 @@ def check_padding(mode: str, output: str) -> None:
         raise UsageError(f'mode="{mode}" pads rows, and output="tokens" cannot say where. Use "xy" or "hf".')
 
 
-class Totals(NamedTuple):
-    rows: int
-    filled: int  # tokens over all rows, without the padding
-    truncated: int  # documents
-    dropped: int
+@dataclass
+class Shortened:
+    """How many documents `overlong` has cut short, and how many it has left out."""
+
+    truncated: int = 0
+    dropped: int = 0
 
 
 class Padded(Layout):
@@ -46,13 +54,37 @@ class Padded(Layout):
         self.caches, self.width, self._overlong = [cache], width, overlong
         if not cache.tokens.num_tokens:
             raise TokMapError(f"{cache.path}: split {cache.split!r} has no tokens to pack. Add data.")
-        self.size, self.filled, truncated, dropped = self._totals()
+        self.size, truncated, dropped = (self._index.facts[name] for name in ("rows", "truncated", "dropped"))
         self._is_shortened = bool(truncated or dropped)
         if self._is_shortened:
             self._report(truncated, dropped)
 
+    @cached_property
+    def _index(self) -> Index:
+        cache = self.caches[0]
+
+        def make(writer: IndexWriter) -> Facts:
+            shortened = Shortened()
+            return {"rows": self._write(writer, shortened)} | asdict(shortened)
+
+        def make_from_sound_data(writer: IndexWriter) -> Facts:
+            with cache.stored.checking(masks=self._overlong == "truncate"):
+                return make(writer)
+
+        if not is_large(self._entries):
+            return index_in_memory(make)
+        name = index_name(self.mode, cache.fingerprint, self.width, self._overlong)
+        subject = f'the index of {cache.path} for mode="{self.mode}" and rows of {self.width:,}'
+        return stored_index(name, subject, make_from_sound_data)
+
+    @property
+    def _entries(self) -> int:
+        """About how long the arrays of its index are."""
+        return self.tokens.num_documents
+
     @abstractmethod
-    def _totals(self) -> Totals: ...
+    def _write(self, writer: IndexWriter, shortened: Shortened) -> int:
+        """Write the arrays of its index, and give the number of rows."""
 
     def _report(self, truncated: int, dropped: int) -> None:
         cache = self.caches[0]
@@ -67,24 +99,45 @@ class Padded(Layout):
             raise TokMapError(f"{message} That leaves none. Raise seq_len.")
         warn(message)
 
-    def _shorten(self, starts: Int64s, lengths: Int64s, firsts: Int64s) -> tuple[int, int]:
-        """Applies `overlong` to `lengths`. Gives the number of documents that are truncated, and that are dropped."""
-        long = np.flatnonzero(lengths > self.width)
-        if self._overlong in ("truncate", "drop"):
-            is_kept = self._has_target(starts[long]) if self._overlong == "truncate" else np.zeros(len(long), bool)
-            lengths[long] = is_kept * self.width
-            return int(is_kept.sum()), int((~is_kept).sum())
+    def _sources(self) -> Iterator[tuple[Stream, range]]:
+        """Each source, with its documents."""
+        streams = self.caches[0].streams
+        bounds = edges([stream.documents for stream in streams]).tolist()
+        return zip(streams, map(range, bounds, bounds[1:]), strict=True)
+
+    def _pieces(self, documents: range) -> Iterator[tuple[Int64s, Int64s]]:
+        """The starts and stored lengths of these documents, a piece at a time."""
+        for some in pieces(documents):
+            bounds = self.tokens.document_edges(some.start, some.stop)
+            yield bounds[:-1], np.diff(bounds)
+
+    def _fitted(self, stream: Stream, documents: range, shortened: Shortened) -> Iterator[tuple[Int64s, Int64s]]:
+        """As `_pieces` for a source, with the lengths that `overlong` leaves. At the end it may refuse the source."""
+        count = longest = 0
+        for starts, lengths in self._pieces(documents):
+            long = np.flatnonzero(lengths > self.width)
+            count, longest = count + len(long), max(longest, int(lengths.max()))
+            if self._shortens:
+                is_kept = self._has_target(starts[long]) if self._overlong == "truncate" else np.zeros(len(long), bool)
+                lengths[long] = is_kept * self.width
+                shortened.truncated += int(is_kept.sum())
+                shortened.dropped += int((~is_kept).sum())
+            yield starts, lengths
         cache = self.caches[0]
-        for stream, some in zip(cache.streams, np.split(long, long.searchsorted(firsts[1:-1])), strict=True):
-            is_masked = len(some) and self._overlong == "auto" and cache.only(stream.source).tokens.has_mask
-            if is_masked or (len(some) and self._overlong == "raise"):
-                raise TokMapError(
-                    f"{cache.path}: {len(some):,} of the {stream.documents:,} documents of source {stream.source!r} "
-                    f"are longer than a row of {self.width:,} tokens, and the longest has {lengths[some].max():,}. "
-                    + "Splitting one would part a reply from its prompt. " * bool(is_masked)
-                    + 'Raise seq_len, or pass overlong="truncate", "drop" or "split".'
-                )
-        return 0, 0
+        is_masked = (
+            count and self._overlong == "auto" and self.tokens.has_mask and cache.only(stream.source).tokens.has_mask
+        )
+        if is_masked or (count and self._overlong == "raise"):
+            raise TokMapError(
+                f"{cache.path}: {count:,} of the {stream.documents:,} documents of source {stream.source!r} "
+                f"are longer than a row of {self.width:,} tokens, and the longest has {longest:,}. "
+                + "Splitting one would part a reply from its prompt. " * bool(is_masked)
+                + 'Raise seq_len, or pass overlong="truncate", "drop" or "split".'
+            )
+
+    @property
+    def _shortens(self) -> bool:
+        return self._overlong in ("truncate", "drop")
 
     def _has_target(self, starts: Int64s) -> Bools:
         """Whether the rows that start here have one. A row's first token is none."""
@@ -99,7 +152,7 @@ class Padded(Layout):
             return self  # it cuts no document in two, and leaves out no tail
         short = copy.copy(self)  # without the cached rows
         short._overlong = "drop"  # noqa: SLF001
-        short.size = short._totals().rows  # noqa: SLF001
+        short.size = short._index.facts["rows"]  # noqa: SLF001
         return EveryPaddedTarget(short, EveryTarget(cache, self.width, self.width, long))
 
     def settings(self) -> dict[str, Any]:
