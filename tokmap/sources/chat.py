@@ -54,7 +54,7 @@ class ChatFields:
 
     messages: tuple[str, ...] = MESSAGE_FIELDS  # each row gives the first of these that it has
     mapping: tuple[tuple[str, str], ...] = ()  # or else one of `MAPPINGS`, with a field for each key
-    names_label: bool = False  # `where` or `keep` does, so the user has decided what a label means
+    names_label: bool = False  # `where`, `keep` or the mapping does, so the user has decided what a label means
 
     @property
     def marks(self) -> tuple[str, ...]:
@@ -79,15 +79,8 @@ class ChatFields:
 
         `as_released` is the row as earlier releases got it from its table or dataset, if that differs.
         """
-        beside = {
-            name: value
-            for key, value in row.items()
-            if type(key) is str and (name := key.strip().casefold()) in _BESIDE and (name == key or name not in row)
-            if value is not None and not is_nan(value)
-        }
-        if self.names_label:
-            beside.pop("label", None)
-        if isinstance(beside.get("label"), bool | np.bool_) and not beside["label"]:
+        beside = self._beside(row)
+        if "label" in beside and isinstance(beside["label"], bool | np.bool_) and not beside["label"]:
             return UNTRAINED
         released, chat = (None, self._mapped(row, beside)) if self.mapping else any_shape(row, self.messages)
         if "chosen" in beside and "rejected" in beside:
@@ -98,15 +91,26 @@ class ChatFields:
             return "empty"
         if beside:
             chat = replace(_with_fields(chat, beside), notes=(*chat.notes, *_notes(chat, beside)))
+        elif released is chat and as_released is None:  # the usual row
+            return ChatRow(text := to_text(chat), text)
         with suppress(BrokenRow):  # then earlier releases refused the row, and it has no split to keep
             if as_released is not None and not self.mapping:
                 row, released = as_released, first_shape(as_released, self.messages)[1]
-            if released is not None and beside:
+            if released is not None:
                 released = _with_fields(released, {name: row.get(name) for name in _RELEASED_BESIDE})
-            if released is not None and released != chat:
                 return ChatRow(to_text(chat), to_text(released))
-        text = to_text(chat)
-        return ChatRow(text, to_text(replace(chat, notes=())) if chat.notes else text)
+        return ChatRow(to_text(chat), to_text(replace(chat, notes=())))
+
+    def _beside(self, row: Row) -> dict[str, Any]:
+        """The values of those fields of a row that count beside any shape. Their names may be in any letter case."""
+        beside = {}
+        for key, value in row.items():
+            name = key.strip().casefold() if type(key) is str else None
+            if name in _BESIDE and (name == key or name not in row) and value is not None and not is_nan(value):
+                beside[name] = value
+        if self.names_label:
+            beside.pop("label", None)
+        return beside
 
     def _mapped(self, row: Row, beside: dict[str, Any]) -> Chat | None:
         values = {key: value_of(row, field) for key, field in self.mapping}
@@ -135,7 +139,7 @@ def _with_fields(chat: Chat, beside: Row) -> Chat:
     if isinstance(chat, Completion):
         return chat
     chat, system = replace(chat), beside.get("system")
-    if system and isinstance(system, str) and chat.messages[0]["role"] not in _INSTRUCTING:
+    if system and isinstance(system, str) and chat.messages and chat.messages[0]["role"] not in _INSTRUCTING:
         chat.messages = [{"role": "system", "content": system}, *chat.messages]
         chat.context += bool(chat.context)
     chat.tools = records_in(beside.get("tools"), "tools")

@@ -32,9 +32,10 @@ def any_shape(row: Row, fields: tuple[str, ...]) -> tuple[Chat | None, Chat | No
                 f"question, pass --field user=NAME --field assistant={field}"
             ) from None
         return None, chat
-    if found is None and fields == MESSAGE_FIELDS and (output := value_of(row, "output")) is not None:
-        asked = _alpaca_prompt(row)
-        return None, None if asked is None else in_turns([*asked, output])
+    if not field and found in (None, Conversation([])) and fields == MESSAGE_FIELDS:
+        output = value_of(row, "output")
+        if output is not None and (asked := _alpaca_prompt(row)) is not None:
+            return None, in_turns([*asked, output])
     if field and isinstance(found, Conversation) and _are_replies(found.messages):
         alone = found if field in MESSAGE_FIELDS else replace(found, notes=(named(NO_PROMPT, field),))
         return found, _after_prompt(row, field, found.messages) or alone

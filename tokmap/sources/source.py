@@ -181,7 +181,7 @@ def read_options(source: Source) -> ReadOptions:
         parse_where(source.where) if isinstance(source.where, str) else source.where,
         column_names(source.keep),
     )
-    chosen_by = (*keep, *(where.columns if isinstance(where, Where) else ()))
+    chosen_by = (*fields, *keep, *(where.columns if isinstance(where, Where) else ()))
     return ReadOptions(
         fields=tuple(fields),
         where=where,

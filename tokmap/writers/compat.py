@@ -102,6 +102,11 @@ def reading_doubts(prepared: Prepared, existing: Manifest, revision: int, listed
                 f"{name} was built under {'earlier' if revision < REVISION else 'later'} reading rules, and {verb} now "
                 f"be read differently: {'; '.join(dict.fromkeys(sure + possible))}"
             )
+        elif revision < 2 and any(one.options.chat for one in sources):
+            doubts.append(
+                f"{name} was built under earlier reading rules, and the rules for chat rows were corrected since. Its "
+                "documents would be the same, but only a new build counts what the template drops"
+            )
     return doubts
 
 

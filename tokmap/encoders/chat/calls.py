@@ -28,8 +28,8 @@ class CallSpellings:
         self.variables: dict[str, Any] = {}  # with which it prints that
         self._nestings: set[bool] = set()
         self._argument_types: set[type] = set()
-        self._empty_contents: list[Message] = []
         prints_repr = False
+        endings: dict[str, int] = {}  # by each empty content that it prints a call with, the length of what follows
         for variables, later in product(({"tools": [TOOL]}, {}), ([RESULT, REPLY], [])):
             for is_nested, arguments, content in product((True, False), (_AS_OBJECT, _AS_TEXT), _EMPTY_CONTENTS):
                 call = _nested({"id": CALL_ID, "name": "look", "arguments": arguments}, is_nested)
@@ -39,10 +39,13 @@ class CallSpellings:
                     self.sample, self.variables = self.sample or reply, variables
                     self._nestings.add(is_nested)
                     self._argument_types.add(type(arguments))
-                    self._empty_contents.append(content)
+                    endings.setdefault(str(content), len(text.rpartition(ARGUMENT)[2]))
                     prints_repr |= repr(_AS_OBJECT) in text
             if self.sample:
                 break
+        # Some templates close a reply only if it has a content, be that empty.
+        shortest = endings.get(str(_EMPTY_CONTENTS[0]), 0)
+        self._empty_contents = [one for one in _EMPTY_CONTENTS if endings.get(str(one), -1) >= shortest]
         if prints_repr and str in self._argument_types:  # it was written for text, and an object comes out as Python
             self._argument_types = {str}
 

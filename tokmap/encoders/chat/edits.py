@@ -19,12 +19,13 @@ class TypedSpecials:
     """
 
     def __init__(self, tokens: list[str]) -> None:
+        self._has_any = bool(tokens)  # a regex that matches nothing is slow to search for
         self._in_text = re.compile(any_of(tokens))
         self._in_json = re.compile(any_of(json.dumps(token, ensure_ascii=False)[1:-1] for token in tokens))
 
     def are_in(self, row: str) -> bool:
         """Whether a row, as JSON, has any."""
-        return self._in_json.search(row) is not None
+        return self._has_any and self._in_json.search(row) is not None
 
     def escaped(self, value: Any, escape: str) -> Any:
         """A JSON value with `escape` after the first character of each such token."""

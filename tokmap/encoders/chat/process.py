@@ -23,7 +23,7 @@ _PROGRAM = (
 
 
 class _Process:
-    """It ends when its connection is closed, and so also when this process is killed."""
+    """One process that renders. It ends when its connection is closed, and so also when this one is killed."""
 
     def __init__(self) -> None:
         self._connection: Connection
@@ -56,7 +56,7 @@ class _Process:
 
 @cache
 def _idle(process: int) -> list[_Process]:
-    """Kept for the life of this process, one for each thread that has rendered at the same time."""
+    """The processes that wait for work: one for each thread that has rendered at the same time. They are kept."""
     return []
 
 
@@ -67,13 +67,8 @@ def _stop_idle() -> None:
         idle.pop().stop()
 
 
-def start_early(count: int) -> None:
-    """Have so many processes start while other things load."""
-    idle = _idle(os.getpid())
-    idle += [_Process() for _ in range(count - len(idle))]
-
-
 def render(request: Request) -> Answer:
+    """Have an idle process answer a request, or a new one."""
     idle, process = _idle(os.getpid()), None
     with suppress(IndexError):
         while not (waiting := idle.pop()).is_running():

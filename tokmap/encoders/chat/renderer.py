@@ -3,17 +3,13 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache, lru_cache
-from typing import Any
 
 from jinja2 import TemplateSyntaxError
 from msgspec.structs import replace
 
 from tokmap.conversation import (
     AFTER_LAST_REPLY,
-    DROPPED_TOOLS,
-    NO_STOP,
     TYPED_SPECIAL,
     BrokenRow,
     Completion,
@@ -22,15 +18,13 @@ from tokmap.conversation import (
     from_text,
     to_text,
 )
-from tokmap.encoders.chat.calls import other_spellings
-from tokmap.encoders.chat.dropped import dropped_from, holds_tools
+from tokmap.encoders.chat.document import DocumentMaker, Trained
 from tokmap.encoders.chat.edits import TypedSpecials, space_after, unescaped, without_spaces
 from tokmap.encoders.chat.flags import ignored_flags, is_trained
 from tokmap.encoders.chat.marks import unused_character
-from tokmap.encoders.chat.records import Rendered, Setup, Span
+from tokmap.encoders.chat.records import Rendered, Setup
 from tokmap.encoders.chat.sandbox import Template
 from tokmap.encoders.chat.traits import TemplateTraits
-from tokmap.encoders.chat.turns import Turns
 from tokmap.errors import TokMapError
 
 _MOST_ADDED, _MOST_GROWTH = 1 << 20, 32  # a rendering may have so many characters, and so many for each of its row
@@ -49,14 +43,14 @@ class Renderer:
         self._template = cache(
             lambda name: Template(chat.templates[name], setup.named_tokens | chat.options, chat.date)
         )
-        self._traits = lru_cache(64)(self._probe)
+        self._maker = lru_cache(64)(self._probe)
         self._space = lru_cache(64)(lambda traits: space_after({*setup.spaced} - traits.tokens_before_texts()))
         if "default" in chat.templates:
-            self._traits("default", None)
+            self._maker("default", None)
 
-    def _probe(self, name: str, options: str | None) -> TemplateTraits:
-        """The traits of the template of this name, under a row's own `options`, which are JSON."""
-        chat = self._setup.chat
+    def _probe(self, name: str, options: str | None) -> DocumentMaker:
+        """Probe the template of this name, under a row's own `options`, which are JSON."""
+        chat, variables = self._setup.chat, json.loads(options or "{}")
         if name not in chat.templates:
             found = f"no default among its chat templates ({', '.join(chat.templates)})"
             raise TokMapError(
@@ -64,7 +58,7 @@ class Renderer:
                 "of a chat model, as a folder or by its hub name, or give chat_template= (--chat-template FILE)."
             )
         try:
-            traits = TemplateTraits(self._template(name), json.loads(options or "{}"), self._added, self._sign)
+            traits = TemplateTraits(self._template(name), variables, self._added, self._sign)
         except TemplateSyntaxError as error:
             raise TokMapError(f"The chat template, line {error.lineno}: {error.message} Fix the template.") from None
         except (RecursionError, SyntaxError):  # from Python's compiler
@@ -82,7 +76,7 @@ class Renderer:
                 "of a reply cannot be found. Use the tokenizer that it was written for, or put {% generation %} and "
                 "{% endgeneration %} around what the model writes."
             )
-        return traits
+        return DocumentMaker(traits, variables, self._sign)
 
     def render(self, row: str, train_on: str) -> list[Rendered]:
         """A row's documents, the first of them with the row's notes. May raise `BrokenRow`.
@@ -105,24 +99,27 @@ class Renderer:
 
     def _conversation(self, chat: Conversation, row: str, train_on: str, notes: set[str]) -> list[Rendered]:
         has_own = chat.tools is not None and "tool_use" in self._setup.chat.templates
-        traits = self._traits("tool_use" if has_own else "default", json.dumps(chat.options) if chat.options else None)
-        for message in chat.messages:
-            if len(message) > 2:
-                notes.update(ignored_flags(message, traits.template.names))
-        messages, tools = traits.spellings.respelled(chat.messages), chat.tools
+        maker = self._maker("tool_use" if has_own else "default", json.dumps(chat.options) if chat.options else None)
+        traits, messages, tools = maker.traits, chat.messages, chat.tools
+        is_plain = all(map(traits.spellings.is_plain, messages))
+        if not is_plain:
+            notes.update(note for message in messages for note in ignored_flags(message, traits.template.names))
+            messages = traits.spellings.respelled(messages)
         if messages != chat.messages:  # parsed arguments may hold characters that their text only spelled out
             row = to_text(replace(chat, messages=messages))
             messages = json.loads(row)["messages"] if "\ufffd" in row else messages
         sign = self._sign if self._sign not in row and "\\u" not in row else _unused(row, self._printed)
         if escape := _unused(row, self._printed, sign) if self._specials.are_in(row) else "":
             messages, tools = self._specials.escaped([messages, tools], escape)
-        variables = (chat.options or {}) | ({} if tools is None else {"tools": tools})
 
         documents, checked = [], 0
         for count, trained in _documents(messages, chat.context, train_on):
-            document = _render(traits, variables, messages[:count], trained, sign, checked, notes)
+            document = maker.plain(messages[:count], trained) if is_plain and tools is None else None
+            document = document or maker.searched(messages[:count], tools, trained, sign, checked)
             if len(document.text) > _MOST_ADDED + _MOST_GROWTH * len(row):
                 raise BrokenRow(f"the chat template makes {len(document.text):,} characters of its {len(row):,}")
+            notes.update(document.notes)
+            document.notes = ()
             if self._setup.spaced:
                 document = without_spaces(document, self._space(traits))
             if escape and (document := unescaped(document, escape)).typed:
@@ -140,69 +137,14 @@ def _unused(*texts: str) -> str:
     return unused_character(*texts, "".join(chr(int(code, 16)) for code in spelled))
 
 
-def _documents(messages: list[Message], context: int, train_on: str) -> Iterator[tuple[int, list[int] | None]]:
-    """For each document, how many messages it has, and which replies it trains. None stands for all the text."""
+def _documents(messages: list[Message], context: int, train_on: str) -> Iterator[tuple[int, Trained]]:
+    """For each document, how many messages it has, and which replies it trains."""
     if train_on == "all":
         yield len(messages), None
         return
     replies = [at for at in range(context, len(messages)) if messages[at]["role"] == "assistant"]
     trained = [at for at in (replies[-1:] if train_on == "last" else replies) if is_trained(messages[at])]
     if train_on == "each":
-        yield from ((at + 1, [at]) for at in trained)
+        yield from ((at + 1, (at,)) for at in trained)
     elif trained:
-        yield len(messages), trained
-
-
-def _render(
-    traits: TemplateTraits,
-    variables: dict[str, Any],
-    messages: list[Message],
-    trained: list[int] | None,
-    sign: str,
-    checked: int,
-    notes: set[str],
-) -> Rendered:
-    """One document. What it lacks goes into `notes`, apart from the first `checked` messages, which another had."""
-    messages, text = _accepted(traits.template, variables, messages)
-    trains_all = trained is None
-    if trained is None:
-        trained = [at for at, message in enumerate(messages) if message["role"] == "assistant" and is_trained(message)]
-    left_out = [at for at, message in enumerate(messages) if not is_trained(message)] if trains_all else []
-    ending = ""
-    if trained and trained[-1] == len(messages) - 1:
-        ending = traits.call_ending if "tool_calls" in messages[-1] else traits.ending
-    try:
-        turns = Turns(traits, variables, messages, text, sign, ending)
-    except BrokenRow:
-        if left_out or not trains_all:
-            raise
-        turns = None  # every token is trained, wherever the replies lie
-    text += ending
-
-    if turns and not trains_all:
-        spans = [span for at in trained for span in turns.replies[at]]
-    else:
-        spans = _all_but([span for at in left_out for span in turns.spans_of(at)] if turns else [], len(text))
-    if not (all(turns.has_stop(at, trains_all) for at in trained) if turns else traits.has_stop):
-        notes.add(NO_STOP)
-    for at in range(checked, len(messages)):
-        notes.update(dropped_from(messages[at], at, text, turns, at in trained and not trains_all))
-    if (tools := variables.get("tools")) and not ("tools" in traits.template.names and holds_tools(text, tools)):
-        notes.add(DROPPED_TOOLS)
-    return Rendered(text, spans)
-
-
-def _accepted(template: Template, variables: dict[str, Any], messages: list[Message]) -> tuple[list[Message], str]:
-    """The messages in a spelling that the template does not fail on, and their rendering."""
-    try:
-        return messages, template.render(variables | {"messages": messages})
-    except BrokenRow:
-        for other in other_spellings(messages):
-            with suppress(BrokenRow):
-                return other, template.render(variables | {"messages": other})
-        raise
-
-
-def _all_but(spans: list[Span], length: int) -> list[Span]:
-    ends = [0, *(place for span in sorted(spans) for place in span), length]
-    return [(start, end) for start, end in zip(ends[::2], ends[1::2], strict=True) if start < end]
+        yield len(messages), tuple(trained)

@@ -2,8 +2,8 @@
 
 from tokmap.conversation import Message
 
-INSTRUCTION, QUESTION, ANSWER, ARGUMENT, OUTCOME = (
-    f"Probe{word}" for word in ("instruction", "question", "answer", "argument", "outcome")
+INSTRUCTION, QUESTION, THOUGHT, ANSWER, ARGUMENT, OUTCOME = (
+    f"Probe{word}" for word in ("instruction", "question", "thought", "answer", "argument", "outcome")
 )
 CALL_ID = "abcde1234"  # Mistral's templates want nine characters
 

@@ -43,11 +43,11 @@ class Spellings:
     def respelled(self, messages: list[Message]) -> list[Message]:
         """A row's messages as the template gets them. May raise `BrokenRow`."""
         return [
-            message if self._is_plain(message) else self._message(message, messages[:at])
+            message if self.is_plain(message) else self._message(message, messages[:at])
             for at, message in enumerate(messages)
         ]
 
-    def _is_plain(self, message: Message) -> bool:
+    def is_plain(self, message: Message) -> bool:
         """Whether it is the usual message, a common role with a string, which the template takes as it is."""
         return (
             len(message) == 2

@@ -9,9 +9,20 @@ from typing import Any, NamedTuple
 from tokmap.conversation import BrokenRow, Message
 from tokmap.encoders.chat.marks import Marked, mark_messages, render_marked
 from tokmap.encoders.chat.patterns import any_of
-from tokmap.encoders.chat.samples import ANSWER, ARGUMENT, INSTRUCTION, OUTCOME, QUESTION, REPLY, RESULT, SYSTEM, USER
+from tokmap.encoders.chat.samples import (
+    ANSWER,
+    ARGUMENT,
+    INSTRUCTION,
+    OUTCOME,
+    QUESTION,
+    REPLY,
+    RESULT,
+    SYSTEM,
+    THOUGHT,
+    USER,
+)
 from tokmap.encoders.chat.sandbox import Template
-from tokmap.encoders.chat.spellings import Spellings
+from tokmap.encoders.chat.spellings import REASONING_KEYS, Spellings
 
 
 class Lead(NamedTuple):
@@ -30,6 +41,12 @@ class Lead(NamedTuple):
                 break
             at += len(piece)
         return at
+
+    def awaited(self, before: str) -> Iterator[str]:
+        """The piece that would go on with this lead, if the text `before` ends in an unfinished one."""
+        for count, piece in enumerate(self.further):
+            if before.endswith(self.certain + "".join(self.further[:count])):
+                yield piece
 
 
 class TemplateTraits:
@@ -74,12 +91,15 @@ class TemplateTraits:
         self, messages: list[Message], variables: dict[str, Any], sign: str
     ) -> tuple[int | None, list[Lead]]:
         """The last mark in these messages, and what may stand between it and a reply to them."""
-        anchor, prompt = None, ""
-        with suppress(*[BrokenRow] * (not messages)):  # before an opening reply, there may be no prompt to ask for
+        try:
             anchor, prompt = self._tail(messages, variables | {"add_generation_prompt": True}, sign)
-        bare = self._tail(messages, variables, sign)[1] if prompt else ""
+            bare = self._tail(messages, variables, sign)[1]
+        except BrokenRow:
+            if messages:
+                raise
+            anchor, prompt, bare = None, "", ""  # many templates fail on no messages, as before an opening reply
         closing, leads = self._common(bare, prompt), []
-        for history in self._histories(messages, variables, sign, anchor):
+        for history in dict.fromkeys(self._histories(messages, variables, sign, anchor, prompt != bare)):
             shared = self._common(prompt, history)
             has_prompt = prompt != bare and len(shared) >= len(closing)
             certain = "".join(shared) if has_prompt else history
@@ -111,15 +131,19 @@ class TemplateTraits:
         return found & self._added
 
     def _histories(
-        self, messages: list[Message], variables: dict[str, Any], sign: str, anchor: int | None
+        self, messages: list[Message], variables: dict[str, Any], sign: str, anchor: int | None, has_prompt: bool
     ) -> Iterator[str]:
-        """What stands between the mark and a reply, when that is the last one and when it is not."""
-        for later in ([], [USER, REPLY]):
+        """What stands between the mark and the text of a reply, when that is the last one and when it is not.
+
+        A generation prompt may close the reasoning at once, so with one a reply that has reasoning is tried too.
+        """
+        reasoned = [[REPLY | dict.fromkeys(REASONING_KEYS, THOUGHT)]] if has_prompt else []
+        for later in ([REPLY], [REPLY, USER, REPLY], *reasoned):
             with suppress(BrokenRow, ValueError):  # the template refuses them, or leaves a message out
-                marked = self._render([*messages, REPLY, *later], variables, sign)
+                marked = self._render([*messages, *later], variables, sign)
                 end = marked.marks.index(2 * len(messages) + 1)
                 start = 0 if anchor is None else marked.places[end - 1 - marked.marks[:end][::-1].index(anchor)]
-                yield marked.text[start : marked.places[end] - len(ANSWER)]
+                yield marked.text[start : marked.places[end] - len(ANSWER)].partition(THOUGHT)[0]
 
     def _tail(self, messages: list[Message], variables: dict[str, Any], sign: str) -> tuple[int | None, str]:
         """The last mark in a rendering, and the text after it."""

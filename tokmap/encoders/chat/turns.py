@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 from tokmap.conversation import BrokenRow, Message
-from tokmap.encoders.chat.marks import BLOCK_END, BLOCK_START, Marked, mark_messages, render_marked
+from tokmap.encoders.chat.marks import BLOCK_END, BLOCK_START, Marked, is_markable, mark_messages, render_marked
 from tokmap.encoders.chat.records import Span
 from tokmap.encoders.chat.traits import Lead, TemplateTraits
 
@@ -128,7 +128,9 @@ class Turns:
         traits, text, (start, end) = self._traits, self._text, blocks[0]
         for header in traits.headers:
             at = text.find(header.certain, max(start + 1 - len(header.certain), 0), start + len(header.certain) + 2)
-            if at >= 0 and not text[start:at].strip():
+            # A block may open with a `<think>` that the prompt has too. That is the author's choice, and no header.
+            is_inside = not text[start:at].strip() if at >= start else "assistant" in header.certain[start - at :]
+            if at >= 0 and is_inside:
                 blocks[0] = min(header.end(text, at) or start, end), end
                 break
         start, end = blocks[-1]
@@ -215,9 +217,11 @@ class Turns:
     def _after_results(self, index: int, end: int) -> Span:
         """The span of the text that came with a call, which a few templates print only after the call's results."""
         content = self._messages[index]["content"]
-        if not isinstance(content, str) or not self._text.endswith(content.strip(), 0, end):
+        first = (content if isinstance(content, str) else next(filter(is_markable, content))["text"]).strip()
+        first_end = self.text_ends(index)[0]
+        if not self._text.endswith(first, 0, first_end):
             raise _lost(index, "moves its text")
-        return end - len(content.strip()), self._stop_after(end) or end
+        return first_end - len(first), self._stop_after(end) or end
 
     def _role(self, index: int) -> str | None:
         return self._messages[index]["role"] if index < len(self._messages) else None
