@@ -100,10 +100,10 @@ def test_a_new_file_is_not_taken_for_one_that_the_old_rules_left_out(change, mes
         rerun("v1-built-revision-1", SOURCES)
 
 
-def test_a_chat_cache_is_reused_and_warns_only_of_rows_that_are_now_rendered_differently():
+def test_a_chat_cache_is_reused_with_a_warning_that_says_whether_its_rows_are_now_rendered_differently():
     summary, said = rerun("v1-built-chat", CHATS, chat_template="template.jinja", val=0.3)
     assert summary.reused
-    assert list(said) == ["calls"]
+    assert all(words in said["chats"] for words in ("would be the same", "chat rows were corrected"))
     assert all(words in said["calls"] for words in ("would now", "chat rows", "--overwrite"))
 
 

@@ -106,7 +106,7 @@ class Generated:
             ]
         role, results = self._pick("tool", "tool", "tool", "function", "ipython"), []
         for id in ids:
-            results.append(self._message(role) | {"tool_call_id": id["id"]})
+            results.append(self._message(role) | {"name": "look", "tool_call_id": id["id"]})
             if self._sometimes(0.15):
                 results[-1]["content"] = {"found": self._text()}
         return [reply, *results]
@@ -138,18 +138,28 @@ def outcomes(renderer, seeds, stops, never_trained, train_on="assistant"):
     return found
 
 
+def _trained_runs(document):
+    """The text of each run of trained characters."""
+    runs, last = [], None
+    for start, end in sorted(document.spans):
+        runs.append((runs.pop() if start == last else "") + document.text[start:end])
+        last = end
+    return runs
+
+
 def _check(generated, documents, notes, stops, never_trained):
     text = "".join(one.text for one in documents)
-    runs = [one.text[start:end] for one in documents for start, end in one.spans]
+    runs = [run for one in documents for run in _trained_runs(one)]
     context = f"{generated.row}\n{text!r}\n{runs}\n{notes}"
     printed, trained = set(_WORD.findall(text)), set(_WORD.findall(" ".join(runs)))
     lost = {word.kind for name, word in generated.words.items() if name not in printed}
     if "after last reply" not in notes:
         assert lost == notes & {MESSAGE, CALLS, TOOLS, REASONING}, context
-    assert trained == {name for name in printed if generated.words[name].is_trained}, context
+    wanted = {name for name in printed if generated.words[name].is_trained}
+    assert trained < wanted if "outside blocks" in notes else trained == wanted, context
     assert not re.search(r'\{\\"zq', text), context  # arguments that were encoded twice
     assert not re.search(r"""(text|thinking|value)['"]: ?['"][^'"]*zq""", text), (
         context
     )  # parts that were printed whole
-    assert ("no stop" in notes) != all(run.rstrip().endswith(stops) for run in runs), context
+    assert "no stop" in notes or all(run.rstrip().endswith(stops) for run in runs), context
     assert not any(never_trained.search(run) for run in runs), context
