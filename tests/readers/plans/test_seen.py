@@ -157,6 +157,14 @@ def test_a_source_that_has_left_the_plan_is_traced_if_its_data_can_be_found(cach
     assert not going.seen("other").any()
 
 
+def test_an_earlier_version_of_a_cache_that_has_grown_is_traced(tmp_path):
+    going, ids = go(Mixture({"old": TokMapDataset(write_ids(tmp_path, documents([3] * 50, 1)), 4)}), None, (2, 1), 6)
+    grown = tokmap.open(write_ids(tmp_path, documents([3] * 50, 500), mode="a"))
+    assert loader(Mixture({"all": TokMapDataset(grown, 4)}), going.state_dict()).seen().tolist() == touched(grown, ids)
+    added = Mixture({"new": TokMapDataset(tokmap.open(tmp_path, since=1), 4)})
+    assert warnings_of(loader, added, released_keys(going.state_dict()))[1] == []
+
+
 def test_where_the_order_is_lost_all_count_as_seen_with_a_warning(caches):
     def mixture(**options):
         return Mixture({"b": TokMapDataset(caches["b"], 4, **options)})

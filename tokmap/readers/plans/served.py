@@ -14,7 +14,8 @@ from tokmap.readers.sampling.mixture import PassOrder, pass_order
 from tokmap.readers.sampling.modes import Cutting
 from tokmap.readers.view import CacheView
 
-_AT_ONCE = 1 << 15  # samples; so few stay in the processor's cache
+# Samples at a time. So few stay in the processor's cache, and a row may have a span for each of its tokens.
+_MOST_SAMPLES, _MOST_TOKENS = 1 << 15, 1 << 24
 
 
 class Served(NamedTuple):
@@ -35,25 +36,29 @@ class Served(NamedTuple):
     def spans(self) -> Iterator[Spans]:
         """Where those samples lie, in any order and a bounded number at a time."""
         layout, (whole, more) = self.layout, self.work
-        for first in range(0, whole, _AT_ONCE):
-            passes, index = np.divmod(np.arange(first, min(first + _AT_ONCE, whole)), layout.size)
+        for first in range(0, whole, self._step):
+            passes, index = np.divmod(np.arange(first, min(first + self._step, whole)), layout.size)
             passes += self.passes.start
             yield layout.spans(index, int(passes[0]) if passes[0] == passes[-1] else passes)
         for index in self._last_pass() if more else ():
             yield layout.spans(index, self.order.number)
 
+    @property
+    def _step(self) -> int:
+        return max(min(_MOST_SAMPLES, _MOST_TOKENS // self.layout.width) // 8, 1) * 8
+
     def _last_pass(self) -> Iterator[Int64s]:
         """Its samples. If they are many, they are sorted first, since neighbours are much quicker to look up."""
-        size, starts = self.layout.size, range(0, self.more, _AT_ONCE)
-        pieces = (self.order.samples(np.arange(at, min(at + _AT_ONCE, self.more)), size) for at in starts)
+        size, starts = self.layout.size, range(0, self.more, self._step)
+        pieces = (self.order.samples(np.arange(at, min(at + self._step, self.more)), size) for at in starts)
         if self.order.key is None or self.more < size // 64:
             yield from pieces
             return
         bits = np.zeros(size // 8 + 1, np.uint8)
         for index in pieces:
             np.add.at(bits, index >> 3, (1 << (index & 7)).astype(np.uint8))  # no sample comes twice
-        for first in range(0, size, _AT_ONCE):
-            some = np.unpackbits(bits[first // 8 : (first + _AT_ONCE) // 8], bitorder="little")
+        for first in range(0, size, self._step):
+            some = np.unpackbits(bits[first // 8 : (first + self._step) // 8], bitorder="little")
             if len(index := np.flatnonzero(some)):
                 yield index + first
 

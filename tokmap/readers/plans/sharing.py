@@ -50,18 +50,17 @@ class KnownData:
         self._shared: dict[frozenset[str], int] = {}
 
     def cache(self, data: str) -> CacheView | None:
-        """The data itself, if it is one of the plan's caches, or a whole split or source in the same place as one."""
+        """The data itself, if the plan has it, or if it is a whole split or source of a cache that the plan has."""
         return self._caches.get(data) or self._neighbours.get(data)
 
     def shares(self, cache: CacheView, data: str) -> bool | None:
         """Whether one of the plan's caches holds any of this data's tokens. None if that cannot be told."""
+        ours = self._hashes_of(cache.fingerprint)
+        if data in self._records and ours.isdisjoint(self._hashes_of(data)):
+            return False
         if other := self.cache(data):
             return data == cache.fingerprint or self.shared_tokens(cache, other) > 0
-        if data not in self._records:
-            return None
-        theirs = self._hashes_of(data)
-        is_apart = theirs.isdisjoint(self._hashes_of(cache.fingerprint)) or theirs.isdisjoint(_hashes_in_use(cache))
-        return False if is_apart else None
+        return False if data in self._records and _hashes_in_use(cache).isdisjoint(self._hashes_of(data)) else None
 
     def shared_tokens(self, one: CacheView, other: CacheView) -> int:
         """How many tokens two of the known caches both hold."""
@@ -96,17 +95,18 @@ class KnownData:
 
     def _hashes_of(self, data: str) -> set[str]:
         if data not in self._hashes:
-            if cache := self.cache(data):
-                self._hashes[data] = {shard.hash[:_DIGITS] for shard in _shards(cache).values()}
-            else:
-                text = self._records[data]
+            if (text := self._records.get(data)) is not None:
                 self._hashes[data] = {text[at : at + _DIGITS] for at in range(0, len(text), _DIGITS)}
+            else:
+                cache = self._caches.get(data) or self._neighbours[data]
+                self._hashes[data] = {shard.hash[:_DIGITS] for shard in _shards(cache).values()}
         return self._hashes[data]
 
     @cached_property
     def _neighbours(self) -> dict[str, CacheView]:
         found = []
-        for opened in {id(cache.opened): cache.opened for cache in self._caches.values()}.values():
+        places = {(cache.path, cache.version): cache for cache in self._caches.values()}.values()
+        for opened in (cache.opened.at_version(at) for cache in places for at in range(1, cache.version + 1)):
             found += [CacheView(opened, split, None) for split in opened.manifest.splits()]
             found += [CacheView(opened, stream.split, stream.source) for stream in opened.manifest.streams]
         return {cache.fingerprint: cache for cache in found}
