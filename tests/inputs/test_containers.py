@@ -105,6 +105,7 @@ def test_the_remedy_for_a_webdataset_works(build, container):
         (b'[{"text": "row"}]', {}, ["row", "a"], False),
         (b'{"text": "title"}', {}, ["title", "a"], True),
         (b'{"url": "u"}', {"on_error": "skip"}, ["a"], True),
+        (b'{"url": "u"}', {"format": "text"}, ['{"url": "u"}', "a"], True),
     ],
 )
 def test_json_beside_a_text_is_read_if_it_does_no_harm(build, about, options, expected, is_noted):

@@ -86,11 +86,12 @@ T, V = rows("t"), rows("v")
     [
         ({"val.jsonl.gz": gz(V), "val.jsonl": V}, "d/val.jsonl"),
         ({"all.jsonl": T + V, "val.jsonl": V}, "d/val.jsonl"),
+        ({"all.jsonl": T + V, "val.jsonl": V, "val.jsonl.gz": gz(V)}, "d/val.jsonl.gz"),
         ({"c.tar": tar({"t.jsonl": T, "val.jsonl": V}), "val.jsonl": V}, "d/val.jsonl"),
         ({"val.tar": tar({"packed.jsonl": V, "x.jsonl": V}), "x.jsonl": V}, "d/val.tar"),
         ({"c.zip": zipped({"x.jsonl": V})}, "zip://x.jsonl::d/c.zip"),
     ],
-    ids=["compressed", "merged", "packed", "unpacked", "member"],
+    ids=["compressed", "merged", "merged and compressed", "packed", "unpacked", "member"],
 )
 def test_a_copy_of_held_out_rows_is_not_trained_on(build, files, val):
     assert build([Source(lay_out("d", {"t.jsonl": T} | files)), Source(val, split="val")])[0] == ["t"]
@@ -112,6 +113,18 @@ def test_a_copy_of_held_out_rows_is_not_trained_on(build, files, val):
 def test_a_namesake_of_a_held_out_file_that_differs_stops_the_build(build, files, val, named):
     with pytest.raises(TokMapError, match=f"d/{named}: .* {val}, which is held out"):
         build([Source(lay_out("d", {"t.jsonl": T} | files)), Source(val, split="val")])
+
+
+def test_so_does_a_merge_that_is_given_apart_from_its_held_out_part(build):
+    lay_out("d", {"w.jsonl": T + V, "w_1.jsonl": T, "w_2.jsonl": V})
+    assert "d/w.jsonl may be a merge of" in build(["d/w.jsonl", "d/w_1.jsonl", "d/w_2.jsonl"])[1]
+    with pytest.raises(TokMapError, match="d/w.jsonl: .* d/w_2.jsonl, which is held out"):
+        build([Source(["d/w.jsonl", "d/w_1.jsonl"]), Source("d/w_2.jsonl", split="val")])
+
+
+def test_an_archive_stays_if_what_was_unpacked_from_it_would_not_be_read(tmp_path):
+    member = lzma.compress(tar({"a.txt": b"a"}))
+    assert chosen(tmp_path, {"a.xz": member, "b.txt": b"b", "c.tar": tar({"a.xz": member})})[0] == ["b.txt", "c.tar"]
 
 
 def test_a_name_that_recurs_in_another_folder_is_no_namesake(build):

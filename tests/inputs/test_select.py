@@ -46,7 +46,7 @@ def make(folder, files):
 
 
 def list_files(paths):
-    return select(paths, Request())
+    return select(paths, Request(fields=("text",)))
 
 
 def notes(listing):

@@ -102,6 +102,21 @@ def test_so_is_one_on_a_server_and_one_of_tokens(tmp_path, web, build):
         tokmap.convert(top, "out")
 
 
+def test_so_is_one_whose_files_have_no_extension(tmp_path, build):
+    top = lay_out(tmp_path / "t", delta([add("0")]) | {"0": DATA})
+    assert build(tokmap.Source(top, format="parquet"))[0] == ["a"]
+    with pytest.raises(TokMapError, match="is a Delta Lake table"):
+        build(tokmap.Source(lay_out(top, {"1": DATA}), format="parquet"))
+
+
+@pytest.mark.slow
+def test_so_is_one_in_object_storage(s3, bucket):
+    for name, data in (hudi(A) | {A: DATA, B: DATA}).items():
+        s3.pipe_file(f"{bucket}/t/{name}", data)
+    for path in ("", "/t", "/t/en", "/t/*/*.parquet"):
+        assert select([bucket + path], Request()).refusals[0].startswith(f"{bucket}/t: is a Hudi table")
+
+
 def table(*texts):
     return pyarrow.table({"text": texts, "k": ["a b" if text < "c" else "é/f" for text in texts]})
 

@@ -4,7 +4,8 @@ Why was a file skipped? `select.RULES` lists every rule in order, and leads to t
 
     walk           a path -> the `InputFile`s that it reaches: folders, globs, URLs, and members of archives
     select         those files -> a `Listing` of the ones to read, and of the others with their reasons
-                   the rules are in side_files, table_logs, copies and unpacked_archives; comparisons proves a copy
+                   the rules are in side_files, table_logs, copies, merges and unpacked_archives
+    comparisons    the proof that a file is a copy, and the record of it
     members        the same rules for the members of an archive, as it is read
     token_folders  which of the selected files a conversion takes
     stamps         what a build records of each file, to notice a change

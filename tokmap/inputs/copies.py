@@ -1,4 +1,4 @@
-"""The rules for files that would be read twice: one file by two paths, compressed copies, merges, and held-out files.
+"""The rules for files that would be read twice: one file by two paths, compressed copies, and held-out files.
 
 Names and sizes only say which files are worth comparing. `comparisons.py` has the proof. Namesakes that differ are both
 read, with a note. If one of them is held out, the other may hold some of its rows, so the build is refused.
@@ -6,22 +6,17 @@ read, with a note. If one of them is held out, the other may hold some of its ro
 
 import os
 import posixpath
-import re
 from collections.abc import Callable, Iterable
 from urllib.parse import unquote
 
 from tokmap.arguments import is_url
 from tokmap.inputs.archives import member_name
-from tokmap.inputs.comparisons import Candidates, Result, have_same_content, is_concatenation
+from tokmap.inputs.comparisons import Candidates, Result, have_same_content
 from tokmap.inputs.file import InputFile, unpacked
 from tokmap.inputs.listing import Listing, Request, display_names
-from tokmap.inputs.splits import split_of
-from tokmap.notes import Note
+from tokmap.notes import Note, abbreviated
 from tokmap.remote.address import Address
 from tokmap.threads import in_order, thread_count
-
-_PART_NUMBER = re.compile(r"[-_.]?((part|partition|shard|chunk)[-_]?)?\d+([-_]of[-_]\d+)?")
-_NPY_HEADER = 128  # bytes
 
 
 def reason_for(result: Result, proved: str, compared_with: str) -> str:
@@ -32,7 +27,7 @@ def reason_for(result: Result, proved: str, compared_with: str) -> str:
 
 def leak(trained: Iterable[InputFile], held: Iterable[InputFile], relation: str) -> str:
     """The refusal for files that may share rows with held-out ones, but are no plain copies of them."""
-    trained_names, held_names = (display_names(file._replace(reached_by="name") for file in s) for s in (trained, held))
+    trained_names, held_names = (abbreviated([file.name for file in side]) for side in (trained, held))
     return (
         f"{trained_names}: {relation} {held_names}, which is held out, so validation rows might be trained on. "
         "Remove or rename one of them, or give a glob that leaves it out."
@@ -54,7 +49,7 @@ def places_of(file: InputFile) -> list[str]:
 
 def repeated_files(listing: Listing, request: Request) -> None:
     drop_repeats(listing, {})
-    twice = [group[0] for group in _groups(listing.files, lambda file: [file.identity])]
+    twice = [group[0] for group in groups_of(listing.files, lambda file: [file.identity])]
     if twice:
         listing.notes.append(Note("named twice", f"named more than once, and read each time: {display_names(twice)}"))
 
@@ -101,75 +96,13 @@ def compressed_copies(listing: Listing, request: Request) -> None:
                 original = f"a file that is given for the split {split!r}"
                 reasons[file] = reason_for(result, f"a copy of {original}", original)
             else:
-                reasons[file] = reason_for(
-                    result, "a copy of a file beside it, but for compression", "a file beside it"
-                )
+                original = "a file beside it"
+                reasons[file] = reason_for(result, f"a copy of {original}, but for compression", original)
         return reasons
 
-    groups = _groups((file for file in (*request.held_out, *listing.files) if not file.is_pipe), places_of)
+    groups = groups_of((file for file in (*request.held_out, *listing.files) if not file.is_pipe), places_of)
     threads = 1 if request.archive else min(thread_count(), 8)  # the members of an archive share one stream
     listing.leave_out({file: why for found in in_order(copies_among, groups, threads) for file, why in found.items()})
-
-
-def merged_files(listing: Listing, request: Request) -> None:
-    """The parts of a merged file leave. If only some of them are held out, the merged file leaves instead."""
-    by_name = merges_by_name(listing.files)
-    for merge, parts in (by_name or merges_by_size(listing.files)).items():
-
-        def compare(merge: InputFile = merge, parts: list[InputFile] = parts) -> Result:
-            if not request.comparisons.may_read:
-                return Result("pending", parts)
-            return Result("copy", parts) if is_concatenation(merge, parts, request.open) else Result("differs", [])
-
-        result = request.comparisons.result("merged", merge, Candidates(parts), compare)
-        held = [file for file in (merge, *parts) if request.is_held_out(file)]
-        if result.verdict != "differs":
-            if merge not in held and (held or any(part.reached_by == "name" for part in parts)):
-                leaving, reason = [merge], reason_for(result, "a merge of files beside it", "the files beside it")
-            else:
-                leaving, reason = parts, reason_for(result, f"merged into {merge.relative}", merge.relative)
-            indexes = {
-                posixpath.splitext(file.relative)[0] + ".idx" for file in leaving
-            }  # Megatron's go with their ids
-            listing.leave_out(dict.fromkeys([*leaving, *(f for f in listing.files if f.relative in indexes)], reason))
-        elif by_name and held and (trained := [merge] if merge not in held else [p for p in parts if p not in held]):
-            listing.refusals.append(leak(trained, held, "has the name and size of a merge or a part of"))
-        elif by_name:
-            said = f"all read: {merge.relative} has the name and size of a merge of {display_names(parts)}, but differs"
-            listing.notes.append(Note("namesakes", said))
-
-
-def merges_by_name(files: list[InputFile]) -> dict[InputFile, list[InputFile]]:
-    """Each file that may merge others, with those: their names are its own and a number, and their sizes add up."""
-    named = {file.relative: file for file in files if file.size}
-    groups: dict[InputFile, list[InputFile]] = {}
-    for name, file in named.items():
-        for number in _PART_NUMBER.finditer(name, name.rfind("/") + 1):
-            if merge := named.get(name[: number.start()] + name[number.end() :]):
-                groups.setdefault(merge, []).append(file)
-    return {merge: parts for merge, parts in groups.items() if _adds_up(merge, parts)}
-
-
-def merges_by_size(files: list[InputFile]) -> dict[InputFile, list[InputFile]]:
-    """Whatever its name, a file that `cat` may have made of all the others of its kind."""
-    merges = {}
-    for kind in _groups((file for file in files if file.size), lambda file: file.extensions[-1:] or [""]):
-        merge = max(kind, key=lambda file: file.size)
-        parts = [file for file in kind if file is not merge]
-        if _adds_up(merge, parts) and not any(_are_peers(merge, part) for part in parts):
-            merges[merge] = parts
-    return merges
-
-
-def _adds_up(merge: InputFile, parts: list[InputFile]) -> bool:
-    excess = sum(part.size for part in parts) - merge.size
-    return len(parts) > 1 and excess in (0, _NPY_HEADER * (len(parts) - 1) * merge.relative.endswith(".npy"))
-
-
-def _are_peers(one: InputFile, other: InputFile) -> bool:
-    """Whether their names make them two of a series, or two splits."""
-    splits = {split_of(file.path, file.relative) for file in (one, other)} - {None}
-    return len(splits) > 1 or re.sub(r"\d+", "", one.relative) == re.sub(r"\d+", "", other.relative)
 
 
 def held_out_files(listing: Listing, request: Request) -> None:
@@ -192,7 +125,7 @@ def namesakes(listing: Listing, request: Request) -> None:
         return [posixpath.splitext(place)[0] + "." if is_table else place for place in places_of(file)]
 
     alike: list[InputFile] = []
-    for group in _groups({file.identity: file for file in (*request.held_out, *listing.files)}.values(), stems):
+    for group in groups_of({file.identity: file for file in (*request.held_out, *listing.files)}.values(), stems):
         held = [file for file in group if request.is_held_out(file)]
         read = [file for file in group if file not in held]
         places = {place for file in held for place in places_of(file)}
@@ -204,12 +137,9 @@ def namesakes(listing: Listing, request: Request) -> None:
         names = display_names(dict.fromkeys(alike))
         said = f"all read, though at most their extensions differ: {names}. A glob can choose one kind"
         listing.notes.append(Note("namesakes", said))
-    for merge, parts in merges_by_name([file for file in listing.files if file.reached_by == "name"]).items():
-        said = f"read as asked, though {merge.name} may be a merge of {display_names(parts)}"
-        listing.notes.append(Note("asked for", said))
 
 
-def _groups(files: Iterable[InputFile], keys: Callable[[InputFile], list[str]]) -> list[list[InputFile]]:
+def groups_of(files: Iterable[InputFile], keys: Callable[[InputFile], list[str]]) -> list[list[InputFile]]:
     """The files that share a key with another."""
     groups: dict[str, list[InputFile]] = {}
     for file in files:

@@ -28,6 +28,7 @@ class Request:
 
     is_data: Callable[[InputFile], bool] = lambda file: True  # whether it can read a file of this name
     fields: tuple[str, ...] | None = None  # that hold a row's text; None for `convert`, which reads no text
+    format: str | None = None  # that a build was told to read all files as
     skips_bad_rows: bool = False
     source: str = "default"
     split: str = "train"

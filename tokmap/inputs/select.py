@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 from tokmap.arguments import redact
 from tokmap.format.file_names import is_own
-from tokmap.inputs import copies, side_files, table_logs, unpacked_archives
+from tokmap.inputs import copies, merges, side_files, table_logs, unpacked_archives
 from tokmap.inputs.file import InputFile
 from tokmap.inputs.listing import Listing, Request
 from tokmap.inputs.splits import other_split_notes, split_of
@@ -37,13 +37,14 @@ RULES = [
     Rule("folder", side_files.saved_datasets),  # what the state.json of `datasets` does not list
     Rule("folder", side_files.saved_splits, is_for_convert=False),  # refuses a whole DatasetDict
     Rule("folder", side_files.side_arrays),  # labels.npy beside ids.npy
-    Rule("folder", copies.merged_files),  # web_0.bin and web_1.bin beside web.bin
+    Rule("folder", merges.merged_files),  # web_0.bin and web_1.bin beside web.bin
     Rule("folder", side_files.webdataset_samples, is_for_convert=False),  # refuses or notes 0.json beside 0.txt
     Rule("all", copies.repeated_files),  # by two paths, or by a link
     Rule("all", copies.compressed_copies, is_for_convert=False),  # a.jsonl.gz beside a.jsonl
     Rule("all", unpacked_archives.unpacked_archives, is_for_convert=False),  # corpus.tar beside all its members
     Rule("all", copies.held_out_files, is_for_convert=False),  # given for validation too
     Rule("all", copies.namesakes, is_for_convert=False),  # refuses or notes a.parquet beside a.jsonl
+    Rule("all", merges.merges_across_paths, is_for_convert=False),  # likewise, a merge and parts given apart
     Rule("all", unpacked_archives.members_beside_archive, is_for_convert=False),  # likewise, some of an archive's
     Rule("all", table_logs.named_table_files),  # notes them
     Rule("all", side_files.named_side_files),  # notes them

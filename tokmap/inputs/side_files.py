@@ -185,12 +185,13 @@ def webdataset_samples(listing: Listing, request: Request) -> None:
     remedy = f"To read the texts alone, give the glob {glob}"
     content = request.read(text, _LONGEST_SAMPLE).decode(errors="replace").strip()
     is_doubled = any(isinstance(value, str) and value.strip() == content for value in values)
-    if is_doubled or (all(value is ABSENT for value in values) and not request.skips_bad_rows):
+    would_fail = all(value is ABSENT for value in values) and not request.skips_bad_rows
+    if (is_doubled or would_fail) and request.format != "text":  # a corpus of code wants its JSON as text
         fault = "repeats its text" if is_doubled else "has no text of its own"
         listing.refusals.append(f"{about.name}: describes {text.base_name}, as in a WebDataset, and {fault}. {remedy}")
     else:
         names = display_names(about for about, _ in pairs)
-        said = f"read as rows, though they may describe the texts beside them, as in a WebDataset: {names}. {remedy}"
+        said = f"read, though they may only describe the texts beside them, as in a WebDataset: {names}. {remedy}"
         listing.notes.append(Note("samples", said))
 
 

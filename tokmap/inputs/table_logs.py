@@ -138,7 +138,7 @@ _FORMATS = {  # by the name of the log's folder
 
 def table_folders(listing: Listing, request: Request) -> None:
     """Refuses a table that the walk passed, or that it started in, unless its files can be read as they are."""
-    tables = [file for file in listing.files if file.format == "parquet"]
+    tables = [file for file in listing.files if _may_be_parquet(file, request)]
     if not tables or request.is_partial:
         return
     for log in sorted(folder for folder in listing.folders if posixpath.basename(folder) in _FORMATS):
@@ -150,6 +150,11 @@ def table_folders(listing: Listing, request: Request) -> None:
             listing.refusals += [fault] if fault else []
     if request.archive is None:
         listing.refusals += _faults_above(tables[0], tables[0].relative.count("/"), request)
+
+
+def _may_be_parquet(file: InputFile, request: Request) -> bool:
+    """Some engines give their files no extension, and those are read once a format is given."""
+    return file.format == "parquet" or (not file.extensions and not file.is_folder and request.is_data(file))
 
 
 def named_table_files(listing: Listing, request: Request) -> None:
@@ -184,7 +189,7 @@ def _examine(file: InputFile, up: int, log_name: str, request: Request) -> tuple
     if all(each.relative.endswith(".avro") for each in log):  # manifests alone, or nothing, make no table
         return False, None
     inside = [each for each in request.files_near(file, up) if not each.relative.startswith(f"{log_name}/")]
-    known = [each for each in inside if each.format and not each.is_hidden]
+    known = [each for each in inside if (each.format or _may_be_parquet(each, request)) and not each.is_hidden]
     others = not_data(known)
     try:
         fault = format.fault(log, [each for each in known if each not in others], request.read)

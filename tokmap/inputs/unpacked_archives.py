@@ -26,7 +26,7 @@ def unpacked_archives(listing: Listing, request: Request) -> None:
         return
     # A member may also lie there as a file that an earlier rule left out, such as a part of a merged file.
     passed_over = (file for file, why in listing.left_out if not (file.is_hidden or file.is_link or why == LEFTOVER))
-    loose = [*read.values(), *(file for file in passed_over if not file.is_pipe)]
+    loose = [*read.values(), *(file for file in passed_over if request.is_data(file) and not file.is_pipe)]
     by_name, candidates = _by_name(loose), Candidates(loose)
     settled: set[InputFile] = set()
     for archive in archives:

@@ -32,6 +32,7 @@ def request_of(options: ReadOptions, comparisons: Comparisons) -> Request:
     return Request(
         is_data=lambda file: bool(options.format or file.format),
         fields=options.fields,
+        format=options.format,
         skips_bad_rows=options.skip_errors,
         split=options.split,
         comparisons=comparisons,

@@ -13,8 +13,9 @@ from tokmap.errors import TokMapError
 from tokmap.inputs.archives import open_archive
 from tokmap.inputs.comparisons import content_digest
 from tokmap.inputs.content import Content, seekable
-from tokmap.inputs.copies import merges_by_name, merges_by_size, places_of
+from tokmap.inputs.copies import places_of
 from tokmap.inputs.file import ARCHIVES, COLUMNAR, FilePart, InputFile, partition_values
+from tokmap.inputs.merges import merges_by_name, merges_by_size
 from tokmap.inputs.opening import open_stored
 from tokmap.inputs.side_files import why_not_data
 from tokmap.sources.planning import PlannedSource
@@ -143,13 +144,13 @@ def passed_over(revision: int, source: PlannedSource, held_out: Iterable[InputFi
     if revision != 1:
         return lambda file: revision == 0 and _was_out_of_reach(file, source)
     merges = merges_by_name(beside) or merges_by_size(beside)
-    merged = {posixpath.splitext(part.path)[0] for parts in merges.values() for part in parts}
+    merged = {posixpath.splitext(part.relative)[0] for parts in merges.values() for part in parts}
     held_places = {place for file in held_out for place in places_of(file)}
 
     def was_taken_for_a_copy(file: InputFile) -> bool:
         """Revision 1 went by names, sizes and first bytes."""
         places = set(places_of(file))
-        if posixpath.splitext(file.path)[0] in merged or places & held_places:
+        if posixpath.splitext(file.relative)[0] in merged or places & held_places:
             return True
         with suppress(TokMapError):
             namesakes = (other for other in beside if other != file and places & {*places_of(other)})
