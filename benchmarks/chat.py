@@ -55,7 +55,7 @@ def measure(corpus: Path, scratch: Path, report: Report) -> None:
     ids = pyarrow.parquet.read_table(theirs / "ids.parquet")["input_ids"].combine_chunks().flatten()
     check_same(ours, ids.to_numpy(), "datasets.map")
     report.rates("Building chat data", "conversations/s", rates)
-    report.target("against datasets.map", rates["tokmap"] / rates["datasets.map"], 5)
+    report.target("against datasets.map", rates["tokmap"] / rates["datasets.map"], 6)
 
 
 if __name__ == "__main__":

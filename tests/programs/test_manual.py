@@ -60,6 +60,7 @@ PAGES = [
             "training",
             "trainers",
             "mixing",
+            "chat",
             "finetuning",
             "choosing",
             "mistakes",

@@ -130,6 +130,9 @@ class TokMap:
     def token_bytes(self) -> Int64s:
         """For each id, how many bytes of text it stands for; 0 for a special token. Bits per byte needs these.
 
+        They add up to the bytes of a text as the tokenizer normalized it, and so count the space that a SentencePiece
+        model puts before a document. An unknown token counts 0. If no token holds a space, a warning says so.
+
         >>> tokmap.open("data/wiki").token_bytes()[[15496, 50256]]
         array([5, 0])
         """
