@@ -71,6 +71,23 @@ def leave_unfinished(folder):
     assert len(list((folder / "out").glob("*.journal"))) == 2
 
 
+def built_cache(folder):
+    build(folder)
+    write_jsonl(folder / "more.jsonl", texts(4) + texts(6, seed=1))
+
+
+def append_files(folder):
+    tokmap.build(folder / "out", folder / "*.jsonl", append=True)
+
+
+def leave_append_unfinished(folder):
+    built_cache(folder)
+    with suppress(TokMapError), pytest.MonkeyPatch.context() as patch:
+        Saboteur(patch, folder, 18, for_good=True)
+        append_files(folder)
+    assert len(list((folder / "out").glob("*.journal"))) == 2
+
+
 def write_masked(folder):
     rows = [{"input_ids": ids, "mask": [token % 2 for token in ids], "score": 1} for ids in NEW]
     tokmap.TokMapWriter(folder / "out", vocab_size=256, shard_tokens=3, mode="w").add_docs(rows, keep="score")
@@ -85,7 +102,7 @@ def cache_with_columns(folder):
     tokmap.TokMapWriter(folder / "out", vocab_size=256, shard_tokens=3).add_docs(rows, keep="id")
 
 
-# What is there before, and the operation. All but an append can simply be run again.
+# What is there before, and the operation. All but a writer's append can simply be run again.
 OPERATIONS = {
     "create": (None, lambda folder: write_ids(folder / "out", NEW, shard_tokens=3, mode="w")),
     "replace": (old_cache, lambda folder: write_ids(folder / "out", NEW, shard_tokens=3, mode="w")),
@@ -96,6 +113,8 @@ OPERATIONS = {
     "build": (None, build),
     "rebuild": (old_cache, lambda folder: build(folder, overwrite=True)),
     "resume": (leave_unfinished, build),
+    "append files": (built_cache, append_files),
+    "resume an append": (leave_append_unfinished, append_files),
     "merge": (old_cache, lambda folder: tokmap.merge([folder / "in"] * 2, folder / "out", overwrite=True)),
     "convert": (old_cache, lambda folder: tokmap.convert(folder / "in.npy", folder / "out", overwrite=True)),
 }

@@ -6,7 +6,7 @@ import pytest
 
 import tokmap
 from tests.support import write_ids
-from tokmap import TokMapError
+from tokmap import Curriculum, Mixture, Stage, TokMapDataset, TokMapError, TokMapLoader
 from tokmap.readers.cache import view_of
 from tokmap.readers.versions import earlier_views
 from tokmap.readers.view import reopen
@@ -85,3 +85,49 @@ def test_what_a_condition_chose_at_earlier_versions_is_known_from_its_view(tmp_p
     view = view_of(tokmap.open(grow(tmp_path), where="_tokens == 1"))
     then = [view_of(tokmap.open(tmp_path, version=version, where="_tokens == 1")) for version in (1, 2)]
     assert [one.fingerprint for one in earlier_views(view)] == [one.fingerprint for one in then]
+
+
+def plans_over(cache):
+    dataset = TokMapDataset(cache, 2)
+    return [
+        dataset,
+        Mixture({"web": dataset}, {"web": 1}, num_samples=8),
+        Curriculum({"web": cache}, [Stage("web", 2)]),
+    ]
+
+
+@pytest.mark.parametrize("on_change", ["raise", "continue"])
+@pytest.mark.parametrize(
+    "choose",
+    [lambda cache: cache, lambda cache: cache.select("_tokens > 3"), lambda cache: cache.sample(0.5)],
+    ids=["whole", "condition", "sample"],
+)
+def test_a_state_of_an_earlier_version_is_refused_with_the_version_that_it_needs(tmp_path, choose, on_change):
+    def commit(start):
+        write_ids(tmp_path, [list(range(start + at, start + at + at % 7 + 1)) for at in range(40)], mode="a")
+
+    commit(0), commit(100)
+    loaders = [TokMapLoader(plan, 2) for plan in plans_over(choose(tokmap.open(tmp_path)))]
+    commit(200)
+    grown, pinned = (plans_over(choose(tokmap.open(tmp_path, version=version))) for version in (None, 2))
+    for loader, later, same in zip(loaders, grown, pinned, strict=True):
+        loader.seek(2)
+        with pytest.raises(TokMapError, match="has grown since this state was saved. Open it with version=2"):
+            TokMapLoader(later, 2, on_change=on_change).load_state_dict(loader.state_dict())
+        resumed = TokMapLoader(same, 2)
+        resumed.load_state_dict(loader.state_dict())
+        assert next(iter(resumed))[0].tolist() == loader.batch(2)[0].tolist()
+
+
+def test_a_state_that_no_version_would_accept_names_none(tmp_path):
+    state = TokMapLoader(TokMapDataset(write_ids(tmp_path / "other", [[1, 2, 3, 4]]), 1), 1).state_dict()
+    with pytest.raises(TokMapError, match="^This state belongs to another sample order"):
+        TokMapLoader(TokMapDataset(grow(tmp_path / "grown"), 1), 1).load_state_dict(state)
+
+
+def test_a_curriculum_in_toml_takes_both_keys(tmp_path):
+    grow(tmp_path / "web")
+    caches = 'old = { path = "web", version = 1 }\nnew = { path = "web", version = 2, since = 1 }'
+    (tmp_path / "plan.toml").write_text(f"[caches]\n{caches}\n[[stages]]\nmain = {{ old = 1, new = 1 }}\nseq_len = 1\n")
+    curriculum = Curriculum.from_toml(tmp_path / "plan.toml")
+    assert [docs(cache) for cache in curriculum.caches.values()] == [[[1, 2], [3], [4]], [[5], [6, 7], [8]]]

@@ -110,3 +110,22 @@ def test_credentials_in_a_url_stay_out_of_the_cache(tmp_path):
     tokmap.build(tmp_path / "out", "memory://user:hunter2@host/a.txt", tokenizer=TOKENIZER)
     assert not any(b"hunter2" in data for data in snapshot(tmp_path / "out").values())
     assert redact("https://me:p@ss@example.com/a.jsonl?X-Amz-Signature=abc") == "https://example.com/a.jsonl"
+
+
+def test_a_cache_in_object_storage_grows_under_a_reader(s3, bucket, tmp_path):
+    url, old, new = f"{bucket}/cache", texts(60), texts(40, seed=1)
+    s3.put_file(str(write_jsonl(tmp_path / "b.jsonl", old)), f"{bucket}/in/b.jsonl")
+    tokmap.build(url, f"{bucket}/in", tokenizer=TOKENIZER, shard_tokens=1000, val_tokens=100)
+    reader, val = tokmap.open(url), documents(url, "val")
+    s3.put_file(str(write_jsonl(tmp_path / "a.jsonl", new + old)), f"{bucket}/in/a.jsonl")
+    tokmap.build(url, f"{bucket}/in", append=True, workers=2)
+
+    train = [document for document in encoded(old) if document not in val]
+    assert (documents(reader), documents(url)) == (train, train + encoded(new) + train)
+    assert (tokmap.verify(url).ok, tokmap.verify(reader).ok, tokmap.build(url, f"{bucket}/in", append=True).reused) == (
+        True,
+    ) * 3
+    assert len(stored(s3, url)) == tokmap.verify(url).files + 1
+    s3.copy(f"{bucket}/in/a.jsonl", f"{bucket}/in/copy.jsonl")
+    with pytest.raises(TokMapError, match="copy.jsonl: may be s3://.*/in/a.jsonl"):
+        tokmap.build(url, f"{bucket}/in", append=True)

@@ -20,6 +20,7 @@ class MergedInput(Struct, kw_only=True, omit_defaults=True):
     version: int
     documents: int  # that it gave
     tokens: int
+    times: int = 1  # that it was given
     split: str | None = None  # None for all, as is `source`
     source: str | None = None
     chosen: list[str] = []  # how a view was made, step by step, such as "where score >= 3"

@@ -199,7 +199,7 @@ def _record(stage: Stage) -> StageRecord:
 
 
 def _cache_from_toml(file: PathLike, name: str, given: object) -> TokMap:
-    keys = ("path", "split", "source", "where", "read")
+    keys = ("path", "split", "source", "where", "read", "version", "since")
     options = table(f"cache {name}", {"path": given} if isinstance(given, str) else given, keys)
     path = options.pop("path", None)
     if not isinstance(path, str):

@@ -1,5 +1,6 @@
 """`resume`: from a plan and a saved state to the plan that the run follows from there."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -13,8 +14,9 @@ from tokmap.readers.plans.compat import EQUAL_WEIGHTS, FIRST_RELEASE, as_first_r
 from tokmap.readers.plans.plan import RunPlan
 from tokmap.readers.plans.position import RunPosition
 from tokmap.readers.plans.saved import SavedPlan, saved_plan
-from tokmap.readers.plans.sharing import KnownData
+from tokmap.readers.plans.sharing import KnownData, shard_records
 from tokmap.readers.plans.state import State, not_a_state
+from tokmap.readers.versions import earlier_views
 
 
 class Resumed(NamedTuple):
@@ -30,6 +32,32 @@ class Resumed(NamedTuple):
 
 def resume(state: State, plan: RunPlan, seed: int | None, may_change: bool) -> Resumed:
     """Go on from a state under a plan, or raise with the way out. Neither is altered."""
+    try:
+        return _resume(state, plan, seed, may_change)
+    except TokMapError as error:
+        if hints := list(dict.fromkeys(_versions_needed(state, plan))):
+            raise TokMapError(" ".join([*hints, str(error)])) from None
+        raise
+
+
+def _versions_needed(state: State, plan: RunPlan) -> Iterator[str]:
+    """Advice for each of a plan's caches that has grown since the state was saved with it."""
+    caches = {cache.fingerprint: cache for cache in plan.caches}
+    named = set(re.findall("[0-9a-f]{16}", repr((state.settings, state.now))))
+    lacking = named - caches.keys()
+    their_shards = {shards for key, shards in state.shards.items() if not lacking.isdisjoint(key.split())}
+    for cache in (cache for data, cache in caches.items() if data not in named):
+        for earlier in earlier_views(cache):
+            # A sample would have been another one then, so only its shards can tell.
+            has_their_shards = cache.is_chosen and their_shards & {*shard_records([earlier]).values()}
+            if earlier.fingerprint in lacking or (
+                has_their_shards and not their_shards & {*shard_records([cache]).values()}
+            ):
+                yield f"{cache.path} has grown since this state was saved. Open it with version={earlier.version}."
+                break
+
+
+def _resume(state: State, plan: RunPlan, seed: int | None, may_change: bool) -> Resumed:
     saved = saved_plan(state)
     mismatch = plan.mismatch(saved, seed)
     if mismatch is None:

@@ -1,0 +1,185 @@
+"""Any sequence of appends gives what one build of the same files would, and leaves every earlier version as it was."""
+
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+from torch.utils.data import DataLoader
+
+import tokmap
+from tests.chat import conversations, write_chats, write_tokenizer
+from tests.support import LONG, TOKENIZER, documents, encoded, fuzz, litter, texts, wait_for, write_jsonl
+from tokmap import Source, TokMapDataset, TokMapLoader
+from tokmap.writers.jobs import unit
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*has a loss mask")
+
+# One build or append: its new files as (source, rows), how they are given, who runs it, and when it is first stopped.
+STEPS = st.tuples(
+    st.lists(st.tuples(st.sampled_from(["web", "code", "chat"]), st.integers(12, 60)), min_size=1, max_size=3),
+    st.sampled_from(["folder", "new files"]),
+    st.sampled_from(["here", "threads", *["processes"] * (LONG > 1)]),
+    st.none() | st.integers(1, 5),
+)
+
+
+def write_file(folder, source, count, number):
+    """Later files have earlier names, so a folder's order is not the order in which they came."""
+    (folder / source).mkdir(exist_ok=True)
+    path = folder / source / f"{99 - number}.jsonl"
+    if source == "chat":
+        return write_chats(path, [{"messages": chat, "id": at} for at, chat in enumerate(conversations(count, number))])
+    return write_jsonl(
+        path, [{"text": text, "id": at} for at, text in enumerate([*texts(count, number), "", "a copy"])]
+    )
+
+
+def sources_of(paths):
+    return {name: Source(given, chat=name == "chat", keep="id") for name, given in paths.items()}
+
+
+def stop_once(build, saves):
+    """Press Ctrl-C once so many shards are in the journal, if there are that many."""
+    left, save = iter(range(saves, -1000, -1)), unit.save_result
+
+    def save_then_stop(*arguments):
+        save(*arguments)
+        if next(left) == 1:
+            raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch, suppress(KeyboardInterrupt):
+        patch.setattr(unit, "save_result", save_then_stop)
+        build()
+
+
+def contents(path, **options):
+    found = {}
+    for stream in tokmap.info(path).streams:
+        cache = tokmap.open(path, stream.split, stream.source, **options)
+        masks = [cache.mask(at).tolist() for at in range(len(cache))]
+        found[stream.split, stream.source] = documents(cache), masks, cache.columns(["id", "_file", "_row"]).to_pylist()
+    return found
+
+
+def loader_over(cache):
+    return TokMapLoader(TokMapDataset(cache, 8, mask_documents=True, output="hf"), 2, shuffle=True, seed=3)
+
+
+def batches(loader, steps):
+    return [{name: rows.tolist() for name, rows in loader.batch(step).items()} for step in steps]
+
+
+@pytest.fixture(scope="module")
+def tokenizer(tmp_path_factory):
+    return write_tokenizer(tmp_path_factory.mktemp("tokenizer"))
+
+
+@pytest.mark.slow
+@fuzz(4)
+@example([([("web", 40)], "folder", "here", None), ([("chat", 30), ("web", 50)], "folder", "processes", 2)] * 2, 0.3)
+@given(st.lists(STEPS, min_size=2, max_size=4), st.sampled_from([None, 0.4]))
+def test_appends_give_the_documents_of_one_build_and_keep_every_version(tmp_path_factory, tokenizer, steps, val):
+    folder = tmp_path_factory.mktemp("appends")
+    out, files, versions = folder / "out", {}, []
+    settings = {"tokenizer": tokenizer, "val": val, "seed": 7, "shard_tokens": 500, "engine": "reference"}
+    for new, form, runner, saves in steps:
+        arrived = {}
+        for source, count in new:
+            number = sum(map(len, [*files.values(), *arrived.values()]))
+            arrived.setdefault(source, []).append(write_file(folder, source, count, number))
+        for source, paths in arrived.items():
+            paths.sort()
+            files[source] = files.get(source, []) + paths
+        given = sources_of({name: folder / name for name in files} if form == "folder" else arrived)
+        # The first chat rows need the tokenizer itself, for its template.
+        options = {"tokenizer": tokenizer} if files.get("chat", []) == arrived.get("chat") else {}
+        options = options if versions else settings
+        if saves:
+            stop_once(lambda: tokmap.build(out, given, append=True, **options), saves)  # noqa: B023
+        with ThreadPoolExecutor(3) as threads:
+            running = {"here": {}, "threads": {"executor": threads}, "processes": {"workers": 2}}[runner]
+            tokmap.build(out, given, append=True, **options, **running)
+        (loader := loader_over(tokmap.open(out))).seek(2)
+        versions.append((loader.state_dict(), batches(loader, range(6))))
+
+    assert contents(out) == contents(tokmap.build(folder / "whole", sources_of(files), **settings).path)
+    assert (tokmap.verify(out).ok, litter(out), tokmap.open(out).version) == (True, [], len(steps))
+    assert tokmap.build(out, sources_of({name: folder / name for name in files}), **settings).reused
+    for version, (state, then) in enumerate(versions, 1):
+        loader = loader_over(tokmap.open(out, version=version))
+        assert batches(loader, range(6)) == then
+        loader.load_state_dict(state)
+        assert {name: rows.tolist() for name, rows in next(iter(loader)).items()} == then[2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(1 + LONG // 3))
+def test_an_append_killed_at_random_moments_ends_as_an_unbroken_one(tmp_path, seed):
+    first, second = write_jsonl(tmp_path / "b.jsonl", texts(200)), tmp_path / "a.jsonl"
+    options, out = {"tokenizer": TOKENIZER, "shard_tokens": 2000, "val": 0.1}, tmp_path / "out"
+    old = documents(tokmap.build(out, first, **options).path)
+    write_jsonl(second, texts(6000, seed=1))
+    whole = tokmap.build(tmp_path / "whole", [first, second], **options).path
+    draw, kills = random.Random(seed), 0
+    for _ in range(4):
+        before = set(os.listdir(out))
+        command = [sys.executable, "-m", "tokmap", "build", out, first, second, "--append", f"--workers={1 + seed % 2}"]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+            wait_for(lambda: set(os.listdir(out)) - before - {"tokmap.lock"} or process.poll() is not None)  # noqa: B023
+            time.sleep(draw.uniform(0, 0.3))
+            process.send_signal(signal.SIGKILL)
+            kills += process.wait() != 0
+        assert documents(out) in (old, documents(whole))
+    tokmap.build(out, [first, second], append=True)
+    assert kills > 0
+    assert (documents(out), documents(out, "val")) == (documents(whole), documents(whole, "val"))
+    assert (tokmap.open(out).version, litter(out)) == (2, [])
+
+
+@pytest.mark.slow
+def test_a_run_whose_workers_are_spawned_after_an_append_is_not_disturbed(tmp_path):
+    out = tokmap.build(tmp_path / "out", write_jsonl(tmp_path / "a.jsonl", texts(40)), tokenizer=TOKENIZER).path
+    cache = tokmap.open(out, where="_tokens > 9")
+    dataset = TokMapDataset(cache, 16)
+    expected = [x.tolist() for x, _ in DataLoader(dataset, 4)]
+    tokmap.build(out, write_jsonl(tmp_path / "b.jsonl", ["more"]), append=True)
+    assert [x.tolist() for x, _ in DataLoader(dataset, 4, num_workers=1, multiprocessing_context="spawn")] == expected
+    assert tokmap.verify(cache).ok
+
+
+def test_columns_that_were_added_later_are_kept_and_are_null_for_new_documents(tmp_path):
+    files = [write_jsonl(tmp_path / f"{name}.jsonl", [name]) for name in "abc"]
+    out = tokmap.build(tmp_path / "out", files[0], tokenizer=TOKENIZER).path
+    tokmap.add_columns(out, {"score": [0.5]})
+    tokmap.build(out, files[:2], append=True)
+    tokmap.add_columns(out, {"flag": [True, False]})
+    assert tokmap.build(out, files[:2], append=True).reused
+    tokmap.build(out, files, append=True)
+    assert documents(out) == encoded("abc")
+    assert tokmap.open(out).columns(["score", "flag"]).to_pydict() == {
+        "score": [0.5, None, None],
+        "flag": [True, False, None],
+    }
+    assert tokmap.open(out, version=1).row(0)["flag"] is True
+
+
+def test_of_two_appends_that_were_prepared_at_once_the_second_is_refused(tmp_path, monkeypatch):
+    files = [write_jsonl(tmp_path / f"{name}.jsonl", [name]) for name in "ab"]
+    out = tokmap.build(tmp_path / "out", files[0], tokenizer=TOKENIZER).path
+
+    def overtaken(prepared):
+        monkeypatch.undo()
+        tokmap.build(out, files, append=True)
+
+    monkeypatch.setattr("tokmap.writers.preparation.Prepared.check_sources", overtaken)
+    with pytest.raises(tokmap.TokMapError, match="another writer has just changed this cache"):
+        tokmap.build(out, files, append=True)
+    assert documents(out) == encoded("ab")
