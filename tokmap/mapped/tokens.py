@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from tokmap.mapped.columns import ShardColumns
     from tokmap.mapped.shard_ranges import ShardRanges
 
+_LOOKED_UP_AT_ONCE = 1 << 16  # offsets. So few stay in the CPU's cache, and if they are in order, mostly in one shard.
+
 
 class ShardedTokens(TokenReader):
     def __init__(self, shards: StoredShards, dtype: np.dtype[Any]) -> None:
@@ -155,15 +157,20 @@ class ShardedTokens(TokenReader):
         return counts
 
     def starts_of(self, documents: Int64s) -> Int64s:
-        if not len(documents) or documents.max() >= self.num_documents:
-            starts, is_stored = np.full(len(documents), self.num_tokens, np.int64), documents < self.num_documents
-            if is_stored.any():
-                starts[is_stored] = self.starts_of(documents[is_stored])
-            return starts
-        if documents.min() < 0:
+        if len(documents) > _LOOKED_UP_AT_ONCE and not (self._may_range and self._is_ranged.any()):
+            blocks = range(0, len(documents), _LOOKED_UP_AT_ONCE)
+            return np.concatenate([self.starts_of(documents[at : at + _LOOKED_UP_AT_ONCE]) for at in blocks])
+        if not len(documents):
+            return np.empty(0, np.int64)
+        lowest, highest = self._documents.searchsorted([documents.min(), documents.max()], "right") - 1
+        if lowest < 0:
             raise IndexError("A document lies before the first.")
-        # One number serves all if there is one shard, and numpy broadcasts it.
-        numbers = self._documents[1:].searchsorted(documents if len(self.shards) > 1 else documents[:1], "right")
+        if highest == len(self.shards):
+            starts, is_stored = np.full(len(documents), self.num_tokens, np.int64), documents < self.num_documents
+            starts[is_stored] = self.starts_of(documents[is_stored])
+            return starts
+        # If all are in one shard, one number serves, and numpy broadcasts it.
+        numbers = self._documents[1:].searchsorted(documents if lowest < highest else documents[:1], "right")
         starts = self._stored_starts(numbers, documents - self._documents[numbers])
         is_outside = starts.view(np.uint64) > self._lengths[numbers]  # a negative offset is huge when unsigned
         if is_outside.any():
