@@ -7,8 +7,9 @@ import sys
 
 import pytest
 
-from tests.faults.seeds import text_seeds, token_seeds
-from tests.support import LONG, ROOT
+import tokmap
+from tests.faults.seeds import JSONL, text_seeds, token_seeds, zipped
+from tests.support import LONG, ROOT, TOKENIZER
 
 CASES = 8 if LONG == 1 else 500  # for each seed
 
@@ -24,3 +25,12 @@ def test_a_damaged_file_gives_its_documents_or_an_error(tmp_path, command):
     done = subprocess.run(program, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, f"{(tmp_path / 'case').read_text()}\n{done.stderr[-3000:]}"
     assert not done.stdout
+
+
+@pytest.mark.parametrize(("at", "byte"), [(33, b"\xff"), (52, b"/")], ids=["a comment's length", "a name"])
+def test_damage_to_a_zips_index_hides_no_member(tmp_path, at, byte):
+    data = zipped({"a.jsonl": JSONL, "b.txt": b"text"})
+    at += data.index(b"PK\x01\x02")
+    (tmp_path / "a.zip").write_bytes(data[:at] + byte + data[at + 1 :])
+    with pytest.raises(tokmap.TokMapError, match="a.zip: .*index is damaged"):
+        tokmap.build(tmp_path / "cache", tmp_path / "a.zip", tokenizer=TOKENIZER, workers=1)

@@ -114,14 +114,15 @@ def test_inputs_and_caches_are_read_and_a_change_of_the_same_size_is_seen(server
     (tmp_path / "server").mkdir()
     with server(tmp_path / "server", monkeypatch) as (scheme, options):
         monkeypatch.setitem(fsspec.config.conf, scheme, options)
-        fs, top = fsspec.filesystem(scheme, skip_instance_cache=True, **options), f"{scheme}://bucket"
+        direct = {"config_kwargs": {"proxies": {}}} if scheme == "s3" else {}  # tinyproxy stalls botocore's uploads
+        fs, top = fsspec.filesystem(scheme, skip_instance_cache=True, **options | direct), f"{scheme}://bucket"
         fs.mkdir("bucket")
         texts = [f"text number {number}" for number in range(300)]
         rows = "".join(json.dumps({"text": text, "n": number}) + "\n" for number, text in enumerate(texts)).encode()
         fs.pipe_file("bucket/in/a b.jsonl", rows)
 
         def build(path=f"{top}/in"):
-            source = tokmap.Source(path, keep="n", name="in")
+            source = {"in": tokmap.Source(path, keep="n")}
             return tokmap.build(tmp_path / "cache", source, tokenizer=TOKENIZER, shard_tokens=1000, workers=1)
 
         assert not build().notes and documents(tmp_path / "cache") == encoded(texts)

@@ -88,6 +88,10 @@ class _Zip(Archive):
         super().__init__(format, content, path_of)
         self._zip = zipfile.ZipFile(seekable(content))
         self._infos = self._zip.infolist()
+        # The index has no checksum. A wrong length makes later entries a comment, and a wrong name hides a file.
+        for info in self._infos:
+            if b"PK\x01\x02" in info.comment or (info.filename.endswith("/") and info.file_size):
+                raise zipfile.BadZipFile(f"its index is damaged at {info.filename}")
 
     def members(self) -> Iterator[InputFile]:
         for number, info in enumerate(self._infos):

@@ -33,8 +33,7 @@ def needs_seeking(format: str, head: bytes) -> bool:
 
 def open_table(name: str, format: str, head: bytes, stream: Any) -> "TableFile":
     """A "parquet" or "arrow" file that starts with `head`, from a stream at its first byte. `name` is for messages."""
-    with _errors(name, format):
-        return ParquetFile(name, stream) if format == "parquet" else ArrowFile(name, head, stream)
+    return ParquetFile(name, stream) if format == "parquet" else ArrowFile(name, head, stream)
 
 
 class TableFile(ABC):
@@ -64,11 +63,12 @@ class ArrowFile(TableFile):
     format = "arrow"
 
     def __init__(self, name: str, head: bytes, stream: Any) -> None:
-        if not head.startswith((_FILE_MAGIC, _MESSAGE_MAGIC)):  # pyarrow would take these bytes for a length
-            raise ValueError(f"it starts with {head[:6]!r}")
-        self.name, self._stream = name, stream
-        self._reader = (pa.ipc.open_file if head.startswith(_FILE_MAGIC) else pa.ipc.open_stream)(stream)
-        self.schema = _readable(self._reader.schema)
+        with _errors(name, self.format):
+            if not head.startswith((_FILE_MAGIC, _MESSAGE_MAGIC)):  # pyarrow would take it for a length
+                raise ValueError(f"it starts with {head[:6]!r}")
+            self.name, self._stream = name, stream
+            self._reader = (pa.ipc.open_file if head.startswith(_FILE_MAGIC) else pa.ipc.open_stream)(stream)
+            self.schema = _readable(self._reader.schema)
 
     def _read(self, columns: list[str], size: int, most_rows: int) -> Iterator[Any]:
         if isinstance(self._reader, pa.ipc.RecordBatchFileReader):
@@ -92,14 +92,15 @@ class ParquetFile(TableFile):
     format = "parquet"
 
     def __init__(self, name: str, stream: Any) -> None:
-        self.name, self._stream, self._metadata = name, stream, None
-        self._file = self._opened()
-        self._metadata, self.schema = self._file.metadata, _readable(self._file.schema_arrow)
-        self.num_rows: int = self._metadata.num_rows
-        self._counts = [self._metadata.row_group(at).num_rows for at in range(self._metadata.num_row_groups)]
-        if sum(self._counts) != self.num_rows or min(self._counts, default=0) < 0:
-            raise ValueError(f"its row groups have {sum(self._counts):,} rows, and its footer says {self.num_rows:,}")
-        self.row_groups = range(len(self._counts))
+        with _errors(name, self.format):
+            self.name, self._stream, self._metadata = name, stream, None
+            self._file = self._opened()
+            self._metadata, self.schema = self._file.metadata, _readable(self._file.schema_arrow)
+            self.num_rows: int = self._metadata.num_rows
+            self._counts = [self._metadata.row_group(at).num_rows for at in range(self._metadata.num_row_groups)]
+            if sum(self._counts) != self.num_rows or min(self._counts, default=0) < 0:
+                raise ValueError(f"its row groups have {sum(self._counts):,} rows, not {self.num_rows:,}")
+            self.row_groups = range(len(self._counts))
 
     def narrow(self, index: int, count: int) -> None:
         """Read only part `index` of `count` about equal runs of row groups."""

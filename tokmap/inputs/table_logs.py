@@ -59,11 +59,11 @@ def _version(file: InputFile) -> int:
 
 
 def _parquet_rows(data: bytes) -> list[dict[str, Any]]:
-    import pyarrow.parquet
+    from tokmap.inputs.arrow import open_table
 
-    table = pyarrow.parquet.read_table(io.BytesIO(data))
-    rows: list[dict[str, Any]] = table.select({"add", "remove", "metaData"} & set(table.column_names)).to_pylist()
-    return rows
+    table = open_table("a checkpoint", "parquet", data[:8], io.BytesIO(data))
+    columns = [name for name in ("add", "remove", "metaData") if name in table.schema.names]
+    return [row for batch in table.batches(columns, len(data)) for row in batch.to_pylist()]
 
 
 def _iceberg_fault(log: Files, files: Files, read: Read) -> str | None:

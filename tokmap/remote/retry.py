@@ -144,7 +144,7 @@ def explained(url: str, error: Exception) -> TokMapError:
 
 def cause_of(error: Exception) -> str:
     """What a client's error says, for a message: with its status, and without credentials."""
-    said = redact(f"{type(error).__name__}: {error}").rstrip(".: ")
+    said = " ".join(redact(f"{type(error).__name__}: {error}").split()).rstrip(".: ")
     return f"status {status} ({said})" if (status := status_of(error)) else said
 
 

@@ -91,16 +91,16 @@ def _retried(part: StreamPart, identity: Callable[[Any], object], first_contact:
         return can_restart and retry.is_transient(error)
 
     try:
+        failure = None
         while True:
-            rows = retry.retried(rest, transient=may_pass, first_contact=first_contact)()
+            rows = retry.retried(rest, transient=may_pass, first_contact=first_contact, after=failure)()
             try:
                 for last in rows:
                     yield last
                     given += 1
                 return
             except Exception as error:
-                if not may_pass(error):
-                    raise
+                failure = error
     except Exception as error:
         if part.is_users or isinstance(error, TokMapError):
             raise

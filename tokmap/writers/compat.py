@@ -52,6 +52,8 @@ def compare_listings(prepared: Prepared, source: PlannedSource, old: Stamps, rev
         stamp = file.stamp
         if by_content and stamp and Address.parse(file.name).name in names:
             stamp = hashed(file).stamp if current.get(file.name, stamp) == stamp else current[file.name]
+        elif recorded.get(file.name) == str(file.size) and not Address.parse(file.name).is_web:
+            stamp = str(file.size)  # earlier revisions did not know Azure's ETags
         unmatched[key := _key((file.name, stamp))] -= 1
         return (file.name, stamp), unmatched[key] >= 0
 

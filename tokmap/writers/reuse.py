@@ -9,6 +9,7 @@ from tokmap.differences import Difference, differences
 from tokmap.errors import TokMapError
 from tokmap.format.manifest import Manifest
 from tokmap.inputs.file import partition_values
+from tokmap.inputs.stamps import is_hash
 from tokmap.notes import abbreviated
 from tokmap.remote.address import Address
 from tokmap.sources.revision import REVISION
@@ -38,6 +39,7 @@ def examine(prepared: Prepared, existing: Manifest) -> Verdict:
     revision = revision_of(build)
     changes = ["documents were appended to it"] if build.amended else []
     listed: dict[str, list[str]] = {}
+    doubts = []
     if build.appends:
         changes += _changed_settings(
             build.recipe, prepared.recipe | {key: build.recipe[key] for key in ("order", "sources")}
@@ -50,8 +52,10 @@ def examine(prepared: Prepared, existing: Manifest) -> Verdict:
             if revision != REVISION:
                 then, now, disagreements = compare_listings(prepared, job.source, then, revision)
                 listed.setdefault(job.source.name, []).extend(disagreements)
+                sized = [name for name, stamp in now if stamp.isdecimal() and not is_hash(stamp)]
+                if sized and not job.source.blind:
+                    doubts.append(f"{job.source.name}: only the size of {abbreviated(sized)} was recorded to compare")
             changes += _changed_files(then, now, with_keys=revision > 0)
-    doubts = []
     for job in prepared.jobs:
         source = job.source
         if source.blind and not source.is_versioned:

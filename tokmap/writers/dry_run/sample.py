@@ -221,12 +221,12 @@ def _slices(part: FilePart) -> int:
     """Into how many parts a file is cut, so that each is a small sample."""
     if part.format != "parquet":
         return max(part.file.size // _SLICE, 1)
-    import pyarrow.parquet
+    from tokmap.inputs.arrow import ParquetFile
 
     try:
         with open_stored(part.file) as stored:
-            return max(int(pyarrow.parquet.ParquetFile(stored).num_row_groups), 1)
-    except (pyarrow.ArrowException, OSError):  # its reader says what is wrong
+            return max(len(ParquetFile(part.file.name, stored).row_groups), 1)
+    except TokMapError:  # its reader says what is wrong
         return 1
 
 
