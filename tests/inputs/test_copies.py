@@ -127,6 +127,14 @@ def test_an_archive_stays_if_what_was_unpacked_from_it_would_not_be_read(tmp_pat
     assert chosen(tmp_path, {"a.xz": member, "b.txt": b"b", "c.tar": tar({"a.xz": member})})[0] == ["b.txt", "c.tar"]
 
 
+def test_unfinished_work_on_an_archive_is_not_kept_once_a_member_is_held_out(build):
+    lay_out("d", {"c.tar": tar({"t.jsonl": T, "v.jsonl": V}), "z.jsonl": b"{"})
+    with pytest.raises(TokMapError, match="z.jsonl"):
+        build("d", "out", shard_tokens=4)
+    sources = [Source("d", on_error="skip"), Source("tar://v.jsonl::d/c.tar", split="val")]
+    assert build(sources, "out", shard_tokens=4)[0] == ["t"]
+
+
 def test_a_name_that_recurs_in_another_folder_is_no_namesake(build):
     lay_out("d", {"train.tar": tar({"0.jsonl": T}), "train/1.jsonl": T, "val/0.jsonl": V + V, "val/1.jsonl": V})
     assert build([Source("d"), Source("d/val", split="val")])[0] == ["t", "t"]

@@ -173,7 +173,10 @@ class SourceJob:
         files = [(part.file.stamp, part.file.compression, part.format, part.index, part.count) for part in parts]
         # Names count, since they are stored with the documents. Revision 0 stored none, and its work is as good.
         facts = (files, [part.file.name for part in parts], revision, self.options.chat) if revision else files
-        return [entry_name(identity, index, facts) for identity in self._identities]
+        # An archive's members are checked against the held-out files as it is read, so those count too.
+        beside = next((part.file.beside for part in parts if part.file.beside), None)
+        held_out = [sorted(file.name for file in beside.held_out)] if beside and beside.held_out else []
+        return [entry_name(identity, index, facts, *held_out) for identity in self._identities]
 
     def _reads_alike(self, index: int, revision: int) -> bool:
         """Whether that revision is known to give a unit the documents that today's does."""
