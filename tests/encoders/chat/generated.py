@@ -120,14 +120,14 @@ def renderer(template, added, **named_tokens):
 
 
 def outcomes(renderer, seeds, stops, never_trained, train_on="assistant"):
-    """Check the conversations of these seeds, and count how many pass, are refused or have each kind of note."""
+    """Check the conversations of these seeds, and count how many pass, are broken or have each kind of note."""
     found = Counter()
     for seed in seeds:
         generated = Generated(seed)
         try:
             documents = renderer.render(ChatFields().read(generated.row).text, train_on)
-        except BrokenRow:
-            found["refused"] += 1
+        except BrokenRow as error:
+            found["template fails" if "template fails on it" in str(error) else "refused"] += 1
             continue
         notes = {note.partition(":")[0].replace("part", "message") for one in documents for note in one.notes}
         if documents:

@@ -163,6 +163,14 @@ def test_the_token_that_opens_the_next_turn_is_added_after_the_last_reply_and_tr
     assert rendered(OPEN_ENDED, [*turns("a", "b"), {"role": "system", "content": "c"}])[1:] == (["b"], {"no stop"})
 
 
+def test_a_reply_with_no_stop_does_not_run_on_over_a_result_and_the_next_reply():
+    messages = [*turns("a", "b"), {"role": "tool", "content": {"c": 1}}, reply("d")]
+    assert rendered(OPEN_ENDED.replace("+ m.content }}" + CALLS, "~ m.content }}"), messages)[1:] == (
+        ["b", "d<|user|>"],
+        {"no stop"},
+    )
+
+
 def test_a_generation_block_is_followed_but_never_trains_a_header():
     def marked(reply):
         other = "<|start|>{{ m.role }}:{{ m.content }}<|end|>"

@@ -96,7 +96,7 @@ def test_the_same_holds_under_real_templates(monkeypatch):
         tokens, never_trained = tokens_and_prompt_text(source)
         one = renderer(source, tokens)
         counts = outcomes(one, range(100 * seed, 100 * seed + 100), (*tokens,), never_trained)
-        assert counts["refused"] < 70, name
+        assert counts["refused"] < 15 < counts["passed"] + counts["noted"], name
         assert_the_quick_way_agrees(one, seed, monkeypatch)
         found += counts
     print(f"{len(templates)} templates: {found}")

@@ -188,7 +188,7 @@ class TemplateTraits:
         self.leads["tool"] = leads if anchor == 5 else []
         has_result = OUTCOME in earlier
         last, earlier = (re.split(f"{OUTCOME}|{ANSWER}", text.partition(ARGUMENT)[2])[0] for text in (last, earlier))
-        if self.is_open_ended:
+        if self.is_open_ended or not self._tokens(last):
             self.call_ending = self._ending(last, earlier) if has_result else self.ending
             return {*self._tokens(self.call_ending)}
         shared = "".join(self._common(last, earlier))

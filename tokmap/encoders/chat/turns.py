@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 from tokmap.conversation import BrokenRow, Message
@@ -144,11 +144,9 @@ class Turns:
         for index in indices:
             starts[index] = self._start(index, max(starts.values(), default=0))
         replies, done = {}, 0
-        for index in indices:
-            start = starts[index]
+        for index, (start, following) in zip(indices, pairwise([*starts.values(), len(self._text)]), strict=True):
             at = bisect_right(self._others, start)
-            limit = min(self._others[at : at + 1] or [len(self._text)])
-            limit = min(limit, starts.get(index + 1, limit))
+            limit = min([following, *self._others[at : at + 1]])
             spans = self._spans(index, max(start, done), limit)
             replies[index], done = spans, spans[-1][1]
         return replies
@@ -195,11 +193,8 @@ class Turns:
             if not self._is_gentle and "tool_calls" not in message and isinstance(message.get("content"), str):
                 raise _lost(index, "leaves it out")
             return [(start, self._call_end(index, start, limit))]
-        if stop := self._traits.stop.search(self._text, end, limit):
-            return [(start, stop.end())]
-        if self._traits.is_open_ended or self._role(index + 1) == "assistant":
-            return [(start, end)]
-        raise _lost(index, "does not end it with a stop token")
+        stop = self._traits.stop.search(self._text, end, limit)
+        return [(start, stop.end() if stop else end)]
 
     def _call_end(self, index: int, start: int, limit: int) -> int:
         """Where a reply ends that no mark shows the end of: at the last stop before the next message."""
@@ -210,7 +205,7 @@ class Turns:
             stops = [first.end()] if (first := traits.call_stop.search(text, start, limit)) else stops[:1]
         if stops:
             return stops[-1]
-        if traits.is_open_ended and self._role(index + 1) is None:
+        if self._role(index + 1) is None:
             return len(text.rstrip())
         raise _lost(index, "does not end it with a stop token")
 
