@@ -1,6 +1,6 @@
 """The folder of a Delta Lake, Iceberg or Hudi table is read only if its log has just added the files that are there.
 
-The tests with the tables' own libraries run where those are installed: pip install deltalake "pyiceberg[sql-sqlite]"
+Tests with the tables' own libraries run where those are installed: pip install deltalake hudi "pyiceberg[sql-sqlite]"
 """
 
 import glob

@@ -131,7 +131,7 @@ _FORMATS = {  # by the name of the log's folder
         "a Hudi table",
         r"hoodie\.properties|(timeline/)?\d+(_\d+)?\.(delta|replace)?commit",
         _hudi_fault,
-        "hudi.HudiTable({path!r}).read_snapshot()",
+        "hudi.HudiTable({path!r}).read()",
     ),
 }
 
