@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from click import command
 
 from tokmap.cli import options
+from tokmap.cli.history import history_lines
 from tokmap.cli.options import CACHE, argument
 from tokmap.cli.printing import byte_size, complain, has_unicode, say, say_json, table
 
@@ -23,7 +24,7 @@ _BAR = 40
 @options.where
 @options.as_json
 def info(cache: str, where: str | None, as_json: bool) -> None:
-    """Describe a cache: splits, sources, tokenizer, size, columns and document lengths."""
+    """Describe a cache: splits, sources, tokenizer, size, columns, how it was made, and document lengths."""
     from tokmap.readers.cache import open_splits, view_of
     from tokmap.readers.inspection import describe, info
 
@@ -42,6 +43,8 @@ def info(cache: str, where: str | None, as_json: bool) -> None:
     say(f"columns    {', '.join(f'{name} ({kind})' for name, kind in facts.columns.items())}")
     if facts.metadata:
         say(f"metadata   {json.dumps(facts.metadata, ensure_ascii=False)}")
+    for line in history_lines(facts):
+        say(line)
     for note in facts.notes:
         say(f"note       {note}")
     say("\n" + _table(facts.streams))

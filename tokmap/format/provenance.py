@@ -9,7 +9,9 @@ class Append(Struct, kw_only=True):
     """One build with `append=True`."""
 
     version: int  # of the cache afterwards
-    inputs: dict[str, list[str]]  # for each source that it added to, the paths or the dataset that it was given
+    inputs: dict[
+        str, list[str]
+    ]  # by source, the paths or the dataset that it was given; empty if they gave no documents
     files: int  # how many were new
 
 

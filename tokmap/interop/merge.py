@@ -4,12 +4,14 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator
 
+import msgspec
 from msgspec.structs import replace
 
 from tokmap.arguments import PathLike
 from tokmap.arrays import edges
 from tokmap.errors import TokMapError, UsageError, os_errors
-from tokmap.format.manifest import FileEntry, Manifest, ShardEntry, Stream, check_same_vocabulary
+from tokmap.format.manifest import FileEntry, Manifest, ShardEntry, Stream, check_same_vocabulary, escaped
+from tokmap.format.provenance import MergedInput
 from tokmap.format.shard import check_file
 from tokmap.readers.cache import TokMap, view_of
 from tokmap.readers.view import CacheView
@@ -28,6 +30,7 @@ def merge(src: Iterable[PathLike | TokMap], dst: PathLike, *, overwrite: bool = 
     4840
 
     A path gives all its splits. An open `TokMap` gives what it holds, so this is how a view is written out.
+    The new cache starts at version 1, and records its inputs, their recipes and any condition, for `tokmap.info`.
     """
     given = [] if isinstance(src, str | os.PathLike | TokMap) else list(src)
     if not given:
@@ -66,8 +69,31 @@ def merge(src: Iterable[PathLike | TokMap], dst: PathLike, *, overwrite: bool = 
                 )
         if any(views) and not any(stream.documents for stream in merged.streams):
             raise TokMapError(f"{target.place}: no document was chosen, so nothing was written. Check the condition.")
+        merged.merged = _provenance(caches, views)
         held.commit(merged)
     return summarise(target.place, merged)
+
+
+def _provenance(caches: list[Opened], views: list[CacheView | None]) -> list[MergedInput]:
+    """A record of each input. One that is given again is counted, or merges of merges would grow without bound."""
+    records: dict[bytes, MergedInput] = {}
+    for cache, view in zip(caches, views, strict=True):
+        manifest = cache.manifest
+        streams = view.streams if view else manifest.streams
+        record = MergedInput(
+            path=escaped(cache.store.place),
+            version=manifest.last_version,
+            documents=sum(stream.documents for stream in streams),
+            tokens=sum(stream.tokens for stream in streams),
+            split=view.split if view else None,
+            source=view.source if view else None,
+            chosen=escaped(list(view.choices) or ["some documents"]) if view and view.is_chosen else [],
+            recipe=manifest.build.recipe if manifest.build else None,
+            merged=manifest.merged or [],
+        )
+        if (earlier := records.setdefault(msgspec.json.encode(record), record)) is not record:
+            earlier.times += 1
+    return list(records.values())
 
 
 def _copied(cache: Opened, streams: list[Stream], target: Store) -> Iterator[tuple[Stream, list[ShardEntry]]]:

@@ -11,7 +11,7 @@ import numpy as np
 from tokmap.arguments import PathLike, is_url
 from tokmap.arrays import Int64s, edges
 from tokmap.errors import TokMapError
-from tokmap.format.manifest import VERSION
+from tokmap.format.manifest import VERSION, Manifest
 from tokmap.readers.cache import TokMap, view_of
 from tokmap.readers.view import FROM_THE_INDEX, CacheView
 from tokmap.storage.opening import Opened, find_damage, open_cache
@@ -57,6 +57,16 @@ class LengthBin:
 
 
 @dataclass(frozen=True)
+class VersionFacts:
+    """What one version added to the cache."""
+
+    version: int
+    documents: int
+    tokens: int
+    appended: dict[str, list[str]]  # if a build appended it: by source, the inputs that it was given
+
+
+@dataclass(frozen=True)
 class Info:
     path: str
     version: int  # of the format
@@ -73,6 +83,9 @@ class Info:
     recipe: dict[str, Any] | None
     notes: tuple[str, ...]
     columns: dict[str, str]  # the type of each
+    cache_version: int
+    versions: tuple[VersionFacts, ...]
+    merged: tuple[dict[str, Any], ...]  # if `merge` made it: its inputs, as format_spec.md describes them
 
 
 @dataclass(frozen=True)
@@ -122,6 +135,9 @@ def describe(opened: Opened, views: list[CacheView]) -> Info:
         recipe=copy.deepcopy(manifest.build.recipe) if manifest.build else None,
         notes=tuple(manifest.build.notes) if manifest.build else (),
         columns=_column_types(opened),
+        cache_version=manifest.last_version,
+        versions=_versions(manifest),
+        merged=tuple(msgspec.to_builtins(manifest.merged or [])),
     )
 
 
@@ -146,6 +162,19 @@ def check_cache(path: PathLike | TokMap) -> Verification:
 
 def _opened(path: PathLike | TokMap) -> Opened:
     return refreshed(view_of(path).opened) if isinstance(path, TokMap) else open_cache(path)
+
+
+def _versions(manifest: Manifest) -> tuple[VersionFacts, ...]:
+    counts: dict[int, tuple[int, int]] = {}
+    for shard in manifest.shards():
+        documents, tokens = counts.get(shard.added_in, (0, 0))
+        counts[shard.added_in] = documents + shard.documents, tokens + shard.tokens
+    # An append that gave no documents left the version as it was, so only the first of each version made it.
+    appends = {one.version: one.inputs for one in reversed((manifest.build and manifest.build.appends) or [])}
+    return tuple(
+        VersionFacts(version, *counts[version], copy.deepcopy(appends.get(version, {})) if version > 1 else {})
+        for version in sorted(counts)
+    )
 
 
 def _column_types(opened: Opened) -> dict[str, str]:

@@ -20,6 +20,17 @@ LOCK = "tokmap.lock"
 UNFINISHED = "tokmap-build.journal"  # present from the start of a build until its clean-up is done
 
 
+class NoRoom(TokMapError):
+    """The local disk cannot hold the copies of a remote cache's files."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f'{self.cause}. Point TOKMAP_CACHE_DIR at a larger disk, or pass read="ranges".'
+
+
 class Range(NamedTuple):
     """Some bytes of a stored file."""
 
@@ -154,12 +165,10 @@ def require_room(files: Iterable[tuple[Store, FileEntry]]) -> None:
     try:
         if copied:
             copied[0][0].check_room(entry for _, entry in copied)
-    except TokMapError as error:
+    except NoRoom as error:
         if not (free := {store for store, _ in copied if store.read_mode == "auto"}):
             raise
-        warn(
-            f'{str(error).partition(". Point")[0]}. So it is read by ranges, with no local copy, as with read="ranges".'
-        )
+        warn(f'{error.cause}. So it is read by ranges, with no local copy, as with read="ranges".')
         for store in free:
             store.read_mode = "ranges"
         require_room(copied)

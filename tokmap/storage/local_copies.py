@@ -10,9 +10,10 @@ from pathlib import Path
 import filelock
 from xxhash import xxh3_128_hexdigest
 
-from tokmap.errors import TokMapError, os_errors
+from tokmap.errors import os_errors
 from tokmap.format.manifest import FileEntry
 from tokmap.format.shard import check_file
+from tokmap.storage.base import NoRoom
 
 
 def cache_folder() -> Path:
@@ -89,9 +90,9 @@ class LocalCopies:
         # Another rank may be half way through a download: its bytes count as taken and as still needed.
         free += sum(_size(part) for part in folder.glob("*.partial"))
         if needed > free:
-            raise TokMapError(
+            raise NoRoom(
                 f"{self._place}: reading this needs {needed / 1e9:,.2f} GB of local disk, and {folder} has "
-                f'{free / 1e9:,.2f} GB free. Point TOKMAP_CACHE_DIR at a larger disk, or pass read="ranges".'
+                f"{free / 1e9:,.2f} GB free"
             )
 
 
