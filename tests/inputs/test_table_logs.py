@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pyarrow
 import pyarrow.dataset
+import pyarrow.parquet
 import pytest
 
 import tokmap
@@ -158,3 +159,27 @@ def test_what_pyiceberg_writes(build, tmp_path):
     os.remove("n/t/data/orphan.parquet")
     written.delete("text = 'b'")
     assert rows_by_the_remedy(build, "n/t", catalog=catalog, NAME="n.t") == ["a", "c"]
+
+
+@pytest.mark.slow
+def test_a_table_that_hudi_reads(build, tmp_path):
+    """Only Spark and Flink write such tables, so Hudi's own reader vouches for this one."""
+    library = pytest.importorskip("hudi")
+    settings = {"name": "t", "type": "COPY_ON_WRITE", "version": 6, "keygenerator.class": "NonpartitionedKeyGenerator"}
+    lines = [f"hoodie.table.{key}={value}" for key, value in settings.items()] + ["hoodie.timeline.layout.version=1"]
+    lay_out("t", {".hoodie/hoodie.properties": "\n".join(lines).encode()})
+
+    def commit(instant, group, text):
+        name = f"{group}-0_0-1-1_{instant}.parquet"
+        stats = {"partitionToWriteStats": {"": [{"fileId": f"{group}-0", "path": name}]}}
+        lay_out("t", {f".hoodie/{instant}.commit": json.dumps(stats).encode()})
+        own = ["commit_time", "commit_seqno", "record_key", "partition_path", "file_name"]
+        row = {f"_hoodie_{column}": [str(instant)] for column in own} | {"text": [text]}
+        pyarrow.parquet.write_table(pyarrow.table(row), f"t/{name}")
+
+    commit(20240101000000000, "x", "a")
+    commit(20240102000000000, "y", "b")
+    read = [row["text"] for batch in library.HudiTable(f"{tmp_path}/t").read() for row in batch.to_pylist()]
+    assert build("t")[0] == sorted(read) == ["a", "b"]
+    commit(20240103000000000, "y", "c")
+    assert rows_by_the_remedy(build, f"{tmp_path}/t", hudi=library) == ["a", "c"]

@@ -158,7 +158,7 @@ def saved_splits(listing: Listing, request: Request) -> None:
             remedy = "Give one of its folders"
             if archive := request.archive:
                 train = posixpath.join(posixpath.dirname(file.relative), "train")
-                remedy += f", as in {_kind_of(archive)}://{train}::{archive.name}"
+                remedy += f", as in {_chained(archive, train)}"
             raise TokMapError(
                 f"{folder_above(file, 0).shown}: holds a dataset's splits, which would be mixed. {remedy}."
             )
@@ -179,10 +179,10 @@ def webdataset_samples(listing: Listing, request: Request) -> None:
         return
     pattern = "**/*." + text.base_name.partition(".")[2]
     if archive := request.archive:
-        glob = f"{_kind_of(archive)}://{pattern}::{archive.name}"
+        glob = f"a chained URL, in which a glob can stand for many archives: {_chained(archive, pattern)}"
     else:
-        glob = folder_above(text, text.relative.count("/")).child(pattern).shown
-    remedy = f"To read the texts alone, give the glob {glob}"
+        glob = "the glob " + folder_above(text, text.relative.count("/")).child(pattern).shown
+    remedy = f"To read the texts alone, give {glob}"
     content = request.read(text, _LONGEST_SAMPLE).decode(errors="replace").strip()
     is_doubled = any(isinstance(value, str) and value.strip() == content for value in values)
     would_fail = all(value is ABSENT for value in values) and not request.skips_bad_rows
@@ -207,8 +207,8 @@ def _json_beside_text(files: list[InputFile]) -> list[tuple[InputFile, InputFile
     return [(file, texts[_sample_key(file)]) for file in described if _sample_key(file) in texts]
 
 
-def _kind_of(archive: InputFile) -> str:
-    return "zip" if archive.format == "zip" else "tar"
+def _chained(archive: InputFile, members: str) -> str:
+    return f"{'zip' if archive.format == 'zip' else 'tar'}://{members}::{archive.name}"
 
 
 def named_side_files(listing: Listing, request: Request) -> None:
