@@ -1,6 +1,7 @@
 """What streams and ranges have in common: proxies, redirects, and waiting as a server asks."""
 
 import base64
+import shutil
 import time
 
 import pytest
@@ -25,6 +26,13 @@ def test_the_proxy_is_used_with_its_password_and_netrc_is_not(web, cache, read, 
     assert not origin.requests
     sent = {(one.headers["Proxy-Authorization"], one.headers["Authorization"]) for one in web.requests}
     assert sent == {(f"Basic {base64.b64encode(b'me:p@ss').decode()}", None)}
+
+
+def test_a_cache_in_a_zip_goes_through_the_proxy_too(web, cache, read, monkeypatch, tmp_path):
+    shutil.make_archive(tmp_path / "a", "zip", tmp_path, "cache")
+    monkeypatch.setenv("HTTP_PROXY", web.serve(tmp_path))
+    with WebServer() as origin:
+        assert first(f"zip://cache::{origin.url}/a.zip", read) == [0, 1, 2]
 
 
 def test_no_proxy_is_heeded_at_each_hop_of_a_redirect(web, cache, read, monkeypatch):

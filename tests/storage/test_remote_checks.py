@@ -3,7 +3,6 @@
 import itertools
 import shutil
 import warnings
-import zipfile
 
 import numpy as np
 import pytest
@@ -135,11 +134,3 @@ def test_without_room_columns_are_read_all_the_same_with_one_warning(scored, mon
     with pytest.warns(UserWarning, match="fetched again at every start") as caught:
         assert scored() == 2
     assert len(caught) == 1
-
-
-@pytest.mark.parametrize("read", ["map", "ranges"])
-def test_a_cache_in_a_remote_zip_is_read(web, tmp_path, read):
-    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
-        for file in write_ids(tmp_path / "cache", [range(99)]).iterdir():
-            archive.write(file, f"cache/{file.name}")
-    assert tokmap.open(f"zip://cache::{web.serve(tmp_path)}/a.zip", read=read)[0].tolist() == [*range(99)]

@@ -46,8 +46,8 @@ def _described(url: str, info: dict[str, Any]) -> RemoteFile:
     if info.get("type") == "directory":
         return RemoteFile(url, 0, is_folder=True)
     marks = [info[key] for key in _VERSION_KEYS if info.get(key) is not None]
-    if not marks and info.get("etag"):  # Azure's, which has quotes in some of its answers
-        marks = [info["etag"].strip('"')]
+    if not marks and (mark := info.get("etag") or info.get("last_modified")):
+        marks = [str(mark).strip('"')]  # Azure's ETag has quotes in some of its answers only
     size = info.get("size")
     return RemoteFile(url, size, ":".join(map(str, marks if size is None else [size, *marks])), any(marks))
 
@@ -59,6 +59,14 @@ class Client:
 
     def __init__(self, url: str, **options: Any) -> None:
         self.url, self.address = url, Address.parse(url)
+        store = self.address
+        while store.container:  # such as the zip file that holds a cache
+            store = Address.parse(store.container)
+        if store.is_web:
+            from tokmap.remote.web import session_options
+
+            session = {"client_kwargs": session_options(is_web=True)}
+            options |= {store.scheme: session} if self.address.container else session
         self.fs, self.path = fsspec.url_to_fs(url, **options)
 
     def stat(self) -> RemoteFile:
@@ -136,11 +144,6 @@ class _WebClient(Client):
     """Uses the session and settings of fsspec's file system, but not its methods: they call every fault "not found"."""
 
     replies_name_version = True
-
-    def __init__(self, url: str) -> None:
-        from tokmap.remote.web import session_options
-
-        super().__init__(url, client_kwargs=session_options(is_web=True))
 
     def stat(self) -> RemoteFile:
         reply = self.fetch(0, 1)  # not HEAD, which a URL that is signed for GET refuses

@@ -49,8 +49,8 @@ def status_of(error: BaseException) -> int | None:
             status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
         else:
             status = getattr(response, "status_code", None) or getattr(cause, "status", None)
-            if type(cause).__name__.lower() == "httperror":  # gcsfs's. Other errors have codes that are no status.
-                status = status or getattr(cause, "code", None)
+            if "HttpProcessingError" not in _kinds(cause):  # aiohttp gives a cut reply the code 400
+                status = status or getattr(cause, "code", None)  # Google's clients
         if str(status).isdecimal() and 300 <= int(str(status)) < 600:
             return int(str(status))
     return None
