@@ -35,6 +35,13 @@ def test_a_cache_in_a_zip_goes_through_the_proxy_too(web, cache, read, monkeypat
         assert first(f"zip://cache::{origin.url}/a.zip", read) == [0, 1, 2]
 
 
+def test_a_proxys_refusal_names_its_settings(web, read, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", web.url)
+    web.trouble = lambda request: 407
+    with pytest.raises(TokMapError, match="status 407.*HTTP_PROXY"):
+        first(web.url, read)
+
+
 def test_no_proxy_is_heeded_at_each_hop_of_a_redirect(web, cache, read, monkeypatch):
     with WebServer() as inside, WebServer() as outside:
         inside.serve(cache)

@@ -129,12 +129,12 @@ def explained(url: str, error: Exception) -> TokMapError:
     status = status_of(error)
     if is_transient(error):
         remedy = "Retrying did not help. Check the address and the network, then run it again"
+    elif status == 407 or "ClientHttpProxyError" in _kinds(error):
+        remedy = "The proxy refused. Check HTTP_PROXY and HTTPS_PROXY, with any user and password, and NO_PROXY"
     elif status in (404, 410) or (status is None and isinstance(error, FileNotFoundError)):
         return NotFound(f"{redact(url)}: not found ({cause_of(error)}). Check the address.")
     elif status in (401, 403):
         remedy = "Check your credentials, and that a signed address has not expired"
-    elif status == 407:
-        remedy = "The proxy wants a user and a password. Put them into HTTP_PROXY and HTTPS_PROXY"
     elif region := _header(error, "x-amz-bucket-region"):
         remedy = f"The bucket is in the region {region}. Use that region's address"
     else:
