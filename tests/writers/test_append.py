@@ -160,6 +160,42 @@ def test_a_folder_seen_from_elsewhere_is_known_by_its_names_and_stamps(either_st
     assert documents("../out") == encoded(OLD + NEW)
 
 
+@pytest.mark.parametrize("how", ["moved with another", "seen from elsewhere", "rotated"])
+def test_a_file_that_has_both_moved_and_changed_is_not_taken_for_new(either_stamp, monkeypatch, how):
+    arrive()
+    out, given = os.path.abspath(build().path), os.path.abspath("crawl/m.jsonl")
+    if how == "rotated":
+        given = shutil.move(given, "m.1.jsonl")
+    arrive("crawl/m.jsonl", [*OLD, "more"])
+    if how == "moved with another":
+        given = shutil.move("crawl", "moved")
+    if how == "seen from elsewhere":
+        monkeypatch.chdir(out)
+    with pytest.raises(TokMapError, match="may be crawl/m.jsonl"):
+        tokmap.build(out, given, append=True)
+
+
+def test_a_namesake_of_a_file_that_was_deleted_is_new(either_stamp):
+    build()
+    shutil.rmtree("crawl")
+    append(arrive("later/m.jsonl"))
+    assert documents("out") == encoded(OLD + NEW)
+
+
+@pytest.mark.slow
+def test_a_hub_dataset_is_added_whole_or_not_at_all():
+    def hub(*files):
+        return Source(hub="json", data_files=list(files))
+
+    build(hub("crawl/m.jsonl"))
+    arrive()
+    assert append(hub("crawl/m.jsonl")).reused
+    with pytest.raises(TokMapError, match="has read .*m.jsonl.*data_files"):
+        append(hub("crawl/m.jsonl", "crawl/a.jsonl"))
+    append(hub("crawl/a.jsonl"))
+    assert documents("out") == encoded(OLD + NEW)
+
+
 def test_what_is_held_out_is_never_trained_on_and_the_reverse():
     build([Source("crawl"), Source(arrive("crawl/held.jsonl", ["held"]), split="val")])
     arrive()

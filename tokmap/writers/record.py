@@ -6,6 +6,7 @@ names and stamps for each `Source`, in the recipe's order, and then the records 
 
 import json
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 from tokmap.format.manifest import BuildRecord, escaped
@@ -57,7 +58,7 @@ class SourceRecord:
         self.settings.pop(UNSPENT, None)
         self.settings |= {UNSPENT: tokens} if tokens else {}
 
-    @property
+    @cached_property
     def reading(self) -> dict[str, Any]:
         """The settings that decide which documents a file gives."""
         reading = {key: value for key, value in self.settings.items() if key not in (*BUDGETING, *_LENIENT)}

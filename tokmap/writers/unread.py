@@ -20,7 +20,7 @@ from tokmap.inputs.listing import display_names
 from tokmap.inputs.stamps import hashed, is_hash
 from tokmap.notes import Note, abbreviated
 from tokmap.sources.planning import PlannedSource
-from tokmap.writers.lookalikes import Lookalikes, ReadFile
+from tokmap.writers.lookalikes import Lookalikes, NewFile, ReadFile
 from tokmap.writers.record import SourceRecord
 
 READ_TWICE = "read twice"  # the kind of the note that another source has read a file too
@@ -101,10 +101,10 @@ class ReadInputs:
             elif own.is_held_out and not all(record.is_held_out for record in others):
                 faults.append(f"{file.name}: is in the training data already, so it cannot be held out. Leave it out.")
             else:
-                new.append((file, stamp))
+                new.append(NewFile(file, stamp, self._place(file.name)))
                 if others:
                     elsewhere["/".join(others[0].stream)].append(file)
-        unread, moved = self._without_lookalikes(new, source, own, known, faults)
+        unread, moved = self._without_lookalikes(new, own, known, faults)
         if faults:
             more = [f"And {len(faults) - _SHOWN:,} more files."] if len(faults) > _SHOWN else []
             raise TokMapError("\n".join(faults[:_SHOWN] + more))
@@ -114,32 +114,26 @@ class ReadInputs:
         return Unread(source, record or (alike[-1] if alike else None), unread, bool(unread), notes)
 
     def _without_lookalikes(
-        self,
-        new: list[tuple[InputFile, str]],
-        source: PlannedSource,
-        own: SourceRecord,
-        known: list[ReadFile],
-        faults: list[str],
+        self, new: list[NewFile], own: SourceRecord, known: list[ReadFile], faults: list[str]
     ) -> tuple[list[InputFile], list[InputFile]]:
         """Of the files at new paths: those that are new, and those that have only moved, which join `known`."""
         if not new:
             return [], []
-        related = (one for several in self._by_place.values() for one in several if one.record.must_not_repeat(own))
-        lookalikes = Lookalikes(related, set(known), self._comparisons)
-        unread, moved = [], []
-        for file, stamp in new:
-            if (earlier := lookalikes.moved(file, stamp, own.stream)) is not None:
-                known.append(earlier)
-                moved.append(file)
-                faults += _faults(file, earlier.stamp, earlier, own)
-            elif (earlier := lookalikes.suspected(file, stamp, self._place(file.name))) is not None:
+        related = {record for record in self._records if record.must_not_repeat(own)}
+        read = (one for several in self._by_place.values() for one in several if one.record in related)
+        lookalikes = Lookalikes(read, set(known), self._comparisons)
+        moved = {one.file: earlier for one in new if (earlier := lookalikes.moved(one, own.stream))}
+        for file, earlier in moved.items():
+            known.append(earlier)
+            faults += _faults(file, earlier.stamp, earlier, own)
+        unread = [one for one in new if one.file not in moved]
+        for one in unread:
+            if earlier := lookalikes.suspected(one):
                 faults.append(
-                    f"{file.name}: may be {earlier.name}, which the cache has read. If it is, give only the new files. "
-                    "To add it all the same, give it to a source of another name (--source)."
+                    f"{one.file.name}: may be {earlier.name}, which the cache has read. If it is, give only the new "
+                    "files. To add it all the same, give it to a source of another name (--source)."
                 )
-            else:
-                unread.append(file)
-        return unread, moved
+        return [one.file for one in unread], list(moved)
 
 
 def _faults(file: InputFile, stamp: str, earlier: ReadFile, own: SourceRecord) -> Iterator[str]:
