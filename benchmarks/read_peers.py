@@ -60,15 +60,21 @@ def hf_datasets(cache: tokmap.TokMap, folder: Path, seq_len: int) -> Loaders:
     return stock(dataset)
 
 
-def litdata(cache: tokmap.TokMap, folder: Path, seq_len: int) -> Loaders:
-    from litdata import StreamingDataLoader, StreamingDataset, TokensLoader
+def write_litdata(items: Iterable[np.ndarray], folder: Path) -> None:
+    from litdata import TokensLoader
     from litdata.streaming import Cache
 
     writer = Cache(str(folder), chunk_size=2049 * 8012, item_loader=TokensLoader())
-    for number, document in enumerate(cache):
-        writer[number] = torch.from_numpy(document)
+    for number, tokens in enumerate(items):
+        writer[number] = torch.from_numpy(tokens)
     writer.done()
     writer.merge()
+
+
+def litdata(cache: tokmap.TokMap, folder: Path, seq_len: int) -> Loaders:
+    from litdata import StreamingDataLoader, StreamingDataset, TokensLoader
+
+    write_litdata(cache, folder)
     check(StreamingDataset(str(folder), item_loader=TokensLoader(seq_len + 1))[0], cache)
 
     def loader(batch: int, workers: int) -> Iterable:
@@ -76,6 +82,34 @@ def litdata(cache: tokmap.TokMap, folder: Path, seq_len: int) -> Loaders:
         return StreamingDataLoader(dataset, batch_size=batch, num_workers=workers)
 
     return loader
+
+
+def zephon(cache: tokmap.TokMap, folder: Path, seq_len: int) -> Loaders:
+    """On rows that are cut beforehand, in litdata's format for tokens. Its workers are threads of its own."""
+    from zephon import Pipeline
+    from zephon.io import Dataset
+    from zephon.work import StaticMixtureWorkSource
+
+    width = seq_len + 1
+    write_litdata(cache.tokens(0, cache.num_tokens // width * width).reshape(-1, width), folder)
+
+    def batches(batch: int, workers: int, shuffle: bool = True) -> Iterator:
+        dataset = Dataset.from_path("tokens", str(folder))
+        work = StaticMixtureWorkSource(
+            [dataset],
+            {"tokens": 1},
+            shuffle_shards=shuffle,
+            shuffle_within_shard=shuffle,
+            exhausted_policy="repeat",
+            chunk_size=4096,
+        )
+        pipeline = (
+            Pipeline(work).batch(batch).options(runner="threads" if workers else "inline", max_workers=workers or 1)
+        )
+        return (one.to_training(return_labels=True) for one in pipeline)
+
+    check(next(batches(1, 0, shuffle=False))["input_ids"][0], cache)
+    return batches
 
 
 def megatron(cache: tokmap.TokMap, folder: Path, seq_len: int, positions: bool = False) -> Loaders:
@@ -109,6 +143,7 @@ def gpt_dataset(prefix: str, seq_len: int, eos: int, positions: bool = False) ->
 PEERS = {  # name: (module it needs, function)
     "litdata": ("litdata", litdata),
     "datatrove": ("datatrove", datatrove),
+    "Zephon": ("zephon", zephon),
     "HF datasets": ("datasets", hf_datasets),
     "Megatron-Core": ("megatron", megatron),
 }
