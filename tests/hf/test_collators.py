@@ -34,6 +34,10 @@ def shifting(samples):
     return batch | {"shift_labels": batch["input_ids"].roll(-1, 1)}
 
 
+def flattening(samples):
+    return transformers.DataCollatorWithFlattening()([{name: row[name].tolist() for name in row} for row in samples])
+
+
 def reordering(samples):
     return default_collate(samples[::-1])
 
@@ -64,7 +68,8 @@ def causal_pairs(samples):
         (for_language_modeling(pad_to_multiple_of=64), {"mask_documents": False}, "ForLanguageModeling trains"),
         (for_language_modeling(True, mlm_probability=0.6), {"mask_documents": False}, "ForLanguageModeling trains"),
         (for_seq2seq(), {}, "DataCollatorForSeq2Seq adds an attention_mask"),
-        (transformers.DataCollatorWithFlattening(), {}, "DataCollatorWithFlattening drops or replaces"),
+        (transformers.DataCollatorWithFlattening(), {}, "DataCollatorWithFlattening (drops or replaces|cannot take)"),
+        (flattening, {}, "flattening drops or replaces"),
         (without_positions, {}, "without_positions drops or replaces the position_ids"),
         (in_place, {}, "in_place trains"),
         (shifting, {}, "shifting trains"),
@@ -99,7 +104,7 @@ def test_padding_alone_is_a_mask_and_every_batch_is_checked(plain):
         (masking_pairs, {}),
         (for_seq2seq(), {"mode": "documents"}),
         (for_seq2seq(pad_to_multiple_of=16), {"mode": "documents", "mask_documents": False}),
-        (transformers.DataCollatorWithFlattening(), {"mode": "documents", "mask_documents": False}),
+        (flattening, {"mode": "documents", "mask_documents": False}),
     ],
 )
 def test_one_that_keeps_them_gives_the_loss_of_the_documents_alone(chat, collator, options):

@@ -21,8 +21,12 @@ def check_collated(collator: Any, given: Tensors, collated: Tensors, is_shared: 
         fault = "adds an attention_mask, which overrides the position_ids that keep documents apart"
     else:
         return
+    raise refusal(collator, fault)
+
+
+def refusal(collator: Any, fault: str) -> UsageError:
     function = getattr(collator, "func", collator)  # of a `partial`
-    raise UsageError(
+    return UsageError(
         f"The data collator {getattr(function, '__name__', type(function).__name__)} {fault}. The rows are padded and "
         "masked already, so leave data_collator out."
     )

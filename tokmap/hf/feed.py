@@ -6,7 +6,7 @@ from typing import Any
 
 from tokmap.arrays import Int64s
 from tokmap.errors import UsageError
-from tokmap.hf.collators import check_collated
+from tokmap.hf.collators import check_collated, refusal
 from tokmap.readers.batches import IGNORE, cu_seq_lens
 from tokmap.readers.plans.plan import RunPlan
 from tokmap.readers.pytorch.optional import torch
@@ -53,7 +53,12 @@ class Feed:
     def _collated(self, collator: Callable[[list[Batch]], Any], batch: Batch, is_shared: bool) -> Any:
         # Copies, as a collator may change its rows in place.
         rows = zip(*(values.clone() if torch.is_tensor(values) else values for values in batch.values()), strict=True)
-        collated = collator([dict(zip(batch, row, strict=True)) for row in rows])
+        try:
+            collated = collator([dict(zip(batch, row, strict=True)) for row in rows])
+        except TypeError as error:
+            if self.has_masks and type(collator).__module__.startswith("transformers."):  # some take only lists
+                raise refusal(collator, f"cannot take these rows ({error})") from error
+            raise
         if self.has_masks:
             check_collated(collator, batch, collated, is_shared)
         return collated
