@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     from tokmap.readers.curriculum import Curriculum
     from tokmap.readers.inspection import info, verify
     from tokmap.readers.plan import Plan
-    from tokmap.readers.pytorch.datasets import Mixture, TokMapDataset
+    from tokmap.readers.pytorch.datasets import TokMapDataset
     from tokmap.readers.pytorch.loader import TokMapLoader
+    from tokmap.readers.pytorch.mixture import Mixture
     from tokmap.readers.pytorch.sampler import TokMapSampler
     from tokmap.readers.sampling.locate import Location
     from tokmap.readers.stage import Stage
@@ -53,7 +54,7 @@ __all__ = [
 _MODULES = {
     "Curriculum": "readers.curriculum",
     "Location": "readers.sampling.locate",
-    "Mixture": "readers.pytorch.datasets",
+    "Mixture": "readers.pytorch.mixture",
     "Plan": "readers.plan",
     "Source": "sources.source",
     "Stage": "readers.stage",

@@ -10,7 +10,7 @@ from tokmap.readers.plans.mixture import MixturePlan
 from tokmap.readers.plans.plan import RunPlan, StageSpec
 from tokmap.readers.plans.position import RunPosition
 from tokmap.readers.plans.resume import resume
-from tokmap.readers.plans.sharing import KnownData
+from tokmap.readers.plans.sharing import Givers, KnownData
 from tokmap.readers.plans.state import read_state
 from tokmap.readers.sampling.blends import BlendSegment
 from tokmap.readers.sampling.mixture import MixtureLayout
@@ -121,15 +121,17 @@ class _Overlaps:
 
     def __init__(self, plan: RunPlan) -> None:
         self._known = KnownData(plan.caches, {})
-        self._earlier: dict[str | None, list[CacheView]] = {}
+        self._earlier: dict[str, list[CacheView]] = {}
+        self._givers = Givers(self._known)
 
     def notes(self, stage: StageSpec) -> Iterator[str]:
-        sources: dict[str | None, list[CacheView]] = {}  # an inner mixture has several caches
+        sources: dict[str, list[CacheView]] = {}  # an inner mixture has several caches
         for name, cache in zip(stage.layout.names, stage.layout.caches, strict=True):
             if name not in self._earlier:
-                sources.setdefault(name, []).append(cache)
+                sources.setdefault(str(name), []).append(cache)
         for name, ours in sources.items():
-            for other, theirs in self._earlier.items():
+            for other in self._givers.near(ours):
+                theirs = self._earlier[other]
                 if shared := sum(self._known.shared_tokens(one, two) for one in ours for two in theirs):
                     our_size, their_size = (sum(cache.tokens.num_tokens for cache in some) for some in (ours, theirs))
                     shared = min(shared, our_size, their_size)  # an inner mixture's own caches may overlap
@@ -138,6 +140,7 @@ class _Overlaps:
                         f"{shared / their_size:.0%} of {other}'s. The passes of each leave out what the other serves."
                     )
             self._earlier[name] = ours
+            self._givers.add(name, name, [cache.fingerprint for cache in ours])
 
 
 def _extent_notes(stage: StageSpec, position: RunPosition) -> Iterator[str]:

@@ -11,7 +11,7 @@ from tests.readers.plans.runs import loader, released_keys, take, warnings_of
 from tests.support import flat, write_ids
 from tokmap import Curriculum, Mixture, Stage, TokMapDataset
 from tokmap.readers.cache import view_of
-from tokmap.readers.plans.sharing import shared_tokens
+from tokmap.readers.plans.shards import shared_tokens
 
 
 def numbered(first, documents=60):

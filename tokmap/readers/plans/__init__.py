@@ -45,4 +45,11 @@ From then on the state has version 2, and holds two positions. `change` is the o
 plan out in the same way. `now` is where the run stands, from which the next change would start.
 
 A mixture is simpler. Each source is read in an order of its own, so its `SourceCount` is all that the next plan needs.
+
+What `seen` does
+----------------
+
+A plan's `served` lists the samples so far, layout by layout (`served.py`), and `seen.py` marks the documents under
+their spans. In the example, the position of the change also records the BlockRange 0 to 4 as `served`. That is how A,
+E and D are still known to be touched once stage 0 has been edited.
 """

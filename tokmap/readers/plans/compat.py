@@ -6,6 +6,7 @@ saved goes on in that order.
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from tokmap.notes import Note
 from tokmap.readers.plans.mixture import MixturePlan
@@ -25,7 +26,9 @@ EQUAL_WEIGHTS = Note(
 class WindowsBySize(MixtureLayout):
     """Such a mixture as it is today, together with the parts that the first release mixed."""
 
-    equal_parts: Mapping[str, Layout]
+    def __init__(self, equal_parts: Mapping[str, Layout], *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.equal_parts = equal_parts
 
 
 def as_first_released(plan: RunPlan) -> RunPlan:

@@ -16,7 +16,7 @@ from tokmap.readers.plans.plan import RunPlan, shuffle_settings
 from tokmap.readers.plans.position import RunPosition, with_sources
 from tokmap.readers.plans.saved import LONE, SavedPlan, check_same, check_seed
 from tokmap.readers.plans.served import Search, Served, Untraced, served_as_datasets
-from tokmap.readers.plans.sharing import Giver, KnownData
+from tokmap.readers.plans.sharing import Givers, KnownData
 from tokmap.readers.sampling.blends import ChangedStage
 from tokmap.readers.sampling.extents import DealtLayout, data_of_pool
 from tokmap.readers.sampling.mixture import PassOrder
@@ -96,26 +96,27 @@ class CurriculumPlan(RunPlan):
         What the saved plan already had, at the same stage, is not noted again.
         """
         origin, planned, notes = self._origin, self.settings(None)["stages"], list(self.current.notes)
-        past = _givers_before(origin)
-        coming: dict[str, Giver] = {}  # the pools of the stages from the change on, as far as they are gone through
+        givers = _givers_before(origin, known)
+        coming: set[str] = set()  # the pools of the stages from the change to the present one
         added: set[str] = set()  # those of them that the saved plan did not have there
         noted: set[tuple[str, str]] = set()
         for number, stage in enumerate(self.current.stages[origin.stage :], origin.stage):
-            earlier = past | coming
-            for name, (pool, *_) in stage.allocations.items():
-                cache, is_kept = self.dealer.caches[name], saved.has_stage_source(number, planned[number], name)
+            pools = {name: allocation.pool for name, allocation in stage.allocations.items()}
+            kept = {name for name in pools if saved.has_stage_source(number, planned[number], name)}
+            for name, pool in pools.items():
+                cache, is_fresh = self.dealer.caches[name], pool not in givers
                 # `deal` has taken over a pass that the same data began as a dataset, or else has noted it.
-                others = [key for key in earlier if key not in (pool, cache.fingerprint) and (pool, key) not in noted]
+                others = [key for key in givers.near([cache]) if key not in (pool, cache.fingerprint)]
+                others = [key for key in others if (pool, key) not in noted and (name not in kept or key in added)]
                 noted.update((pool, key) for key in others)
-                others = [key for key in others if not is_kept or key in added]
-                found = known.repeats(name, [cache], [earlier[key] for key in others], pool not in earlier)
+                found = givers.notes(name, [cache], others, is_fresh)
                 if found and self._is_unseen_view(cache, known):
-                    givers = [earlier[key] for key in others if key in coming]
-                    found = known.repeats(name, [cache], givers, pool not in earlier)
+                    found = givers.notes(name, [cache], [key for key in others if key in coming], is_fresh)
                 notes += [in_stage(number, note) for note in found]
-                if not is_kept and pool not in earlier:
-                    added.add(pool)
-                coming[pool] = Giver(name, (cache.fingerprint,))
+            added.update(pool for name, pool in pools.items() if name not in kept and pool not in givers)
+            coming.update(pools.values())
+            for name, pool in pools.items():
+                givers.add(pool, name, [data_of_pool(pool)])
         return notes
 
     def served(self, at: Position, seed: int | None, search: Search) -> Iterator[Served | Untraced]:
@@ -158,13 +159,16 @@ class CurriculumPlan(RunPlan):
         return self.change or self.dealer.start
 
 
-def _givers_before(position: RunPosition) -> dict[str, Giver]:
-    """All that has given tokens: pools by their names, datasets by their fingerprints, and mixtures by their own."""
-    names = {count.data: name for name, count in position.sources.items() if count.samples}
-    givers = {pool: Giver(names[data], (data,)) for pool in position.pools if (data := data_of_pool(pool)) in names}
-    for name, count in position.sources.items():
-        if count.cut and count.samples:
-            givers[count.data or name] = Giver(name, tuple(count.fingerprints))
+def _givers_before(position: RunPosition, known: KnownData) -> Givers:
+    """All that has given tokens. A dataset's key is its fingerprint, and a pool's or an inner mixture's its name."""
+    givers, counts = Givers(known), {name: count for name, count in position.sources.items() if count.samples}
+    names = {count.data: name for name, count in counts.items()}
+    for pool in position.pools:
+        if (data := data_of_pool(pool)) in names:
+            givers.add(pool, names[data], [data])
+    for name, count in counts.items():
+        if count.cut:
+            givers.add(count.data or name, name, count.fingerprints)
     return givers
 
 

@@ -16,7 +16,7 @@ from tokmap.readers.plans.plan import RunPlan, shuffle_settings
 from tokmap.readers.plans.position import RunPosition, SourceCount, counted, empty_counts, segment_from, with_sources
 from tokmap.readers.plans.saved import SavedPlan, check_same, check_seed, describe_mismatch
 from tokmap.readers.plans.served import Search, Served, Untraced, served_as_datasets
-from tokmap.readers.plans.sharing import Giver, KnownData
+from tokmap.readers.plans.sharing import Givers, KnownData
 from tokmap.readers.sampling.layout import Layout
 from tokmap.readers.sampling.mixture import MixtureLayout, Past, pass_order
 
@@ -90,11 +90,15 @@ class MixturePlan(RunPlan):
     def notes(self, saved: SavedPlan, known: KnownData) -> list[Note]:
         """A note for each source that joins the run, if it may hold tokens that another has given."""
         counts, had, notes = self._with_sources(self.change or RunPosition()).sources, saved.datasets(), []
-        givers = [Giver(name, tuple(count.fingerprints)) for name, count in counts.items() if count.samples]
+        givers = Givers(known)
+        for name, count in counts.items():
+            if count.samples:
+                givers.add(name, name, count.fingerprints)
         for name, part in self.planned.parts.items():
             cut, has_given = counts[name].cut, counts[name].samples > 0
             if not (had.get(name) == cut or (has_given and cut in had.values())):  # the latter was renamed
-                found = known.repeats(name, part.caches, [one for one in givers if one.name != name], not has_given)
+                others = [other for other in givers.near(part.caches) if other != name]
+                found = givers.notes(name, part.caches, others, is_fresh=not has_given)
                 if found and not all(self._is_unseen_view(cache, known) for cache in part.caches):
                     notes += found
         return notes

@@ -9,7 +9,7 @@ from tokmap.arrays import Bools, Int64s, edges, ranges
 from tokmap.errors import warn
 from tokmap.mapped.reader import TokenReader
 from tokmap.readers.plans.served import Search, Served, Untraced
-from tokmap.readers.plans.sharing import carried_over, pieces_of
+from tokmap.readers.plans.shards import Marks, pieces_of
 from tokmap.readers.view import CacheView
 
 _MOST_SORTED = 1 << 21  # spans at a time. The closer they then lie, the fewer of their look-ups miss the cache.
@@ -52,15 +52,15 @@ def _in_samples(target: CacheView, served: Iterable[Served]) -> Bools:
     by_data = defaultdict(list)
     for part in served:
         by_data[tuple(cache.fingerprint for cache in part.layout.caches)].append(part)
-    in_base = np.zeros(int(target.base_documents[-1]), bool)
+    touched = Marks(target)
     for parts in by_data.values():
         caches = parts[0].layout.caches
         bounds = edges([cache.tokens.num_documents for cache in caches])
         for cache, marks in zip(caches, np.split(_touched(parts), bounds[1:-1]), strict=True):
-            in_base |= carried_over(_in_base(cache, marks), cache, target)
-    seen = np.empty(target.tokens.num_documents, bool) if target.is_chosen else in_base
+            touched.add(cache, marks)
+    seen = np.empty(target.tokens.num_documents, bool) if target.is_chosen else touched.in_base
     for documents, numbers in pieces_of(target):
-        seen[documents.start : documents.stop] = in_base[numbers] & ~_are_empty(target.tokens, documents)
+        seen[documents.start : documents.stop] = touched.in_base[numbers] & ~_are_empty(target.tokens, documents)
     return seen
 
 
@@ -103,16 +103,6 @@ def _drained(arrays: list[Int64s]) -> Int64s:
     arrays.clear()
     joined.sort()
     return joined
-
-
-def _in_base(cache: CacheView, marks: Bools) -> Bools:
-    """From a bool for each of its documents, one for each of its base's."""
-    if not cache.is_chosen:
-        return marks
-    in_base = np.zeros(int(cache.base_documents[-1]), bool)
-    for documents, numbers in pieces_of(cache):
-        in_base[numbers[marks[documents.start : documents.stop]]] = True
-    return in_base
 
 
 def _are_empty(tokens: TokenReader, documents: range) -> Bools:
