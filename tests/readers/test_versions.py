@@ -8,7 +8,7 @@ import tokmap
 from tests.support import write_ids
 from tokmap import Curriculum, Mixture, Stage, TokMapDataset, TokMapError, TokMapLoader
 from tokmap.readers.cache import view_of
-from tokmap.readers.versions import earlier_views
+from tokmap.readers.versions import earlier_fingerprints
 from tokmap.readers.view import reopen
 
 COMMITS = [{"a": [[1, 2], [3]], "b": [[4]]}, {"b": [[5], [6, 7]], "c": [[8]]}, {"a": [[9, 10]]}]
@@ -84,7 +84,7 @@ def test_pickles_keep_to_their_version_and_those_without_one_find_it(tmp_path):
 def test_what_a_condition_chose_at_earlier_versions_is_known_from_its_view(tmp_path):
     view = view_of(tokmap.open(grow(tmp_path), where="_tokens == 1"))
     then = [view_of(tokmap.open(tmp_path, version=version, where="_tokens == 1")) for version in (1, 2)]
-    assert [one.fingerprint for one in earlier_views(view)] == [one.fingerprint for one in then]
+    assert [fingerprint for _, fingerprint in earlier_fingerprints(view)] == [one.fingerprint for one in then]
 
 
 def plans_over(cache):
@@ -128,6 +128,7 @@ def test_a_state_that_no_version_would_accept_names_none(tmp_path):
 def test_a_curriculum_in_toml_takes_both_keys(tmp_path):
     grow(tmp_path / "web")
     caches = 'old = { path = "web", version = 1 }\nnew = { path = "web", version = 2, since = 1 }'
-    (tmp_path / "plan.toml").write_text(f"[caches]\n{caches}\n[[stages]]\nmain = {{ old = 1, new = 1 }}\nseq_len = 1\n")
+    stage = "main = { old = 1, new = 1 }\nseq_len = 1\ntokens = 4"
+    (tmp_path / "plan.toml").write_text(f"[caches]\n{caches}\n[[stages]]\n{stage}\n")
     curriculum = Curriculum.from_toml(tmp_path / "plan.toml")
     assert [docs(cache) for cache in curriculum.caches.values()] == [[[1, 2], [3], [4]], [[5], [6, 7], [8]]]

@@ -9,10 +9,11 @@ from typing import Any, BinaryIO
 import msgpack
 import numpy as np
 from msgspec.structs import asdict
-from xxhash import xxh3_64, xxh3_64_intdigest, xxh3_128_digest, xxh3_128_hexdigest
+from xxhash import xxh3_64, xxh3_128_digest, xxh3_128_hexdigest
 
 from tokmap.arrays import Bools, Documents
 from tokmap.errors import TokMapError
+from tokmap.format.checksums import check_chunks, parse_checksums
 from tokmap.format.header import ALIGNMENT, BYTES, CHUNK, INT64, RESTORE, SIZE, UINT64, Header, Section, parse_header
 from tokmap.format.manifest import FileEntry, ShardEntry, TokenizerInfo
 from tokmap.threads import in_background
@@ -156,20 +157,13 @@ def check_file(file: BinaryIO, size: int, entry: FileEntry, place: object) -> No
     header = read_header(file, size, entry, place)
     table = header.sections["checksums"]
     file.seek(table.offset)
-    checksums = file.read(table.length)
-    if xxh3_128_digest(checksums) != header.digest:
-        raise TokMapError(f"{place}: its table of checksums is damaged. {RESTORE}")
+    checksums = parse_checksums(header, file.read(table.length), place)
     file.seek(SIZE)
     buffer = memoryview(bytearray(CHUNK))
-    for index, expected in enumerate(np.frombuffer(checksums, "<u8").tolist()):
-        start = SIZE + index * CHUNK
+    for start in range(SIZE, table.offset, CHUNK):
         chunk = buffer[: table.offset - start]
         file.readinto(chunk)  # type: ignore[attr-defined]
-        if xxh3_64_intdigest(chunk) != expected:
-            raise TokMapError(
-                f"{place}: damaged between bytes {start:,} and {start + len(chunk):,} "
-                f"(the checksum does not match). {RESTORE}"
-            )
+        check_chunks(checksums, start, chunk, place)
     if mask := header.sections.get("mask"):
         file.seek(mask.offset)
         trained = int.from_bytes(file.read(mask.length)).bit_count()

@@ -21,6 +21,11 @@ class Runs(NamedTuple):
     firsts: Int64s
     counts: Int64s
 
+    @classmethod
+    def joined(cls, pieces: Iterable["Runs"]) -> "Runs":
+        """One or more pieces, end to end."""
+        return cls(*map(np.concatenate, zip(*pieces, strict=True)))
+
 
 class RunIndex:
     """It takes 24 bytes for each run, or 32 beyond 2**32 documents."""

@@ -79,11 +79,6 @@ class CacheView:
         """False if it has all of its base, in order."""
         return self.tokens is not self.stored
 
-    @property
-    def runs(self) -> Runs | None:
-        """All its runs in memory, or None if it is not partial."""
-        return self.index.runs() if self.index is not None and self.is_partial else None
-
     def in_base(self, documents: Int64s) -> Int64s:
         """The numbers that these documents have in its base."""
         return self.tokens.base_documents(documents) if isinstance(self.tokens, ChosenTokens) else documents

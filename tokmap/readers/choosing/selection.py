@@ -65,7 +65,7 @@ def by_numbers(view: CacheView, given: Any) -> CacheView:
             "source only. For one order throughout, open a single source with source=."
         )
         numbers = numbers[sources.argsort(kind="stable")]
-    return view.with_runs(Runs(*map(np.concatenate, zip(*_as_runs(view, [numbers]), strict=True))))
+    return view.with_runs(Runs.joined(_as_runs(view, [numbers])))
 
 
 def flagged(bits: Bits, view: CacheView, advance: Advance) -> Iterator[Runs]:

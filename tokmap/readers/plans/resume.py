@@ -16,7 +16,7 @@ from tokmap.readers.plans.position import RunPosition
 from tokmap.readers.plans.saved import SavedPlan, saved_plan
 from tokmap.readers.plans.sharing import KnownData, shard_records
 from tokmap.readers.plans.state import State, not_a_state
-from tokmap.readers.versions import earlier_views
+from tokmap.readers.versions import earlier_fingerprints
 
 
 class Resumed(NamedTuple):
@@ -47,10 +47,10 @@ def _versions_needed(state: State, plan: RunPlan) -> Iterator[str]:
     lacking = named - caches.keys()
     their_shards = {shards for key, shards in state.shards.items() if not lacking.isdisjoint(key.split())}
     for cache in (cache for data, cache in caches.items() if data not in named):
-        for earlier in earlier_views(cache):
+        for earlier, fingerprint in earlier_fingerprints(cache):
             # A sample would have been another one then, so only its shards can tell.
             has_their_shards = cache.is_chosen and their_shards & {*shard_records([earlier]).values()}
-            if earlier.fingerprint in lacking or (
+            if fingerprint in lacking or (
                 has_their_shards and not their_shards & {*shard_records([cache]).values()}
             ):
                 yield f"{cache.path} has grown since this state was saved. Open it with version={earlier.version}."
