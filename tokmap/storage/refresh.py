@@ -9,7 +9,7 @@ from typing import ClassVar
 
 from msgspec.structs import force_setattr
 
-from tokmap.format.manifest import ColumnsFile, Manifest, parse_manifest
+from tokmap.format.manifest import ColumnsFile, Manifest, ShardEntry, parse_manifest
 from tokmap.storage.base import MANIFEST
 from tokmap.storage.opening import Opened
 
@@ -19,7 +19,7 @@ _PATIENCE, _LONGEST_WAIT = 10, 1.0  # a patient reader looks again after so many
 def take_columns(opened: Opened, latest: Manifest) -> bool:
     """Give each shard its columns in a later manifest. If that is of other documents, do nothing and return False."""
     later = {(stream.split, stream.source): stream.shards for stream in latest.streams}
-    pairs = []
+    pairs: list[tuple[ShardEntry, ShardEntry]] = []
     for stream in opened.manifest.streams:
         shards = later.get((stream.split, stream.source), [])[: len(stream.shards)]
         if [shard.hash for shard in shards] != [shard.hash for shard in stream.shards]:
