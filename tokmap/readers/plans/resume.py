@@ -50,9 +50,7 @@ def _versions_needed(state: State, plan: RunPlan) -> Iterator[str]:
         for earlier, fingerprint in earlier_fingerprints(cache):
             # A sample would have been another one then, so only its shards can tell.
             has_their_shards = cache.is_chosen and their_shards & {*shard_records([earlier]).values()}
-            if fingerprint in lacking or (
-                has_their_shards and not their_shards & {*shard_records([cache]).values()}
-            ):
+            if fingerprint in lacking or (has_their_shards and not their_shards & {*shard_records([cache]).values()}):
                 yield f"{cache.path} has grown since this state was saved. Open it with version={earlier.version}."
                 break
 
