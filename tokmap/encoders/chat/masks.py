@@ -12,6 +12,8 @@ from tokmap.encoders.tokenizer import Tokenizer
 
 
 class Masker:
+    """Finds the tokens of a text's trained spans, by adding up the bytes that its ids spell."""
+
     def __init__(self, tokenizer: Tokenizer, vocab_size: int) -> None:
         self._tokenizer, self._vocab_size = tokenizer, vocab_size
 
@@ -33,9 +35,9 @@ class Masker:
     ) -> tuple[Bools, list[int]]:
         """A bool for each id, and the documents whose tokens could not be placed in their text."""
         lengths, firsts = self._tables
-        ids, bounds = documents.ids, documents.edges
+        ids, bounds = documents.ids.astype(np.intp), documents.edges  # `take` is quickest with these
         data = [text.encode() for text in texts]
-        starts = edges(lengths[ids])
+        starts = edges(lengths.take(ids))
         adds_up = np.diff(starts[bounds]) == [*map(len, data)]
         # A space that is added and one that is dropped would cancel, so each token must also start as its place does.
         joined = np.frombuffer(
@@ -46,7 +48,8 @@ class Masker:
             + b"\0",
             np.uint8,
         )
-        adds_up[bounds.searchsorted(np.flatnonzero(joined[starts[:-1]] != firsts[ids]), "right") - 1] = False
+        misplaced = np.flatnonzero(joined.take(starts[:-1]) != firsts.take(ids))
+        adds_up[bounds.searchsorted(misplaced, "right") - 1] = False
 
         places: list[int] = []
         for at, origin in zip(np.flatnonzero(adds_up).tolist(), starts[bounds[:-1]][adds_up].tolist(), strict=True):
@@ -68,7 +71,10 @@ class Masker:
         return mask, lost
 
     def mask(self, text: str, spans: list[Span], ids: Tokens, parse_special: bool | None) -> Bools | None:
-        """For a text that the tokenizer changed. `parse_special` is None if these are not simply its ids."""
+        """The mask of one text that the tokenizer changed, or None if its tokens cannot be placed in it.
+
+        `parse_special` is None if these are not simply the text's ids.
+        """
         offsets = None if parse_special is None else self._tokenizer.offsets(text, parse_special)
         if offsets is not None and len(offsets) == len(ids):
             # Offsets may be trimmed of spaces, which then belong to the token that follows.

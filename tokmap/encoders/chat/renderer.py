@@ -4,6 +4,8 @@ import json
 import re
 from collections.abc import Iterator
 from functools import cache, lru_cache
+from itertools import starmap
+from operator import lt
 
 from jinja2 import TemplateSyntaxError
 from msgspec.structs import replace
@@ -92,7 +94,7 @@ class Renderer:
                 notes.add(TYPED_SPECIAL)
         else:
             documents = self._conversation(chat, row, train_on, notes)
-        documents = [one for one in documents if any(start < end for start, end in one.spans)]
+        documents = [one for one in documents if any(starmap(lt, one.spans))]  # a start before its end
         if documents and notes:
             documents[0].notes = tuple(sorted(notes))
         return documents
@@ -105,17 +107,15 @@ class Renderer:
         if not is_plain:
             notes.update(note for message in messages for note in ignored_flags(message, traits.template.names))
             messages = traits.spellings.respelled(messages)
-        if messages != chat.messages:  # parsed arguments may hold characters that their text only spelled out
-            row = to_text(replace(chat, messages=messages))
-            messages = json.loads(row)["messages"] if "\ufffd" in row else messages
-        sign = self._sign if self._sign not in row and "\\u" not in row else _unused(row, self._printed)
-        if escape := _unused(row, self._printed, sign) if self._specials.are_in(row) else "":
+            row = to_text(replace(chat, messages=messages))  # parsed arguments hold what their text only spelled out
+            messages = json.loads(row)["messages"] if "\ufffd" in row else messages  # such as a lone surrogate
+        if escape := _unused(row, self._printed, self._sign_for(row)) if self._specials.are_in(row) else "":
             messages, tools = self._specials.escaped([messages, tools], escape)
 
         documents, checked = [], 0
         for count, trained in _documents(messages, chat.context, train_on):
             document = maker.plain(messages[:count], trained) if is_plain and tools is None else None
-            document = document or maker.searched(messages[:count], tools, trained, sign, checked)
+            document = document or maker.searched(messages[:count], tools, trained, self._sign_for(row), checked)
             if len(document.text) > _MOST_ADDED + _MOST_GROWTH * len(row):
                 raise BrokenRow(f"the chat template makes {len(document.text):,} characters of its {len(row):,}")
             notes.update(document.notes)
@@ -129,6 +129,10 @@ class Renderer:
         if checked < len(messages):
             notes.add(AFTER_LAST_REPLY)
         return documents
+
+    def _sign_for(self, row: str) -> str:
+        """A character for marks, which neither the row nor the template has."""
+        return self._sign if self._sign not in row and "\\u" not in row else _unused(row, self._printed)
 
 
 def _unused(*texts: str) -> str:

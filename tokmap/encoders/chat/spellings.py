@@ -33,6 +33,10 @@ class Spellings:
         )
 
     @cached_property
+    def _plain_roles(self) -> set[str]:
+        return {role for role in ("system", "user", "assistant") if not self._wants_parts(role, False)}
+
+    @cached_property
     def calls(self) -> CallSpellings:
         return CallSpellings(lambda messages, variables: self._rendered(self.samples(messages), variables))
 
@@ -49,12 +53,7 @@ class Spellings:
 
     def is_plain(self, message: Message) -> bool:
         """Whether it is the usual message, a common role with a string, which the template takes as it is."""
-        return (
-            len(message) == 2
-            and type(message.get("content")) is str
-            and message["role"] in ("user", "assistant", "system")
-            and not self._wants_parts(message["role"], False)
-        )
+        return len(message) == 2 and type(message.get("content")) is str and message["role"] in self._plain_roles
 
     def _message(self, message: Message, earlier: list[Message]) -> Message:
         message = message | {"role": self._role(message["role"], earlier)}

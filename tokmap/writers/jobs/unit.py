@@ -76,7 +76,8 @@ def _tokenize(task: Task, rows: RowEncoder, writer: "_SegmentWriter", report: Re
     work = writer.work
     skipped: Counter[str] = Counter()
     columns, origin = ColumnMaker(task.options.read.keep), None
-    batches = _remaining(rows.render_all(read_unit(task.unit, task.options.read), threads), task.done)
+    # Other processes render chat rows. So even a unit that has one thread keeps them busy while it tokenizes.
+    batches = _remaining(rows.render_all(read_unit(task.unit, task.options.read), rows.encoder.threads), task.done)
     passed = task.done.documents  # texts before this batch, less those that an earlier run refused
     with closing(rows.encode_all(batches, threads)) as results:
         for batch, encoded, refused, _ in results:
