@@ -76,7 +76,9 @@ def sample_of(job: SourceJob, encoder: Encoder) -> Sample:
             sampler.sample.is_known = sampler.sample.is_exact = False
     for wholes in kinds.values():
         sampler.estimate(wholes)
-    notes = DroppedText.sum(sampler.chats or sampler.chats_at_start).notes(job.source.name)
+    start, spread = DroppedText.sum(sampler.chats_at_start), DroppedText.sum(sampler.chats)
+    counted = DroppedText(chats=start.chats | spread.chats, first_rows=spread.first_rows | start.first_rows)
+    notes = counted.notes(job.source.name)
     sampler.sample.notes += notes if sampler.sample.is_exact else [f"of the rows sampled, {note}" for note in notes]
     return sampler.sample
 
@@ -86,7 +88,7 @@ class _Sampler:
         self.sample = Sample()
         self._job, self._options = job, replace(job.options.read, is_sample=True)
         self._rows = RowEncoder.of_source(encoder, self._options, job.options.chat, job.options.held_out)
-        # The notes on the chat rows that `estimate` read. It reads no stream, which has only those on its start.
+        # The notes on the chat rows that `estimate` read, and on those that `take_first` did. The two may overlap.
         self.chats: list[DroppedText] = []
         self.chats_at_start: list[DroppedText] = []
 
