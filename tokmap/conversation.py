@@ -26,7 +26,7 @@ CHAT_NOTES = {
     DROPPED_CALLS: "had tool calls that the template drops",
     DROPPED_TOOLS: "had tools that the template drops, or drops some text of",
     DROPPED_REASONING: 'had reasoning that the template drops. For that of earlier turns, use train_on="each"',
-    UNUSED_FIELD: "had a field {name} that was dropped, since the messages have another text in its place",
+    UNUSED_FIELD: "had a field {name} that was dropped, since the conversation is in other fields and lacks its text",
     BESIDE_STRINGS: (
         "had a field {name} that was dropped, since a prompt and a completion that are strings get no template. "
         "To use it, pass --field user=prompt --field assistant=completion, or give messages"

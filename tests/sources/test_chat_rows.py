@@ -53,7 +53,8 @@ def test_alpaca_rows_are_conversations(build):
         ("system\nBe brief.|user\nCount.|assistant\n4|user\nMore.|assistant\n5|", ["4", "5"]),
         ("ab", ["b<eos>"]),
     ]
-    assert build.summary.streams[0].skipped == {"missing": 1} and not build.summary.notes
+    assert build.summary.streams[0].skipped == {"missing": 1}
+    assert [note.split("'")[1] for note in build.summary.notes] == ["instruction", "output"]
     with pytest.raises(TokMapError, match="line 1: its history .* pairs"):
         build([{"instruction": "a", "output": "b", "history": ["c"]}])
 
@@ -138,12 +139,13 @@ def test_a_named_field_of_one_text_is_a_completion_unless_it_looks_like_messages
     [
         ({"system": "s", "prompt": "a", "completion": "b"}, "a field 'system' that was dropped"),
         ({"system": "s", "messages": turns("a", "b", system="other")}, "a field 'system' that was dropped"),
+        ({"messages": turns("a", "b", "c"), "completion": "d"}, "a field 'completion' that was dropped"),
         ({"prompt": "<|start|>a", "completion": "b"}, "special token"),
         ({"messages": [*turns("a"), reply("b", thinking="c")]}, "reasoning that the template drops"),
     ],
 )
 def test_the_summary_and_the_dry_run_count_what_is_lost_and_name_its_first_row(tmp_path, tokenizer, row, said):
-    fine = {"system": "s", "messages": turns("a", "b", system="s")}
+    fine = {"system": "s", "prompt": "a", "messages": turns("a", "b", system="s")}
     source = Source(write_chats(tmp_path / "sft.jsonl", [*[fine] * 150, row, fine, row, *[fine] * 50]), chat=True)
     arguments = {"path": tmp_path / "out", "sources": source, "tokenizer": tokenizer, "shard_tokens": 1000}
     (foreseen,), (note,) = preview(**arguments).sources[0].notes, tokmap.build(**arguments).notes
@@ -181,6 +183,8 @@ NULLS = [
 @pytest.mark.parametrize("train_on", ["assistant", "each"])
 @pytest.mark.parametrize("rows", [STRUCTS, NULLS], ids=["structs", "JSON"])
 def test_the_same_rows_give_the_same_ids_from_every_kind_of_source(tmp_path, tokenizer, rows, train_on):
+    if rows is NULLS and not hasattr(datasets, "Json"):
+        pytest.skip("this release of datasets has no JSON type")
     columns = {key: [row.get(key) for row in rows] for row in rows for key in row}
     features = datasets.Features(messages=datasets.List(datasets.Json())) if rows is NULLS else None
     dataset = datasets.Dataset.from_dict(columns, features)

@@ -11,6 +11,9 @@ from tests.chat import TEMPLATES, turns, write_chats, write_tokenizer
 from tests.support import GOLDEN
 from tokmap.writers.jobs import unit
 
+if not hasattr(datasets, "Json"):
+    pytest.skip("this release of datasets has no JSON type", allow_module_level=True)
+
 
 def calling(arguments, **keys):
     call = {"type": "function", "function": {"name": "look", "arguments": arguments}}

@@ -1,6 +1,6 @@
 """From a chat row, in any of the shapes that datasets have, to a conversation or a prompt with its completion."""
 
-from collections.abc import Mapping, Sized
+from collections.abc import Iterator, Mapping, Sized
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,7 +15,6 @@ from tokmap.conversation import (
     UNUSED_FIELD,
     BrokenRow,
     Completion,
-    Conversation,
     named,
     to_text,
 )
@@ -28,6 +27,7 @@ from tokmap.sources.chat_shapes import (
     continued,
     ends_in,
     first_shape,
+    has_text,
     in_turns,
     value_of,
 )
@@ -37,7 +37,8 @@ MAPPINGS = (("user", "assistant"), ("system", "user", "assistant"), ("prompt", "
 _PAIRS = (("prompt", "completion"), ("instruction", "output"), ("chosen", "rejected"))  # each makes a chat row too
 # The fields that count beside any shape: those that earlier releases read too, and all.
 _RELEASED_BESIDE = ("system", "tools", "chat_template_kwargs")
-_BESIDE = frozenset([*_RELEASED_BESIDE, "functions", "label", "chosen", "rejected"])
+_TEXTS = ("system", "prompt", "completion", "instruction", "input", "output")  # each is noted if the chat lacks it
+_BESIDE = frozenset([*_RELEASED_BESIDE, *_TEXTS, "functions", "label", "chosen", "rejected"])
 _INSTRUCTING = ("system", "developer")
 
 
@@ -64,8 +65,7 @@ class ChatFields:
     @property
     def columns(self) -> tuple[str, ...]:
         """All the fields that may be read."""
-        others = (*MESSAGE_FIELDS, *(name for pair in _PAIRS for name in pair), "input", "history", *sorted(_BESIDE))
-        return (*self.messages, *others)
+        return (*self.messages, *MESSAGE_FIELDS, "history", *sorted(_BESIDE))
 
     def are_in(self, row: Row) -> bool:
         """Whether a row has the fields of a chat, be they empty."""
@@ -85,21 +85,18 @@ class ChatFields:
         released, chat = (None, self._mapped(row, beside)) if self.mapping else any_shape(row, self.messages)
         if "chosen" in beside and "rejected" in beside:
             self._check_preference(chat, beside)
-        if chat is None:
-            return "missing"
-        if not (chat.messages if isinstance(chat, Conversation) else chat.prompt or chat.completion):
-            return "empty"
-        if beside:
-            chat = replace(_with_fields(chat, beside), notes=(*chat.notes, *_notes(chat, beside)))
-        elif released is chat and as_released is None:  # the usual row
+        if not has_text(chat):
+            return "missing" if chat is None else "empty"
+        if not beside and released is chat and as_released is None:  # the usual row
             return ChatRow(text := to_text(chat), text)
+        chat = hashed = _with_fields(chat, beside)
         with suppress(BrokenRow):  # then earlier releases refused the row, and it has no split to keep
             if as_released is not None and not self.mapping:
                 row, released = as_released, first_shape(as_released, self.messages)[1]
-            if released is not None:
-                released = _with_fields(released, {name: row.get(name) for name in _RELEASED_BESIDE})
-                return ChatRow(to_text(chat), to_text(released))
-        return ChatRow(to_text(chat), to_text(replace(chat, notes=())))
+            if has_text(released):
+                hashed = _with_fields(released, {name: row.get(name) for name in _RELEASED_BESIDE})
+        notes = (*chat.notes, *_notes(chat, beside))
+        return ChatRow(to_text(replace(chat, notes=notes)), to_text(hashed))
 
     def _beside(self, row: Row) -> dict[str, Any]:
         """The values of those fields of a row that count beside any shape. Their names may be in any letter case."""
@@ -139,7 +136,7 @@ def _with_fields(chat: Chat, beside: Row) -> Chat:
     if isinstance(chat, Completion):
         return chat
     chat, system = replace(chat), beside.get("system")
-    if system and isinstance(system, str) and chat.messages and chat.messages[0]["role"] not in _INSTRUCTING:
+    if system and isinstance(system, str) and chat.messages[0]["role"] not in _INSTRUCTING:
         chat.messages = [{"role": "system", "content": system}, *chat.messages]
         chat.context += bool(chat.context)
     chat.tools = records_in(beside.get("tools"), "tools")
@@ -152,16 +149,24 @@ def _with_fields(chat: Chat, beside: Row) -> Chat:
     return chat
 
 
-def _notes(chat: Chat, beside: Row) -> list[str]:
-    """Notes on the fields beside a chat that `_with_fields` leaves out, and on a label that it cannot be sure of."""
-    notes = [ODD_LABEL] if str(beside.get("label")).strip().casefold() in ("false", "0", "0.0") else []
+def _notes(chat: Chat, beside: Row) -> Iterator[str]:
+    """Notes on the fields of a row that its chat lacks, and on a label that may be false."""
+    if "label" in beside and str(beside["label"]).strip().casefold() in ("false", "0", "0.0"):
+        yield ODD_LABEL
     if isinstance(chat, Completion):
-        given = (name for name in ("system", "tools", "functions") if _is_given(beside.get(name)))
-        return [*notes, *(named(BESIDE_STRINGS, name) for name in given)]
-    system, first = beside.get("system"), chat.messages[0]
-    if isinstance(system, str) and (first["role"] not in _INSTRUCTING or system.strip() in text_of(first)):
-        return notes
-    return [*notes, named(UNUSED_FIELD, "system")] if _is_given(system) else notes
+        texts, names = [chat.prompt, chat.completion], _TEXTS[1:]
+        yield from (
+            named(BESIDE_STRINGS, one) for one in ("system", "tools", "functions") if _is_given(beside.get(one))
+        )
+    else:
+        texts, names = [*map(text_of, chat.messages)], _TEXTS
+    for name in names:
+        if isinstance(value := beside.get(name), str):
+            is_lost = not any(value.strip() in text for text in texts)
+        else:  # the others may be messages, or labels
+            is_lost = name == "system" and _is_given(value)
+        if is_lost:
+            yield named(UNUSED_FIELD, name)
 
 
 def _is_given(value: Any) -> bool:

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from msgspec.structs import replace
 
-from tokmap.conversation import NO_PROMPT, UNUSED_FIELD, BrokenRow, Completion, Conversation, Message, named
+from tokmap.conversation import NO_PROMPT, BrokenRow, Completion, Conversation, Message, named
 from tokmap.inputs.fields import ABSENT, look_up
 from tokmap.sources.messages import is_nan, messages_in, parsed, text_of
 
@@ -32,7 +32,7 @@ def any_shape(row: Row, fields: tuple[str, ...]) -> tuple[Chat | None, Chat | No
                 f"question, pass --field user=NAME --field assistant={field}"
             ) from None
         return None, chat
-    if not field and found in (None, Conversation([])) and fields == MESSAGE_FIELDS:
+    if not field and not has_text(found) and fields == MESSAGE_FIELDS:
         output = value_of(row, "output")
         if output is not None and (asked := _alpaca_prompt(row)) is not None:
             return None, in_turns([*asked, output])
@@ -57,6 +57,11 @@ def first_shape(row: Row, fields: tuple[str, ...]) -> tuple[str, Chat | None]:
     return "", empty if prompt is None or completion is None else continued(prompt, completion)
 
 
+def has_text(chat: Chat | None) -> TypeGuard[Chat]:
+    """Whether there is a chat, with a message or some text."""
+    return bool(chat and (chat.messages if isinstance(chat, Conversation) else chat.prompt or chat.completion))
+
+
 def continued(prompt: Any, completion: Any) -> Chat:
     """A prompt, which is not trained, and its completion. Each is a string or messages."""
     if isinstance(prompt, str) and isinstance(completion, str):
@@ -70,14 +75,12 @@ def continued(prompt: Any, completion: Any) -> Chat:
 def _after_prompt(row: Row, field: str, replies: str | list[Message]) -> Chat | None:
     """The replies in `field`, after the row's prompt, messages or instruction. None if it has none of those."""
     prompt = value_of(row, "prompt")
-    others = tuple(name for name in MESSAGE_FIELDS if name != field.casefold())
-    if isinstance(prompt, str | None) and isinstance(found := first_shape(row, others)[1], Conversation):
-        messages = found.messages
+    for other in MESSAGE_FIELDS if isinstance(prompt, str | None) else ():  # they hold more than a string does
+        messages = [] if other == field.casefold() else messages_in(value_of(row, other), other)
         for reply in (replies, value_of(row, "chosen")):  # it may be there already, or in the place of this one
             messages = messages[:-1] if ends_in(Conversation(messages), reply) else messages
         if messages:
-            is_lost = prompt and not any(prompt.strip() in text_of(message) for message in messages)
-            return replace(continued(messages, replies), notes=(named(UNUSED_FIELD, "prompt"),) if is_lost else ())
+            return continued(messages, replies)
     if prompt is None and (asked := _alpaca_prompt(row)) is not None:
         prompt = in_turns(asked).messages
     return None if prompt is None or prompt == "" else continued(prompt, replies)

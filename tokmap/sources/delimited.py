@@ -13,7 +13,7 @@ from tokmap.inputs.fields import ABSENT, look_up, no_field
 from tokmap.inputs.file import FilePart
 from tokmap.inputs.sniff import is_full_of_nuls
 from tokmap.sources.batch import Batch
-from tokmap.sources.collector import Collector
+from tokmap.sources.collector import CHAT_REMEDY, Collector
 from tokmap.sources.records import Records
 from tokmap.sources.source import ReadOptions
 
@@ -206,7 +206,8 @@ def _find_header(head: list[str], part: FilePart, options: ReadOptions, is_table
         return first
     if re.search("[\udc80-\udcff]", head[0]):
         raise TokMapError(f"{part.file.name}, line 1: is not UTF-8. Give its encoding, such as --encoding cp1252.")
-    raise no_field(f"{part.file.name}, line 1", wanted, max((cells for cells, _ in above), key=len))
+    found = max((cells for cells, _ in above), key=len)
+    raise no_field(f"{part.file.name}, line 1", wanted, found, CHAT_REMEDY if options.chat else "")
 
 
 def _check_distinct(names: list[str], wanted: list[str]) -> None:

@@ -7,6 +7,8 @@ from typing import Any, Literal
 # are the row's own, and stay.
 JsonPlaces = Literal[True] | dict[str, "JsonPlaces"]
 
+_DATASET_MODULES = ("datasets.arrow_dataset", "datasets.iterable_dataset")  # known by name, since it is optional
+
 
 def without_struct_nulls(value: Any, json: JsonPlaces) -> Any:
     """A value from a table, without the keys of its structs that are null."""
@@ -38,7 +40,7 @@ def json_places(kind: Any) -> JsonPlaces:
 
 def dataset_json_places(rows: object) -> JsonPlaces | None:
     """`json_places` of a `datasets` dataset, whose rows come from a table. None for any other rows."""
-    if not any(kind.__module__.startswith("datasets.") for kind in type(rows).__mro__):
+    if not any(kind.__module__ in _DATASET_MODULES for kind in type(rows).__mro__):
         return None
-    features = getattr(rows, "features", None)
+    features = getattr(rows, "features", None)  # a streamed one may not know them
     return json_places(features.arrow_schema) if hasattr(features, "arrow_schema") and features else {}

@@ -72,7 +72,7 @@ def with_tool_calls(message: Message) -> Message:
     """A message with its `function_call`, which is the older name for one call, among its `tool_calls`."""
     message = dict(message)
     function = _as_object(message.pop("function_call"))
-    if not function:
+    if not function or function == "null":
         return message
     if not isinstance(function, dict):
         raise BrokenRow(f"has the function_call {function!r:.40}, not a name with its arguments")
