@@ -2,8 +2,10 @@
 
 import difflib
 import math
+import operator
 import os
 import re
+import reprlib
 import tomllib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from fractions import Fraction
@@ -11,7 +13,7 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tokmap.errors import UsageError, os_errors
+from tokmap.errors import UsageError, WrongType, os_errors
 
 PathLike = str | os.PathLike[str]
 Size = int | float | str
@@ -27,6 +29,14 @@ def whole(name: str, value: object, minimum: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not minimum <= int(value) <= LARGEST:
         raise UsageError(f"{name} must be a whole number from {minimum} to 2**62, not {value!r}.")
     return int(value)
+
+
+def as_index(value: Any, what: str, remedy: str) -> int:
+    """Whatever a list would take as an index, such as a numpy integer. `what` is the thing that it chooses."""
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise WrongType(f"{what} is chosen by one whole number, not by {reprlib.repr(value)}. {remedy}") from None
 
 
 def seed_number(value: object) -> int:

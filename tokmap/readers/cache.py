@@ -1,7 +1,6 @@
 """`tokmap.open` and the `TokMap` that it gives: documents, tokens and text, with numpy alone."""
 
 import copy
-import operator
 import reprlib
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from tokmap.arguments import PathLike, Size, seed_number, size, weight
+from tokmap.arguments import PathLike, Size, as_index, seed_number, size, weight
 from tokmap.arrays import Bools, Int64s, Tokens
 from tokmap.errors import TokMapError, UsageError, WrongType
 from tokmap.readers.choosing.search import Match, find
@@ -67,7 +66,7 @@ class TokMap:
         return self._view.tokens.read(*self._span(index))
 
     def _number(self, index: int) -> int:
-        number = _index(index, "A document", "For several, use select; for a column, columns.")
+        number = as_index(index, "A document", "For several documents, call select(). For a column, call columns().")
         if not -len(self) <= number < len(self):
             raise OutOfRange(f"{self.path}: no document {number:,}. Choose from 0 to {len(self) - 1:,}.")
         return number % len(self)
@@ -86,7 +85,7 @@ class TokMap:
         array([14906,   657,   468], dtype=uint16)
         """
         stop = self.num_tokens if stop is None else stop
-        start, stop = (_index(end, "A token", "Pass a start and a stop.") for end in (start, stop))
+        start, stop = (as_index(end, "A token", "Pass a start and a stop.") for end in (start, stop))
         if not 0 <= start <= stop <= self.num_tokens:
             raise OutOfRange(f"{self.path}: no tokens {start:,} to {stop:,}. It has {self.num_tokens:,}.")
         return self._view.tokens.read(start, stop)
@@ -214,13 +213,6 @@ class TokMap:
 
     def __repr__(self) -> str:
         return f"<TokMap {self.path}, {self.split}: {len(self):,} documents, {self.num_tokens:,} tokens>"
-
-
-def _index(value: Any, what: str, remedy: str) -> int:
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise WrongType(f"{what} is chosen by one whole number, not by {reprlib.repr(value)}. {remedy}") from None
 
 
 def _ids_to_decode(given: Any) -> list[int]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from tokmap.arguments import PathLike, Size, beside, flag, read_toml, seed_number, size, table, whole
+from tokmap.arguments import PathLike, Size, as_index, beside, flag, read_toml, seed_number, size, table, whole
 from tokmap.errors import TokMapError, UsageError
 from tokmap.format.manifest import check_same_vocabulary
 from tokmap.readers.batches import row_width
@@ -160,6 +160,8 @@ class Curriculum(Data):
         return len(self.stages)
 
     def __getitem__(self, stage: int) -> "Samples":
+        if not isinstance(stage, slice):
+            stage = as_index(stage, "A stage", "The first is curriculum[0], and curriculum.stages lists them all.")
         return self._datasets[stage]
 
     def __iter__(self) -> Iterator["Samples"]:

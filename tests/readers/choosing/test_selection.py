@@ -145,7 +145,7 @@ def test_other_lists_are_numbers_and_a_long_one_of_0_and_1_gets_a_warning(tmp_pa
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda cache: cache[1:3], "one whole number, not by slice.*use select"),
+        (lambda cache: cache[1:3], "one whole number, not by slice.*call select"),
         (lambda cache: cache["score"], "not by 'score'.*columns"),
         (lambda cache: cache.row(1.0), "not by 1.0"),
         (lambda cache: cache.mask([0, 1]), "select"),

@@ -182,3 +182,25 @@ def test_reading_writes_nothing_to_the_cache(cache, tmp_path):
     assert len(starts(DataLoader(TokMapDataset(folder, 50, mode="packed"), 4))) == 27
     assert {path: path.stat().st_mtime_ns for path in (folder, *folder.iterdir())} == before
     folder.chmod(0o755)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda dataset: dataset[1:3], "A sample .* not by slice.*TokMapLoader"),
+        (lambda dataset: dataset["input_ids"], "not by 'input_ids'.*tokmap.open"),
+        (lambda dataset: next(iter(DataLoader(dataset, 2, sampler=[1, 2.0]))), "not by 2.0"),
+        (lambda dataset: next(iter(DataLoader(dataset, sampler=tokmap.TokMapSampler(dataset, 2)))), "batch_sampler="),
+    ],
+)
+def test_an_index_of_the_wrong_kind_is_a_type_error_that_says_what_to_pass(cache, call, message):
+    with pytest.raises(TypeError, match=message) as caught:
+        call(TokMapDataset(cache, 10))
+    assert isinstance(caught.value, TokMapError)
+
+
+def test_a_stage_is_chosen_by_its_number_and_not_by_its_name(cache):
+    curriculum = tokmap.Curriculum({"web": cache}, [tokmap.Stage("web", 10)])
+    assert curriculum[:1] == [curriculum[np.int64(0)]]
+    with pytest.raises(TypeError, match=r"A stage .* not by 'web'.*curriculum\[0\]"):
+        curriculum["web"]

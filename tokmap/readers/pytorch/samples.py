@@ -2,7 +2,6 @@
 
 import ctypes
 import multiprocessing
-import operator
 import os
 from array import array
 from collections.abc import Mapping, Sequence
@@ -14,7 +13,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from tokmap.arguments import whole
+from tokmap.arguments import as_index, whole
 from tokmap.arrays import Int64s
 from tokmap.errors import UsageError
 from tokmap.readers.batches import Rows, read_rows, to_batch
@@ -109,7 +108,7 @@ class Samples(Data, Dataset):
         request = _filler.get()
         if request and request.dataset is self:
             request.is_met, index = True, FILLER
-        return self._items(self._read([operator.index(index)], self._epoch.cell))[0]
+        return self._items(self._read([_sample_number(index)], self._epoch.cell))[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         cell = self._epoch.cell
@@ -139,6 +138,8 @@ class Samples(Data, Dataset):
             is_plain = max(indices) < layout.size
         except OverflowError:
             is_plain = False
+        except TypeError:
+            indices, is_plain = [_sample_number(index) for index in indices], False
         if is_plain:
             samples = np.frombuffer(numbers, np.int64)
             spans = layout.spans(samples, when.epoch)
@@ -219,3 +220,9 @@ def _filler_row(dataset: Samples) -> Any:
             "second time. Make it take its tokens from super().__getitem__, or pass drop_last=True."
         )
     return sample
+
+
+def _sample_number(index: Any) -> int:
+    if isinstance(index, Step):
+        return as_index(index, "A sample", "Give a TokMapSampler to the DataLoader as batch_sampler=, not as sampler=.")
+    return as_index(index, "A sample", "For batches, use a TokMapLoader. For documents and columns, use tokmap.open.")
