@@ -49,24 +49,12 @@ def workspace(tmp_path, monkeypatch, gpt2_json):
         tokmap.open("data/wiki", split).tokens().tofile(f"nanogpt/{split}.bin")
 
 
-PAGES = [
-    "README.md",
-    *(
-        f"docs/{name}.md"
-        for name in (
-            "building",
-            "growing",
-            "inputs",
-            "training",
-            "trainers",
-            "mixing",
-            "chat",
-            "finetuning",
-            "choosing",
-            "mistakes",
-        )
-    ),
-]
+PAGES = sorted(page.relative_to(ROOT).as_posix() for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+
+
+def examples(page):
+    """The language and text of each block that is meant to run."""
+    return re.findall("```(python|bash|console)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def succeed(*command):
@@ -77,12 +65,10 @@ def succeed(*command):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)])
 def test_a_page_runs_as_written_and_prints_what_it_shows(workspace, page):
-    blocks = re.findall("```(python|bash|console)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert blocks
     names = {}
-    for language, text in blocks:
+    for language, text in examples(page):
         if language == "python":
             exec(compile(text, page, "exec"), names)
         elif language == "bash":
@@ -118,7 +104,32 @@ def test_every_public_name_has_an_example_that_holds(workspace):
         assert not runner.run(test).failed, name
 
 
-def test_links_between_pages_lead_somewhere():
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+def prose(path):
+    return re.sub("```.*?```", "", path.read_text(), flags=re.DOTALL)
+
+
+def anchors(path):
+    """Those that GitHub gives to a page's headings."""
+    headings = re.findall("^#+ (.*)", prose(path), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    """The file and the anchor of each link within the repository."""
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(ROOT / page)):
+        yield ((ROOT / page).parent / target).resolve() if target else ROOT / page, anchor
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_each_link_leads_to_a_file_and_to_a_heading_in_it(page):
+    broken = [
+        f"{file.name}#{anchor}"
+        for file, anchor in links(page)
+        if not file.exists() or (anchor and anchor not in anchors(file))
+    ]
+    assert not broken
+
+
+def test_the_readme_links_to_every_page():
+    linked = {file for file, _ in links("README.md")}
+    assert [page for page in PAGES if (ROOT / page).resolve() not in linked] == ["README.md"]
