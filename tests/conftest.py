@@ -1,6 +1,7 @@
 import hashlib
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -13,6 +14,10 @@ from tests.support import GPT2, SMOLLM2, free_port, wait_for
 from tokmap.remote import retry
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL would report each trainer that is made
+
+# A shell's background job ignores Ctrl-C, and so would the processes to which tests send it. They inherit no handler.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, lambda number, frame: None)
 
 ON_THE_HUB = (GPT2, SMOLLM2, "gpt-2", "smollm 2")
 

@@ -112,7 +112,7 @@ def test_a_state_of_an_earlier_version_is_refused_with_the_version_that_it_needs
     grown, pinned = (plans_over(choose(tokmap.open(tmp_path, version=version))) for version in (None, 2))
     for loader, later, same in zip(loaders, grown, pinned, strict=True):
         loader.seek(2)
-        with pytest.raises(TokMapError, match="has grown since this state was saved. Open it with version=2"):
+        with pytest.raises(TokMapError, match="has grown since this state was saved. Open it with version=2.$"):
             TokMapLoader(later, 2, on_change=on_change).load_state_dict(loader.state_dict())
         resumed = TokMapLoader(same, 2)
         resumed.load_state_dict(loader.state_dict())
@@ -123,6 +123,16 @@ def test_a_state_that_no_version_would_accept_names_none(tmp_path):
     state = TokMapLoader(TokMapDataset(write_ids(tmp_path / "other", [[1, 2, 3, 4]]), 1), 1).state_dict()
     with pytest.raises(TokMapError, match="^This state belongs to another sample order"):
         TokMapLoader(TokMapDataset(grow(tmp_path / "grown"), 1), 1).load_state_dict(state)
+
+
+def test_a_view_of_only_later_documents_is_not_sent_back_to_a_version_that_lacks_them(tmp_path):
+    write_ids(tmp_path, [range(40)])
+    loader = TokMapLoader(Curriculum({"old": tmp_path}, [Stage("old", 2)]), 2)
+    loader.seek(2)
+    write_ids(tmp_path, [range(100, 140)], mode="a")
+    plan = Curriculum({"new": tokmap.open(tmp_path, since=1)}, [Stage("new", 2)])
+    with pytest.raises(TokMapError, match='pass on_change="continue"'):
+        TokMapLoader(plan, 2).load_state_dict(loader.state_dict())
 
 
 def test_a_curriculum_in_toml_takes_both_keys(tmp_path):

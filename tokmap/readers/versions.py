@@ -23,31 +23,41 @@ def added_since(view: CacheView, since: int) -> CacheView:
 
 
 def earlier_fingerprints(view: CacheView) -> Iterator[tuple[CacheView, str]]:
-    """For each earlier version, from the first: the view's base then, and its fingerprint without what came later."""
+    """For each earlier version that had any of a view's documents: its base then, and the fingerprint of those."""
     for version in range(1, view.version):
         try:
             base = CacheView(view.opened.at_version(version), view.split, view.source)
         except TokMapError:  # it had no such split or source yet
             continue
-        yield base, _fingerprint_within(view, base) if view.is_partial else base.fingerprint
+        if not view.is_partial:
+            yield base, base.fingerprint
+        elif count := sum(len(runs.firsts) for runs in _runs_within(view, base)):
+            yield base, _fingerprint_within(view, base, count)
 
 
-def _fingerprint_within(view: CacheView, base: CacheView) -> str:
-    """The fingerprint of those of a view's documents that an earlier base has. It makes no index of them."""
-    index, older = view.index, _documents_at(view, base.version)
-    assert index is not None
+def _fingerprint_within(view: CacheView, base: CacheView, count: int) -> str:
+    """The fingerprint of the `count` runs that `_runs_within` gives. Of a large view, it never holds them all."""
+    if count <= len(base.streams):  # so few may be all of the base, which has a fingerprint of its own
+        return base.with_runs(Runs.joined(_runs_within(view, base))).fingerprint
+    firsts = (runs.firsts for runs in _runs_within(view, base))
+    counts = (runs.counts for runs in _runs_within(view, base))
+    return fingerprint_of(base.fingerprint, firsts, counts)
 
-    def runs() -> Iterator[Runs]:
-        for firsts, counts in map(index.runs, pieces(range(len(index))) or [range(0)]):
-            sources = view.base_sources(firsts)  # a stream keeps its place among the others, since new ones come last
-            within = firsts - view.base_documents[sources]
-            counts = np.minimum(counts, older[sources] - within)
-            kept = counts > 0
-            yield Runs(base.base_documents[sources[kept]] + within[kept], counts[kept])
 
-    if sum(len(some.firsts) for some in runs()) <= len(base.streams):  # so few may be all of the base
-        return base.with_runs(Runs.joined(runs())).fingerprint
-    return fingerprint_of(base.fingerprint, (some.firsts for some in runs()), (some.counts for some in runs()))
+def _runs_within(view: CacheView, base: CacheView) -> Iterator[Runs]:
+    """Those of a view's documents that an earlier `base` has, by their numbers there, a piece at a time.
+
+    Say two sources had 5 and 4 documents, and now have 8 and 6. A run of documents 10 to 13 starts 2 into the second
+    source, so it started at 5 + 2 = 7 then, and 4 - 2 = 2 of its documents were there.
+    """
+    assert view.index is not None
+    older = _documents_at(view, base.version)
+    for firsts, counts in map(view.index.runs, pieces(range(len(view.index)))):
+        sources = view.base_sources(firsts)  # a source keeps its place among the others, since new ones come last
+        within = firsts - view.base_documents[sources]
+        counts = np.minimum(counts, older[sources] - within)
+        kept = counts > 0
+        yield Runs(base.base_documents[sources[kept]] + within[kept], counts[kept])
 
 
 def _documents_at(view: CacheView, version: int) -> Int64s:

@@ -34,9 +34,9 @@ def resume(state: State, plan: RunPlan, seed: int | None, may_change: bool) -> R
     """Go on from a state under a plan, or raise with the way out. Neither is altered."""
     try:
         return _resume(state, plan, seed, may_change)
-    except TokMapError as error:
+    except TokMapError:
         if hints := list(dict.fromkeys(_versions_needed(state, plan))):
-            raise TokMapError(" ".join([*hints, str(error)])) from None
+            raise TokMapError(" ".join(hints)) from None
         raise
 
 
