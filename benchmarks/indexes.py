@@ -1,4 +1,4 @@
-"""A packed view of half of 100 million documents, from stored indexes. Linux only: python -m benchmarks.indexes
+"""A packed view of half of 100 million documents, and of 300 million. Linux only: python -m benchmarks.indexes
 
 To compare with a release that keeps indexes in memory, name a checkout of it in TOKMAP_EARLIER. That needs 6 GB.
 """
@@ -51,7 +51,8 @@ def measure_starts(cache: Path, report: Report, earlier: str | None = None) -> N
     report.target("its pickle", len(pickled) / 1e3, 1000, " KB", at_most=True)
     for name, code in (("a later start", dataset), ("a worker, from the pickle", f"pickle.loads({pickled!r})")):
         later = sorted(to_first_batch(code) for _ in range(3))[1]
-        report.target(name, later.seconds, 1, " s", at_most=True)
+        print(f"{name}: {later}")
+        report.target("  time", later.seconds, 1, " s", at_most=True)
         report.target("  private memory added", later.megabytes, 100, " MB", at_most=True)
 
 
@@ -85,14 +86,15 @@ def disk_megabytes(folder: Path) -> float:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scratch", type=Path, help="a folder on a real disk (default: the temporary one)")
-    parser.add_argument("--billion", action="store_true", help="a billion documents too, which takes 20 GB of disk")
+    parser.add_argument("--billion", action="store_true", help="a billion documents instead, which takes 20 GB of disk")
     options, rows, release = parser.parse_args(), Report(None), os.environ.get("TOKMAP_EARLIER")
     with tempfile.TemporaryDirectory(dir=options.scratch) as scratch:
         os.environ["TOKMAP_CACHE_DIR"] = scratch + "/local"
-        path = many_documents(Path(scratch, "cache"), DOCUMENTS, distinct=2)
-        measure_starts(path, rows, release)
-        if release:
-            measure_reading(path, rows, release)
-        measure_starts(many_documents(Path(scratch, "larger"), 3 * DOCUMENTS, distinct=2), rows)
         if options.billion:
             measure_starts(many_documents(Path(scratch, "billion"), 10**9), rows)
+        else:
+            path = many_documents(Path(scratch, "cache"), DOCUMENTS, distinct=2)
+            measure_starts(path, rows, release)
+            if release:
+                measure_reading(path, rows, release)
+            measure_starts(many_documents(Path(scratch, "larger"), 3 * DOCUMENTS, distinct=2), rows)

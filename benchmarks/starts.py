@@ -24,22 +24,26 @@ names = {}
 exec(sys.argv[1], names)
 before = peak = private()
 threading.Thread(target=watch, daemon=True).start()
-start = time.perf_counter()
+start, cpu = time.perf_counter(), time.process_time()
 exec(sys.argv[2], names)
-measured = time.perf_counter() - start, max(peak, private()) - before, before
+measured = time.perf_counter() - start, time.process_time() - cpu, max(peak, private()) - before, before
 print(json.dumps([*measured, eval(sys.argv[3], names)]))
 """
 
 
 class Start(NamedTuple):
+    """What one start took."""
+
     seconds: float
+    cpu_seconds: float
     megabytes: float  # added to the private memory, at the peak. Mapped files are the page cache's, and do not count.
     imported: float  # megabytes of private memory before that
     result: Any
 
     def __str__(self) -> str:
         return (
-            f"{self.seconds:,.2f} s, {self.megabytes:,.0f} MB of private memory beside {self.imported:,.0f} for imports"
+            f"{self.seconds:,.2f} s ({self.cpu_seconds:,.2f} s of CPU), "
+            f"{self.megabytes:,.0f} MB of private memory beside {self.imported:,.0f} for imports"
         )
 
 

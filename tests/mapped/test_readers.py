@@ -42,7 +42,8 @@ def chosen(path, draw, vocab_size):
     counts = [draw.randint(1, 3) for _ in firsts]
     some = flat(documents[first : first + count] for first, count in zip(firsts, counts, strict=True))
     runs = [Runs(np.array(firsts[at : at + 5]), np.array(counts[at : at + 5])) for at in range(0, 12, 5)]
-    return ChosenTokens(base, RunIndex(index_in_memory(lambda writer: write_runs(writer, base, "", runs, 36)))), some
+    index = RunIndex(index_in_memory(lambda writer: write_runs(writer, base, "", runs, 36)))
+    return ChosenTokens(base, index, [range(index.bounds[-1])]), some
 
 
 def both(path, draw, vocab_size):

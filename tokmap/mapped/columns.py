@@ -13,6 +13,8 @@ from tokmap.storage.columns import read_columns
 
 
 class ShardColumns:
+    """Reads rows of the shards' column files by document number."""
+
     def __init__(self, shards: StoredShards, bounds: Int64s) -> None:
         """`bounds` says at which document each shard starts."""
         self._shards, self._bounds = shards, bounds

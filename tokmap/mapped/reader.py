@@ -17,6 +17,8 @@ _ROWS_AT_ONCE = 1 << 20  # of columns, so that documents in a scattered order do
 
 
 class TokenReader(ABC):
+    """Reads the tokens, loss mask, document offsets and columns of a cache, of a view, or of several joined."""
+
     shards: StoredShards  # that it may read
     dtype: np.dtype[Any]
     num_tokens: int
@@ -68,11 +70,11 @@ class TokenReader(ABC):
     def count_trained(self) -> int:
         if not self.has_mask:
             return self.num_tokens
-        return sum(int(np.count_nonzero(mask)) for mask in self.masks())
+        return sum(int(np.count_nonzero(mask)) for mask in self.masks(range(self.num_tokens)))
 
-    def masks(self) -> Iterator[Bools]:
-        """The whole mask, a piece at a time."""
-        return (self.read_mask(at, min(at + _CHUNK, self.num_tokens)) for at in range(0, self.num_tokens, _CHUNK))
+    def masks(self, tokens: range) -> Iterator[Bools]:
+        """The mask of these tokens, a piece at a time."""
+        return (self.read_mask(at, min(at + _CHUNK, tokens.stop)) for at in tokens[::_CHUNK])
 
     def document_edges(self, first: int, stop: int) -> Int64s:
         """Where documents `first` to `stop - 1` start, followed by where the last of them ends."""

@@ -1,4 +1,14 @@
-"""A view's index: its documents as runs of consecutive ones, and where the tokens of each run lie."""
+"""A view's index: its documents as runs of consecutive ones, and where the tokens of each run lie.
+
+Take a cache whose documents have 10 tokens each. A view of documents 2, 3, 4, 7 and 8 has two runs:
+
+    firsts     2   7        each run's first document, in the cache
+    starts     20  70       its first token, in the cache
+    documents  0   3   5    its first document in the view, and then the view's number of documents
+    bounds     0   30  50   its first token in the view, and then the view's number of tokens
+
+Token 35 of the view lies in the second run, by `bounds`. So it is token 70 + (35 - 30) of the cache.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -23,31 +33,32 @@ class Runs(NamedTuple):
 
     @classmethod
     def joined(cls, pieces: Iterable["Runs"]) -> "Runs":
-        """One or more pieces, end to end."""
+        """Join one or more pieces, end to end."""
         return cls(*map(np.concatenate, zip(*pieces, strict=True)))
 
 
 class RunIndex:
-    """It takes 24 bytes for each run, or 32 beyond 2**32 documents."""
+    """A view's fingerprint and its four arrays. They take 24 bytes for each run, or 32 beyond 2**32 documents."""
 
     def __init__(self, index: Index) -> None:
         self.fingerprint: str = index.facts["fingerprint"]
-        # For each run, its first document and its first token in the cache.
         self.firsts, self.starts = index.arrays["firsts"], index.arrays["starts"]
-        # The same in the view, followed by the view's totals.
         self.documents, self.bounds = index.arrays["documents"], index.arrays["bounds"]
 
     def __len__(self) -> int:
         return len(self.firsts)
 
     def runs(self, some: range | None = None) -> Runs:
-        """Some of the runs, or all."""
+        """The runs with these numbers, or all of them, read into memory."""
         some = range(len(self)) if some is None else some
         firsts, documents = self.firsts[some.start : some.stop], self.documents[some.start : some.stop + 1]
         return Runs(firsts.astype(np.int64), np.diff(documents).astype(np.int64))
 
     def first_runs(self, source_firsts: Int64s) -> Int64s:
-        """The first run of each source, from the first document of each. Runs go source by source."""
+        """The number of each source's first run, given each source's first document in the cache.
+
+        Within a source the runs may be in any order. The search holds all the same, since sources never interleave.
+        """
         return self.firsts.searchsorted(source_firsts.astype(self.firsts.dtype))
 
 
@@ -81,6 +92,7 @@ def fingerprint_of(base_fingerprint: str, firsts: Iterable[Int64s], counts: Iter
 
 
 def _counts(writer: IndexWriter) -> Iterator[Int64s]:
+    """The number of documents in each run that was written, a piece at a time."""
     last = np.empty(0, np.int64)
     for piece in writer.pieces("documents"):
         yield np.diff(piece, prepend=last)

@@ -21,7 +21,7 @@ BaseSpans = tuple[Int64s, Int64s, Int64s]  # starts, lengths and places
 
 
 class _Indirect(TokenReader):
-    """Turns spans into those of `base`, whose one gather reads them."""
+    """A reader that translates spans into those of `base`, and leaves the reading to that."""
 
     def __init__(self, base: ShardedTokens, num_tokens: int, num_documents: int) -> None:
         self.base, self.shards, self.dtype = base, base.shards, base.dtype
@@ -65,16 +65,18 @@ class _Indirect(TokenReader):
 
 
 class ChosenTokens(_Indirect):
-    """Runs of documents, end to end."""
+    """The reader of a view: runs of its base's documents, end to end. `run_index.py` has an example."""
 
-    def __init__(self, base: ShardedTokens, index: RunIndex) -> None:
+    def __init__(self, base: ShardedTokens, index: RunIndex, maskable: Sequence[range]) -> None:
+        """`maskable` are the ranges of its tokens that may be untrained, so that `has_mask` need not read the rest."""
+        self._maskable = maskable
         self._bounds, self._starts = index.bounds, index.starts
         self._documents, self._firsts = index.documents, index.firsts
         super().__init__(base, int(self._bounds[-1:][0]), int(self._documents[-1:][0]))
 
     @cached_property
     def has_mask(self) -> bool:
-        return self.base.has_mask and not all(mask.all() for mask in self.masks())
+        return not all(mask.all() for tokens in self._maskable for mask in self.masks(tokens))
 
     def base_spans(self, starts: Int64s, lengths: Int64s, places: Int64s) -> BaseSpans:
         pieces = cut_spans(self._bounds, starts, lengths, places)
@@ -99,7 +101,7 @@ class ChosenTokens(_Indirect):
         return starts
 
     def document_edges(self, first: int, stop: int) -> Int64s:
-        """As `starts_of`, but by slices of the index, with no search for each document."""
+        """Consecutive documents lie in a slice of the runs, so this needs no search for each document."""
         if first == stop:
             return super().document_edges(first, stop)
         low, high = (self._runs_with(np.array([first, stop])) + np.arange(2)).tolist()
@@ -118,6 +120,8 @@ class ChosenTokens(_Indirect):
 
 
 class _JoinedTokens(_Indirect):
+    """Several readers end to end, of which some are views. `base` has the shards of them all."""
+
     def __init__(self, parts: Sequence[TokenReader], base: ShardedTokens) -> None:
         self._parts = parts
         self._bounds = edges([part.num_tokens for part in parts])
@@ -166,7 +170,7 @@ class _JoinedTokens(_Indirect):
 
 
 def joined(parts: Sequence[TokenReader]) -> TokenReader:
-    """These readers end to end."""
+    """One reader for these readers, end to end."""
     if len(parts) == 1:
         return parts[0]
     base = ShardedTokens([shard for part in parts for shard in part.shards], parts[0].dtype)

@@ -67,7 +67,7 @@ class MappedShard:
         self.addresses = {name: address + sections[name].offset if name in sections else 0 for name in _SECTIONS}
 
     def check(self, section: Section) -> None:
-        """Raise unless a section, if it has it, matches its checksums."""
+        """Raise if the shard has this section and it does not match its checksums."""
         if section in self._header.sections:
             table, (start, stop) = self._header.sections["checksums"], covering(self._header, section)
             checksums = parse_checksums(self._header, self._data[table.offset : table.end].data, self._path)
@@ -126,6 +126,7 @@ ranged_starts: WeakKeyDictionary[Store, dict[str, Int64s]] = WeakKeyDictionary()
 
 
 def make_room_for_a_map() -> None:
+    """If the process is at its limit of maps, drop those of all shards. They are mapped again when needed."""
     if mapping.live_maps() >= MAX_MAPS:
         _held.clear()
         ranged_starts.clear()

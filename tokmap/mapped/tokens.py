@@ -25,10 +25,12 @@ if TYPE_CHECKING:
     from tokmap.mapped.columns import ShardColumns
     from tokmap.mapped.shard_ranges import ShardRanges
 
-_LOOKED_UP_AT_ONCE = 1 << 16  # offsets. So few stay in the CPU's cache, and if they are in order, mostly in one shard.
+_LOOKED_UP_AT_ONCE = 1 << 16  # offsets: few enough for the CPU's cache and, if in order, mostly in one shard
 
 
 class ShardedTokens(TokenReader):
+    """The reader of whole shards. Each shard is read through a memory map, or by ranges if its store says so."""
+
     def __init__(self, shards: StoredShards, dtype: np.dtype[Any]) -> None:
         self.shards = shards
         self.dtype = dtype
@@ -96,17 +98,17 @@ class ShardedTokens(TokenReader):
         return ShardRanges(self.shards, self.dtype)
 
     def _expect_starts(self, numbers: Int64s) -> None:
-        """So that the offsets of many shards are fetched at once."""
+        """Fetch the offsets of those of these shards that are read by ranges, all at once and not one by one."""
         if self._may_range:
             numbers = np.unique(numbers[(numbers >= 0) & (numbers < len(self.shards))])
             self._ranges.keep_starts(numbers[self._ranged(numbers)].tolist())
 
     @contextmanager
     def checking(self, masks: bool = False) -> Iterator[None]:
-        """Meanwhile, use a shard's offsets only once they, and its mask if asked, have matched their checksums.
+        """Within this block, compare each shard's offsets with their checksums before they are first used.
 
-        What is derived from offsets and kept on disk would outlive the repair of a damaged shard. Offsets that are
-        read by ranges are always checked.
+        With `masks`, its loss mask is compared too. This is for making a stored index, which would keep any damage
+        long after the shard had been restored.
         """
         self._checking = np.zeros(len(self.shards), bool), ["documents", "mask"] if masks else ["documents"]
         try:
@@ -115,11 +117,15 @@ class ShardedTokens(TokenReader):
             self._checking = None
 
     def _check(self, numbers: Int64s) -> None:
+        """Within `checking`, check those of these shards that have not passed yet."""
         if checking := self._checking:
             has_passed, sections = checking
             for number in np.flatnonzero(np.bincount(numbers[~has_passed[numbers]])).tolist():
-                for section in sections if self._is_ranged[number] <= 0 else ():
-                    self._maps[number].check(section)
+                for section in sections:
+                    if self._is_ranged[number] <= 0:
+                        self._maps[number].check(section)
+                    elif section != "documents":  # offsets that come by ranges are checked as they are fetched
+                        self._ranges.check(number, section)
                 has_passed[number] = True
 
     def _starts(self, number: int) -> Int64s:

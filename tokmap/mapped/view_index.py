@@ -22,10 +22,10 @@ Choose = Callable[[Any, Advance], Iterable[Runs]]  # gives the runs that it pick
 
 
 class Choice(NamedTuple):
-    """A way to pick documents from a view. It must pickle."""
+    """A way to pick documents from a view, such as a condition or a sample. It must pickle."""
 
     runs: Choose
-    most: int  # documents that it may give
+    most: int  # the largest number of documents that it may pick
 
 
 class View(Protocol):
@@ -53,8 +53,9 @@ class Recipe(NamedTuple):
 
 
 class ViewIndex(RunIndex):
+    """A view's runs and, if they are stored on disk, the recipe that makes them again."""
+
     def __init__(self, index: Index, recipe: Recipe | None = None) -> None:
-        """Only a stored index has a recipe."""
         super().__init__(index)
         self.recipe = recipe
 
@@ -69,7 +70,7 @@ def chosen_index(base: View, parent: View, choice: Choice, inputs: Callable[[], 
     named = inputs()
 
     def make(writer: IndexWriter) -> Facts:
-        facts = _write_from_sound_offsets(base, parent, choice, writer)
+        facts = _write_from_checked_offsets(base, parent, choice, writer)
         if inputs() != named:
             raise TokMapError(f"{base.path}: its columns changed while a condition was tested. Choose again.")
         return facts
@@ -100,10 +101,11 @@ def _stored(base: View, recipe: Recipe, make: Make) -> ViewIndex:
 
 
 def _follow(base: View, recipe: Recipe, writer: IndexWriter) -> Facts:
-    return _write_from_sound_offsets(base, recipe.parent(), recipe.choice, writer)
+    """Write an index again from its recipe."""
+    return _write_from_checked_offsets(base, recipe.parent(), recipe.choice, writer)
 
 
-def _write_from_sound_offsets(base: View, parent: View, choice: Choice, writer: IndexWriter) -> Facts:
+def _write_from_checked_offsets(base: View, parent: View, choice: Choice, writer: IndexWriter) -> Facts:
     with base.stored.checking(), parent.stored.checking():
         return _write(base, parent, choice, writer)
 
@@ -113,14 +115,14 @@ def _write(base: View, parent: View, choice: Choice, writer: IndexWriter) -> Fac
 
 
 def given_runs(firsts: NDArray[Any], counts: NDArray[Any], view: View, advance: Advance) -> Iterator[Runs]:
-    """Chooses runs that are known already."""
+    """A `Choose` function for runs that are known already."""
     for some in pieces(range(len(firsts))):
         yield Runs(*(numbers[some.start : some.stop].astype(np.int64) for numbers in (firsts, counts)))
         advance(len(some) / len(firsts))
 
 
 def runs_of_source(number: int, view: Any, advance: Advance) -> Iterator[Runs]:
-    """Chooses the runs of a view that lie in one source of its base, and numbers them as in that source."""
+    """A `Choose` function for a view's runs in one source. It counts documents from the start of that source."""
     bounds: Int64s = view.base_documents[number : number + 2]
     wanted = range(*view.index.first_runs(bounds).tolist())
     for some in pieces(wanted):

@@ -11,6 +11,7 @@ from xxhash import xxh3_64_hexdigest
 from tokmap.arguments import is_url
 from tokmap.arrays import Int64s, edges
 from tokmap.errors import TokMapError
+from tokmap.format.manifest import Stream
 from tokmap.mapped.indexes.index import is_large
 from tokmap.mapped.reader import TokenReader
 from tokmap.mapped.run_index import Runs, fingerprint_of
@@ -57,13 +58,19 @@ class CacheView:
         self.is_chosen = index is not None  # even if the choice was all of them
         self.choices: tuple[str, ...] = ()  # how they were chosen, in words, for `merge` to record
         if index is not None and not self._is_whole(index):
-            self.tokens = ChosenTokens(self.stored, index)
-            first_runs = index.first_runs(self.base_documents)
-            tokens, documents = np.diff(index.bounds[first_runs]), np.diff(index.documents[first_runs])
-            counts = zip(self.streams, tokens.tolist(), documents.tolist(), strict=True)
-            streams = [replace(one, tokens=t, documents=d, skipped={}, shards=[]) for one, t, d in counts]
-            self.streams = [stream for stream in streams if stream.documents] or streams
+            self.tokens, self.streams = self._narrowed(index)
         self.bounds = edges([stream.tokens for stream in self.streams])  # where each source starts among the tokens
+
+    def _narrowed(self, index: ViewIndex) -> tuple[ChosenTokens, list[Stream]]:
+        """A reader of the index's documents, and how many of them and of their tokens each source has."""
+        first_runs = index.first_runs(self.base_documents)
+        starts, documents = index.bounds[first_runs].tolist(), np.diff(index.documents[first_runs]).tolist()
+        streams, maskable = [], []
+        for stream, tokens, count in zip(self.base_streams, map(range, starts, starts[1:]), documents, strict=True):
+            streams.append(replace(stream, tokens=len(tokens), documents=count, skipped={}, shards=[]))
+            if stream.trained < stream.tokens:
+                maskable.append(tokens)
+        return ChosenTokens(self.stored, index, maskable), [stream for stream in streams if stream.documents] or streams
 
     @cached_property
     def version(self) -> int:
@@ -76,7 +83,7 @@ class CacheView:
 
     @property
     def is_partial(self) -> bool:
-        """False if it has all of its base, in order."""
+        """Whether the view leaves out, repeats or reorders any of its base's documents."""
         return self.tokens is not self.stored
 
     def in_base(self, documents: Int64s) -> Int64s:
@@ -95,26 +102,29 @@ class CacheView:
         return self.base_documents[1:-1].searchsorted(documents, "right")
 
     def with_runs(self, runs: Runs) -> "CacheView":
-        """Other documents of the same base."""
+        """A view of the same base that has the documents in these runs."""
         firsts, counts = (numbers.astype(np.min_scalar_type(numbers.max(initial=0))) for numbers in runs)
         choice, base = Choice(partial(given_runs, firsts, counts), int(runs.counts.sum())), self.with_index(None)
         named = partial(fingerprint_of, "", [firsts], [counts])
         return self.with_index(chosen_index(base, base, choice, named, is_large(len(firsts))))
 
     def chosen(self, runs: Choose, inputs: Callable[[], object], is_stored: bool) -> "CacheView":
-        """Some of its documents. `inputs` gives all else that decides which, to name a stored index by."""
+        """A view of the documents that `runs` picks from this one.
+
+        `inputs` gives all else that the choice depends on, such as a condition's columns. It names a stored index.
+        """
         return self.with_index(chosen_index(self, self, Choice(runs, self.tokens.num_documents), inputs, is_stored))
 
     def with_index(self, index: ViewIndex | None) -> "CacheView":
         return CacheView(self.opened, self.split, self.source, index, self.first_document)
 
     def whole_source(self, source: str) -> "CacheView":
-        """One source of its base."""
+        """A view of all the documents of one source, chosen or not."""
         first = self.first_document + int(self.base_documents[self._place_of(source)])
         return CacheView(self.opened, self.split, source, None, first)
 
     def only(self, source: str) -> "CacheView":
-        """What it has of one source."""
+        """A view of those of its documents that belong to one source."""
         whole, number = self.whole_source(source), self._place_of(source)
         if self.index is None:
             return whole
@@ -124,6 +134,11 @@ class CacheView:
         narrowed = whole.with_index(index)
         narrowed.choices = self.choices
         return narrowed
+
+    def has_mask_in(self, source: str) -> bool:
+        """Whether any of its tokens in this source is not trained."""
+        # The first test reads only the manifest. The second may have to make an index.
+        return self.whole_source(source).tokens.has_mask and self.only(source).tokens.has_mask
 
     def _place_of(self, source: str) -> int:
         self.opened.manifest.select(self.path, self.split, source)  # refuses a name that the split lacks
@@ -144,7 +159,7 @@ class CacheView:
 
     @property
     def fingerprint(self) -> str:
-        """Stands for the tokens, wherever the cache is and whatever else it holds."""
+        """A hash that stands for the view's tokens, wherever the cache is and whatever else it holds."""
         return self.index.fingerprint if self.index is not None and self.is_partial else self.base_fingerprint
 
     @property
@@ -152,7 +167,10 @@ class CacheView:
         return kept_tokenizer(self.opened)
 
     def reference(self, read: str | None = None) -> tuple[Any, ...]:
-        """What `reopen` needs, without the last arguments if they are at their defaults. `read` replaces its own."""
+        """The arguments with which `reopen` opens this view again. `read` replaces its own way of reading.
+
+        The last ones are left out if they are at their defaults, so that earlier releases can read the pickle.
+        """
         store, runs = self.opened.store, None
         if self.index is not None:
             is_by_recipe = self.index.recipe and self.is_partial and is_large(self.tokens.num_documents)

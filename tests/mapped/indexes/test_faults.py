@@ -7,14 +7,17 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import nullcontext
 
+import filelock
 import numpy as np
 import pytest
 
 import tokmap
 from tests.mapped.indexes.cases import ROWS, VIEWS, golden, made, outcome, stored
-from tests.support import ROOT, wait_for, write_ids
+from tests.support import ROOT, wait_for, write_documents, write_ids
 from tokmap import TokMapDataset, TokMapError
+from tokmap.arrays import Documents, edges
 from tokmap.format.header import parse_header
 from tokmap.mapped.indexes import writer
 
@@ -85,6 +88,21 @@ def test_another_process_takes_over_from_a_maker_that_is_killed(start, indexes, 
     assert waiter.log.read_text().count("tokmap: making") == 2 and not any(indexes.glob("*.partial"))
 
 
+def test_where_locks_do_not_reach_a_slower_maker_uses_the_quicker_ones_index(scored, indexes, monkeypatch, recwarn):
+    """The second maker runs from start to end while the first has written some of its arrays."""
+    advance = writer.IndexWriter.advance
+
+    def overtaken(self, share):
+        monkeypatch.setattr(writer.IndexWriter, "advance", advance)
+        assert packed_view(scored) == golden("where", "split")
+
+    monkeypatch.setattr(filelock.FileLock, "acquire", lambda self, timeout=None: nullcontext())
+    monkeypatch.setattr(writer.IndexWriter, "advance", overtaken)
+    assert packed_view(scored) == golden("where", "split")
+    assert len(stored(indexes)) == 2 and not any(indexes.glob("*.partial"))
+    assert not [warning for warning in recwarn if "in memory" in str(warning.message)]
+
+
 def test_progress_goes_to_stderr(scored, indexes, monkeypatch, capsys):
     monkeypatch.setattr(writer, "_SECONDS_BETWEEN_LINES", 0)
     for make in (*(VIEWS[name] for name in ("where", "share", "tokens", "bools", "numbers")), None):
@@ -138,13 +156,13 @@ def test_damage_to_any_file_of_an_index_has_it_made_again_once(scored, indexes, 
     assert packed_view(scored) == golden("where", "split") and not made(capsys)
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_no_search_is_misled_by_damage_that_it_only_passes_through(scored, indexes, seed, capsys):
-    view, draw = VIEWS["where"](tokmap.open(scored)), np.random.default_rng(seed)
+@pytest.mark.parametrize("wrong", [0, 2**31])
+def test_no_search_is_misled_by_damage_that_it_only_passes_through(scored, indexes, wrong, capsys):
+    view, draw = VIEWS["where"](tokmap.open(scored)), np.random.default_rng(0)
     expected = [doc.tolist() for doc in view]
-    for name in ("bounds", "documents"):
-        values = np.memmap(stored(indexes)[0] / name, np.int64, "r+")
-        values[len(values) // 2] = draw.choice([-1, 2**40])  # the first that a binary search looks at
+    for name, dtype in (("bounds", np.int64), ("documents", np.uint32)):
+        values = np.memmap(stored(indexes)[0] / name, dtype, "r+")
+        values[len(values) // 2] = wrong  # the first that a binary search looks at
         del values
     readers = [VIEWS["where"](tokmap.open(scored)) for _ in range(2)]
     for number in draw.permutation(len(view))[:60]:
@@ -182,4 +200,17 @@ def test_no_index_is_made_from_offsets_that_are_wrong_but_in_order(scored, index
     shard.write_bytes(data)
     with pytest.raises(TokMapError, match=f"{shard.name}: damaged between bytes"):
         make(tokmap.open(shard.parent, read=read))
+    assert not stored(indexes)
+
+
+@pytest.mark.parametrize("read", ["map", "ranges"])
+def test_no_index_is_made_from_a_damaged_mask(tmp_path, indexes, read):
+    """The mask decides which truncated documents keep a target. Its end lies in another chunk than the offsets."""
+    lengths = [150_000] * 60
+    docs = Documents(np.zeros(sum(lengths), np.uint16), edges(lengths), np.arange(sum(lengths)) % 2 == 0)
+    (shard,) = write_documents(tmp_path / "cache", {"a": [docs]}, shard_tokens=10**8).glob("*.tokmap")
+    mask = parse_header(shard.read_bytes(), "").sections["mask"]
+    flip(shard, (mask.end - 100) / shard.stat().st_size)
+    with pytest.raises(TokMapError, match=f"{shard.name}: damaged between bytes"):
+        TokMapDataset(tokmap.open(shard.parent, read=read), 24, mode="packed", overlong="truncate")
     assert not stored(indexes)

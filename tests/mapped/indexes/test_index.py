@@ -11,6 +11,7 @@ from tests.mapped.indexes.cases import ROWS, VIEWS, golden, made, outcome, store
 from tests.support import GOLDEN, run, write_ids
 from tokmap import Mixture, TokMapDataset, TokMapError, TokMapLoader
 from tokmap.mapped.indexes import index
+from tokmap.mapped.reader import TokenReader
 from tokmap.readers.choosing import selection
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(has a loss mask|longer than a row)", "error:.*computed in memory")
@@ -44,6 +45,19 @@ def test_a_mixture_of_a_stored_views_sources_locates_and_evaluates_as_in_memory(
     from_disk = results()
     monkeypatch.setattr(index, "IN_MEMORY", 10**6)
     assert results() == from_disk and len(stored(indexes)) == 9
+
+
+def test_a_masked_source_costs_the_others_no_index_and_no_scan_at_a_start(scored, indexes, monkeypatch, capsys):
+    view, scanned = tokmap.open(scored, where="_source != 'c' or (_tokens > 0 and _tokens < 20)"), []
+    read_mask = TokenReader.read_mask
+    monkeypatch.setattr(TokenReader, "read_mask", lambda *given: scanned.append(given[1:]) or read_mask(*given))
+    with pytest.warns(UserWarning, match="has a loss mask"):
+        TokMapDataset(view, 24)
+    masked = tokmap.open(scored, source="c", where="_tokens > 0 and _tokens < 20").num_tokens
+    assert scanned == [(view.num_tokens - masked, view.num_tokens)]
+    capsys.readouterr()
+    TokMapDataset(view, 24, mode="packed")  # which asks whether the sources with long documents have a mask
+    assert made(capsys) == 1
 
 
 @pytest.mark.filterwarnings("ignore:.*may now choose other")

@@ -19,21 +19,25 @@ from tokmap.mapped.indexes.writer import IndexWriter
 from tokmap.mapped.shard_maps import make_room_for_a_map
 
 Facts = dict[str, Any]  # what an index knows beside its arrays, as JSON values
-Make = Callable[[IndexWriter], Facts]
+Make = Callable[[IndexWriter], Facts]  # writes the arrays of an index, and gives its facts
 
 _CHUNK_BITS = 13  # a checksum covers 2**13 values, which is what one page fault maps
 _HEADER = "header"
 
 
 class _ArrayEntry(msgspec.Struct):
+    """What the header says about one array."""
+
     dtype: str
     length: int
-    checksums: bytes
+    checksums: bytes  # a uint64 for each chunk
 
 
 class _Header(msgspec.Struct):
+    """The header file of a folder. On disk it is a checksum of 8 bytes, followed by this as MessagePack."""
+
     name: str
-    making: str  # random, so that an index which was made again can be told from the damaged one
+    unique_id: str  # random, so that an index which was made again can be told from the damaged one
     facts: Facts
     arrays: dict[str, _ArrayEntry]
 
@@ -53,7 +57,8 @@ class MappedArray:
         self._is_checked = np.zeros(len(self._checksums), bool)
         self.is_all_checked = not size
 
-    def is_sound_at(self, places: Int64s | slice) -> bool:
+    def is_intact_at(self, places: Int64s | slice) -> bool:
+        """Whether all the chunks that hold these places match their checksums."""
         if isinstance(places, slice):
             first, stop, _ = places.indices(len(self.values))
             chunks = np.arange(first >> _CHUNK_BITS, -(-stop >> _CHUNK_BITS))
@@ -71,6 +76,8 @@ class MappedArray:
 
 
 class IndexFolder:
+    """An index's folder, opened: its facts, and its arrays mapped into memory."""
+
     def __init__(self, path: Path) -> None:
         """Raises an `OSError` or a `ValueError` unless the folder holds a whole index of its own name."""
         data = (path / _HEADER).read_bytes()
@@ -79,7 +86,7 @@ class IndexFolder:
         header = msgspec.msgpack.decode(data[8:], type=_Header)
         if header.name != path.name:
             raise ValueError(f"{path} holds another index")
-        self.making, self.facts = header.making, header.facts
+        self.unique_id, self.facts = header.unique_id, header.facts
         self.arrays = {name: MappedArray(path / name, entry) for name, entry in header.arrays.items()}
 
 
@@ -88,29 +95,31 @@ def write_folder(path: Path, make: Make, subject: str) -> IndexFolder:
 
     Nothing is synced to disk. What a power cut leaves of an index fails its checksums, and is made again.
     """
-    for unfinished in path.parent.glob(f"{path.name}.*.partial"):  # of a process that was killed
-        shutil.rmtree(unfinished, ignore_errors=True)
     if path.exists():  # not deleted, since on NFS that would kill the processes of other machines which map it
         damaged = path.with_name(f"{path.name}.damaged")
         shutil.rmtree(damaged, ignore_errors=True)
         path.rename(damaged)
-    making = uuid.uuid4().hex
-    partial = path.with_name(f"{path.name}.{making}.partial")
+    unique_id = uuid.uuid4().hex
+    partial = path.with_name(f"{path.name}.{unique_id}.partial")
     try:
         partial.mkdir()
         with ExitStack() as files:
             writer = IndexWriter(lambda name: files.enter_context((partial / name).open("x+b")), subject)
             facts = make(writer)
             arrays = {name: _entry(writer, name) for name in writer.files}
-        data = msgspec.msgpack.encode(_Header(path.name, making, facts, arrays))
+        data = msgspec.msgpack.encode(_Header(path.name, unique_id, facts, arrays))
         (partial / _HEADER).write_bytes(xxh3_64_digest(data) + data)
         partial.rename(path)
     finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        # Others were left by processes that were killed. They go last because, where a file system's locks do not
+        # reach across machines, another machine may still be writing one.
+        for unfinished in path.parent.glob(f"{path.name}.*.partial"):
+            shutil.rmtree(unfinished, ignore_errors=True)
     return IndexFolder(path)
 
 
 def _entry(writer: IndexWriter, name: str) -> _ArrayEntry:
+    """Read a finished array back, and describe it for the header."""
     length, checksums = 0, []
     for piece in writer.pieces(name):  # each is a whole number of chunks, apart from the last
         length += len(piece)
@@ -119,4 +128,4 @@ def _entry(writer: IndexWriter, name: str) -> _ArrayEntry:
 
 
 def _checksum(values: NDArray[Any], chunk: int) -> int:
-    return xxh3_64_intdigest(values[chunk << _CHUNK_BITS : chunk + 1 << _CHUNK_BITS].data)
+    return xxh3_64_intdigest(values[chunk << _CHUNK_BITS : (chunk + 1) << _CHUNK_BITS].data)

@@ -3,6 +3,7 @@
 import io
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -26,16 +27,19 @@ _WORTH_SORTING = 256  # keys of a search
 
 
 class Index(NamedTuple):
+    """Named arrays, in memory or mapped from files, and a few facts about them."""
+
     facts: Facts
     arrays: Mapping[str, Lookup]
 
 
 def is_large(documents: int) -> bool:
+    """Whether an index over so many documents belongs on disk."""
     return documents > IN_MEMORY
 
 
 def pieces(whole: range) -> list[range]:
-    """A range in parts that are small enough to hold."""
+    """Cut a range of documents or runs into parts that are small enough to hold in memory."""
     return [whole[at : at + AT_ONCE] for at in range(0, len(whole), AT_ONCE)]
 
 
@@ -45,6 +49,7 @@ def index_name(*depends_on: object) -> str:
 
 
 def index_in_memory(make: Make, subject: str | None = None) -> Index:
+    """Make an index that only this process holds. With a `subject`, progress is shown."""
     buffers: dict[str, io.BytesIO] = {}
     writer = IndexWriter(lambda name: buffers.setdefault(name, io.BytesIO()), subject)
     facts = make(writer)
@@ -52,7 +57,7 @@ def index_in_memory(make: Make, subject: str | None = None) -> Index:
 
 
 def stored_index(name: str, subject: str, make: Make, make_again: Make | None = None) -> Index:
-    """The index of this name. `subject` says what it is, in messages.
+    """Map the index of this name from disk. `subject` says what it is, in messages.
 
     `make` is called only if the index is missing. If it later proves damaged, `make_again` is, or else `make`.
     """
@@ -64,14 +69,14 @@ def stored_index(name: str, subject: str, make: Make, make_again: Make | None = 
 
 
 class _Stored:
-    """An index's folder, or what stands in for it in memory if that cannot be written."""
+    """Finds or makes an index's folder, and repairs it. If it cannot be written, the index is held in memory."""
 
     def __init__(self, name: str, subject: str, make: Make, make_again: Make) -> None:
         self._path, self._subject, self._make_again = cache_folder() / "indexes" / name, subject, make_again
         self.found: IndexFolder | Index = self._find(make)
 
     def repair(self, damaged: IndexFolder) -> None:
-        """Make it again, unless another thread or process already has."""
+        """Make the index again, unless another thread or process already has."""
 
         def make_the_same(writer: IndexWriter) -> Facts:
             facts = self._make_again(writer)
@@ -83,16 +88,19 @@ class _Stored:
             return facts
 
         if self.found is damaged:
-            self.found = self._find(make_the_same, damaged.making)
+            self.found = self._find(make_the_same, damaged.unique_id)
 
-    def _find(self, make: Make, damaged: str | None = None) -> IndexFolder | Index:
+    def _find(self, make: Make, damaged_id: str | None = None) -> IndexFolder | Index:
         try:
-            if found := _opened(self._path, damaged):
+            if found := _opened(self._path, damaged_id):
                 return found
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with self._lock():
-                return _opened(self._path, damaged) or self._write(make)
+                return _opened(self._path, damaged_id) or self._write(make)
         except OSError as error:
+            with suppress(OSError):
+                if found := _opened(self._path, damaged_id):  # a machine that the lock did not reach was quicker
+                    return found
             warn(
                 f"{self._path.parent}: {error.strerror or error}, so {self._subject} is computed in memory, by every "
                 "rank and worker and at every start. Point TOKMAP_CACHE_DIR at a folder with room."
@@ -100,12 +108,12 @@ class _Stored:
         return index_in_memory(make, self._subject)
 
     def _lock(self) -> Any:
-        """The system frees it if its holder dies, and a process that waited then finds no index, and makes it."""
+        """Wait for the right to write the index. The system frees the lock if its holder dies."""
         lock = filelock.FileLock(f"{self._path}.lock")
         try:
             return lock.acquire(timeout=0)
         except filelock.Timeout:
-            say(f"waiting for {self._subject}, which another process has begun")
+            say(f"waiting for {self._subject}, which another process has begun (it holds {lock.lock_file})")
             return lock.acquire()
 
     def _write(self, make: Make) -> IndexFolder:
@@ -118,13 +126,13 @@ class _Stored:
         return folder
 
 
-def _opened(path: Path, damaged: str | None) -> IndexFolder | None:
-    """None if the index is missing, is seen to be damaged, or is still the making that is known to be."""
+def _opened(path: Path, damaged_id: str | None) -> IndexFolder | None:
+    """Open an index's folder. None if it is missing or visibly damaged, or is still the one with `damaged_id`."""
     try:
         folder = IndexFolder(path)
     except (FileNotFoundError, ValueError):
         return None
-    return None if folder.making == damaged else folder
+    return None if folder.unique_id == damaged_id else folder
 
 
 class _CheckedArray:
@@ -141,7 +149,11 @@ class _CheckedArray:
         return self._answer(lambda values: values[places], lambda _: [places])
 
     def searchsorted(self, keys: NDArray[Any], side: Literal["left", "right"] = "left") -> Int64s:
-        """Damage anywhere may mislead a search. But one that ends between two sound values has ended rightly."""
+        """A binary search that checks only the two values between which each key falls.
+
+        A damaged value on the way may send the search in the wrong direction. But the true array is sorted, so if both
+        neighbours are intact, the place is right.
+        """
 
         def neighbours(found: Int64s) -> Iterator[Int64s]:
             yield np.maximum(found - 1, 0)
@@ -150,17 +162,18 @@ class _CheckedArray:
         return self._answer(lambda values: _search(values, keys, side), neighbours)
 
     def _answer(self, ask: Callable[[Any], Any], rests_on: Callable[[Any], Iterable[Int64s | slice]]) -> NDArray[Any]:
+        """Give `ask(values)`. If the places in `rests_on(answer)` are damaged, repair the index and ask again."""
         while isinstance(found := self._stored.found, IndexFolder):
             array = found.arrays[self._name]
             answer: NDArray[Any] = ask(array.values)
-            if array.is_all_checked or all(map(array.is_sound_at, rests_on(answer))):
+            if array.is_all_checked or all(map(array.is_intact_at, rests_on(answer))):
                 return answer
             self._stored.repair(found)
         return np.asarray(ask(found.arrays[self._name]))
 
 
 def _search(values: NDArray[Any], keys: NDArray[Any], side: Literal["left", "right"]) -> Int64s:
-    """Keys in order keep to pages that were just read, which matters more in a mapped file than in memory."""
+    """`searchsorted`, with many keys taken in order, so that each search keeps to pages that were just read."""
     if len(keys) < _WORTH_SORTING or (keys[1:] >= keys[:-1]).all():
         return values.searchsorted(keys, side)
     order, found = keys.argsort(), np.empty(len(keys), np.int64)

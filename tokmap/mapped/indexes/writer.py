@@ -18,7 +18,7 @@ _SECONDS_BETWEEN_LINES = 5
 
 
 class IndexWriter:
-    """Named arrays, each in a file of its own.
+    """Writes named arrays a piece at a time, each to a file of its own.
 
     It writes with system calls and not through a map, so a full disk is an error and not a SIGBUS.
     """
@@ -41,18 +41,24 @@ class IndexWriter:
         self.files[name].write(np.ascontiguousarray(values, self.dtypes[name]).data)
 
     def append_edges(self, name: str, lengths: Int64s) -> None:
-        """Append where further runs of these lengths start, if all the array's runs are laid end to end."""
+        """Append the running totals of lengths, each before its own length is added.
+
+        The lengths [2, 3] and then [4] append [0, 2] and then [5]. `end_edges` closes the array with 9.
+        """
         bounds = edges(lengths) + self._totals.get(name, 0)
         self.append(name, bounds[:-1])
         self._totals[name] = int(bounds[-1])
 
     def end_edges(self, name: str) -> int:
-        """Append where the last of those runs ends, and give that."""
+        """Append the total of all the lengths that `append_edges` was given, and return it."""
         self.append(name, [total := self._totals.get(name, 0)])
         return total
 
     def scatter(self, name: str, values: Int64s, counts: Int64s, places: Int64s) -> None:
-        """Write consecutive runs of so many values, each at its place in the array."""
+        """Write values in groups.
+
+        The first `counts[0]` go to `places[0]` of the array, the next `counts[1]` to `places[1]`, and so on.
+        """
         file, size, done = self.files[name], self.dtypes[name].itemsize, 0
         data = np.ascontiguousarray(values, self.dtypes[name]).data
         for count, place in zip(counts.tolist(), places.tolist(), strict=True):
@@ -61,12 +67,13 @@ class IndexWriter:
             done += count
 
     def pieces(self, name: str) -> Iterator[NDArray[Any]]:
-        """An array as it stands, from its start, a piece at a time."""
+        """Read an array back from its start, a piece at a time."""
         self.files[name].seek(0)
         while data := self.files[name].read(_PIECE):
             yield np.frombuffer(data, self.dtypes[name])
 
     def advance(self, share: float) -> None:
+        """Note that a further share of the work is done, and show the total every few seconds."""
         self._done += share
         if self._subject and time.monotonic() - self._reported >= _SECONDS_BETWEEN_LINES:
             self._reported = time.monotonic()
@@ -74,7 +81,7 @@ class IndexWriter:
 
 
 def say(line: str) -> None:
-    """Whole lines, since the stderr of a training run is usually a log file. Failing to write one stops nothing."""
+    """Print a line on stderr, if that can be done. There is no progress bar, since stderr is often a log file."""
     with suppress(OSError, AttributeError):
         sys.stderr.write(f"tokmap: {line}\n")
         sys.stderr.flush()

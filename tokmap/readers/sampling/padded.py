@@ -124,9 +124,7 @@ class Padded(Layout):
                 shortened.dropped += int((~is_kept).sum())
             yield starts, lengths
         cache = self.caches[0]
-        is_masked = (
-            count and self._overlong == "auto" and self.tokens.has_mask and cache.only(stream.source).tokens.has_mask
-        )
+        is_masked = count and self._overlong == "auto" and cache.has_mask_in(stream.source)
         if is_masked or (count and self._overlong == "raise"):
             raise TokMapError(
                 f"{cache.path}: {count:,} of the {stream.documents:,} documents of source {stream.source!r} "
