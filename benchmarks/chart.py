@@ -7,7 +7,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 PANELS = ("Building from JSONL", "Peak memory of a build", "Reading 32 x 512", "Reading 8 x 8192")
-LEFT_OUT = ("alone", "SmolLM2", "tiktoken:", "7 sources", "one tensor")  # limits and variants, which the tables give
+LEFT_OUT = ("alone", "tiktoken:", "7 sources", "one tensor")  # limits and variants, which the tables give
 
 
 def main(results: str, out: str) -> None:

@@ -36,7 +36,7 @@ VOCABULARIES = {  # name: (file, target as a share of GPT-2's rate)
     "Llama 4 ranks": ("llama4-ranks/tokenizer.model", None),
     "Qwen ranks": ("qwen-ranks/qwen.tiktoken", None),
 }
-GPT2 = "GPT-2"
+GPT2, SMOLLM2 = "GPT-2", "SmolLM2"  # from the hub
 OVER_GIGATOKEN = {GPT2: 1.4} | dict.fromkeys(["Llama 3", "Qwen 3", "gpt-oss", "Gemma 3"], 1.25)  # targets
 SAMPLE_BYTES = 20e6
 THREADS = os.cpu_count() or 1
@@ -102,7 +102,7 @@ def measure_builds(corpus: Path, files: dict[str, Path], scratch: Path, rounds: 
     peaks = {name: max(run.megabytes for run in some) for name, some in runs.items()}
     report.rates("Building with each tokenizer", "MB/s", rates)
     report.rates("Peak memory with each tokenizer", "MB", peaks)
-    for name, (_, goal) in VOCABULARIES.items():
+    for name, goal in [(SMOLLM2, 0.6), *((name, goal) for name, (_, goal) in VOCABULARIES.items())]:
         if goal and name in rates:
             report.target(f"{name} against GPT-2", rates[name] / rates[GPT2], goal)
     for name, goal in OVER_GIGATOKEN.items():
@@ -121,7 +121,10 @@ if __name__ == "__main__":
     parser.add_argument("--results", type=Path, help="append the rows to this file, for chart.py")
     options = parser.parse_args()
     listed = {name: options.folder / VOCABULARIES[name][0] for name in options.only or VOCABULARIES}
-    found = {GPT2: Path(tokenizer_file())} | {name: file for name, file in listed.items() if file.exists()}
+    found = {GPT2: Path(tokenizer_file())}
+    if not options.only:
+        found[SMOLLM2] = Path(tokenizer_file("HuggingFaceTB/SmolLM2-135M-Instruct"))
+    found |= {name: file for name, file in listed.items() if file.exists()}
     with tempfile.TemporaryDirectory(dir=options.scratch) as folder:
         if options.rounds:
             measure_builds(options.corpus, found, Path(folder), options.rounds, Report(options.results))

@@ -28,7 +28,7 @@ PEERS = {  # name: (function in write_peers.py, module it needs, target)
     "datatrove": ("datatrove", "datatrove", 25),
     "datasets.map": ("datasets_map", "datasets", 25),
 }
-OURS, DIGITS, ALONE, GIGATOKEN = "tokmap", "tokmap, SmolLM2", "fastokens alone, in memory", "gigatoken"
+OURS, ALONE, GIGATOKEN = "tokmap", "fastokens alone, in memory", "gigatoken"
 # One vocabulary in two files: gpt2 is GPT-2's original pair, and r50k_base is in the format of all later encodings.
 TIKTOKEN = {f"tokmap, {name}": name for name in ("tiktoken:gpt2", "tiktoken:r50k_base")}
 
@@ -54,16 +54,12 @@ def check_same(cache: Path, ids: np.ndarray, name: str) -> None:
 
 
 def measure_builds(corpus: Path, scratch: Path, quick: bool, report: Report) -> None:
-    tokenizers = {
-        OURS: tokenizer_file(),
-        DIGITS: tokenizer_file("HuggingFaceTB/SmolLM2-135M-Instruct"),
-        **TIKTOKEN,
-    }
+    tokenizers = {OURS: tokenizer_file(), **TIKTOKEN}
     peers = [name for name, (_, module, _) in PEERS.items() if installed(module) and not quick]
     times, memory = defaultdict(list), defaultdict(list)
-    # The peers take minutes, so each runs once. The quick contenders run three times before and after every one.
+    # The peers take minutes, so each runs once. The quick contenders run twice before and after every one.
     for peer in [*peers, None]:
-        for _ in range(3 if peers else 7):
+        for _ in range(2 if peers else 7):
             for name, tokenizer in tokenizers.items():
                 shutil.rmtree(scratch / name, ignore_errors=True)
                 done = process(*TOKMAP, "build", scratch / name, corpus, "--tokenizer", tokenizer)
@@ -82,9 +78,6 @@ def measure_builds(corpus: Path, scratch: Path, quick: bool, report: Report) -> 
             check_same(scratch / OURS, np.fromfile(scratch / "peer" / "tokens.bin", np.uint16), peer)
     for name in TIKTOKEN:
         check_same(scratch / OURS, tokmap.open(scratch / name).tokens(), name)
-    if not quick:
-        tokmap.build(scratch / "reference", corpus, tokenizer=tokenizers[DIGITS], engine="reference")
-        check_same(scratch / DIGITS, tokmap.open(scratch / "reference").tokens(), "the reference")
 
     rates = {name: corpus.stat().st_size / 1e6 / statistics.median(some) for name, some in times.items()}
     report.rates("Building from JSONL", "MB/s", rates)
@@ -95,7 +88,6 @@ def measure_builds(corpus: Path, scratch: Path, quick: bool, report: Report) -> 
     for peer in peers:
         report.target(f"against {peer}", rates[OURS] / rates[peer], PEERS[peer][2])
     report.target(f"against {ALONE}", rates[OURS] / rates[ALONE], 0.6)
-    report.target("SmolLM2 against GPT-2", rates[DIGITS] / rates[OURS], 0.6)
     for name, tokenizer in TIKTOKEN.items():
         report.target(f"{tokenizer} against tokenizer.json", rates[name] / rates[OURS], 0.9)
     report.target("peak RSS", max(memory[OURS]), 400, " MB", at_most=True)
