@@ -15,7 +15,8 @@ RESULT_ROLES = ("tool", "function", "ipython")  # of a message that holds what a
 # What the summary counts conversations for. A row's note is one of these kinds, then perhaps ": " and a name.
 DROPPED_MESSAGE, DROPPED_PART, DROPPED_KEY = "dropped message", "dropped part", "dropped key"
 DROPPED_CALLS, DROPPED_TOOLS, DROPPED_REASONING = "dropped calls", "dropped tools", "dropped reasoning"
-UNUSED_FIELD, BESIDE_STRINGS = "unused field", "beside strings"
+DROPPED_VARIABLE = "dropped variable"
+UNUSED_FIELD, BESIDE_STRINGS, MESSAGES_AS_TEXT = "unused field", "beside strings", "messages as text"
 AFTER_LAST_REPLY, OUTSIDE_BLOCKS = "after last reply", "outside blocks"
 ODD_FLAG, UNREAD_FLAG, ODD_LABEL = "odd flag", "unread flag", "odd label"
 TYPED_SPECIAL, NO_STOP, NO_PROMPT, UNTRAINED = "typed special", "no stop", "no prompt", "untrained"
@@ -26,7 +27,12 @@ CHAT_NOTES = {
     DROPPED_CALLS: "had tool calls that the template drops",
     DROPPED_TOOLS: "had tools that the template drops, or drops some text of",
     DROPPED_REASONING: 'had reasoning that the template drops. For that of earlier turns, use train_on="each"',
+    DROPPED_VARIABLE: "had text under {name} in chat_template_kwargs, which the template drops",
     UNUSED_FIELD: "had a field {name} that was dropped, since the conversation is in other fields and lacks its text",
+    MESSAGES_AS_TEXT: (
+        "had a prompt that is a string but looks like messages. It got no template, and was stored as it is. "
+        "Store the prompt and the completion as lists, in JSONL or Parquet"
+    ),
     BESIDE_STRINGS: (
         "had a field {name} that was dropped, since a prompt and a completion that are strings get no template. "
         "To use it, pass --field user=prompt --field assistant=completion, or give messages"
@@ -90,7 +96,8 @@ def from_text(text: str) -> Conversation | Completion:
 def text_key(part: Mapping[str, Any]) -> str | None:
     """The key under which a part of a message's content has its text, or None if the part is not text."""
     keys = ("text", "thinking", "value", "content") if part.get("type") == "text" else ("text", "thinking")
-    return next((key for key in keys if isinstance(part.get(key), str)), None)
+    found = [key for key in keys if isinstance(part.get(key), str)]
+    return max(found, key=lambda key: bool(part[key]), default=None)  # the first that is not empty, if there is one
 
 
 def named(kind: str, name: str) -> str:

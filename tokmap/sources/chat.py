@@ -1,6 +1,6 @@
 """From a chat row, in any of the shapes that datasets have, to a conversation or a prompt with its completion."""
 
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Mapping, Sized
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,17 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from tokmap.conversation import (
-    BESIDE_STRINGS,
-    ODD_LABEL,
-    UNTRAINED,
-    UNUSED_FIELD,
-    BrokenRow,
-    Completion,
-    named,
-    to_text,
-)
+from tokmap.conversation import UNTRAINED, BrokenRow, Completion, to_text
 from tokmap.inputs.fields import ABSENT, look_up
+from tokmap.sources.chat_notes import TEXT_FIELDS, notes_on
 from tokmap.sources.chat_shapes import (
     MESSAGE_FIELDS,
     Chat,
@@ -31,22 +23,23 @@ from tokmap.sources.chat_shapes import (
     in_turns,
     value_of,
 )
-from tokmap.sources.messages import is_nan, parsed, records_in, text_of
+from tokmap.sources.messages import is_nan, parsed, records_in
 
 MAPPINGS = (("user", "assistant"), ("system", "user", "assistant"), ("prompt", "completion"))  # the keys of `field`
 _PAIRS = (("prompt", "completion"), ("instruction", "output"), ("chosen", "rejected"))  # each makes a chat row too
-# The fields that count beside any shape: those that earlier releases read too, and all.
-_RELEASED_BESIDE = ("system", "tools", "chat_template_kwargs")
-_TEXTS = ("system", "prompt", "completion", "instruction", "input", "output")  # each is noted if the chat lacks it
-_BESIDE = frozenset([*_RELEASED_BESIDE, *_TEXTS, "functions", "label", "chosen", "rejected"])
+_RELEASED_BESIDE = ("system", "tools", "chat_template_kwargs")  # what earlier releases read beside the messages
+_BESIDE = frozenset([*_RELEASED_BESIDE, *TEXT_FIELDS, "functions", "label", "rejected"])  # looked at in any shape
 _INSTRUCTING = ("system", "developer")
 
 
 class ChatRow(NamedTuple):
-    """A chat row as JSON, twice. The two are the same for most rows."""
+    """A chat row as two JSON texts: one to render, and one whose hash chooses its validation split.
 
-    text: str  # what is rendered
-    hashed: str  # what chooses its validation split, and so lacks all that earlier releases did not read of the row
+    They are the same for most rows. A row must stay in its split, so `hashed` is what earlier releases read of it.
+    """
+
+    text: str
+    hashed: str
 
 
 @dataclass(frozen=True)
@@ -65,7 +58,7 @@ class ChatFields:
     @property
     def columns(self) -> tuple[str, ...]:
         """All the fields that may be read."""
-        return (*self.messages, *MESSAGE_FIELDS, "history", *sorted(_BESIDE))
+        return (*self.messages, *MESSAGE_FIELDS, *sorted(_BESIDE))
 
     def are_in(self, row: Row) -> bool:
         """Whether a row has the fields of a chat, be they empty."""
@@ -83,20 +76,24 @@ class ChatFields:
         if "label" in beside and isinstance(beside["label"], bool | np.bool_) and not beside["label"]:
             return UNTRAINED
         released, chat = (None, self._mapped(row, beside)) if self.mapping else any_shape(row, self.messages)
-        if "chosen" in beside and "rejected" in beside:
-            self._check_preference(chat, beside)
+        if _is_reply(beside.get("chosen")) and _is_reply(beside.get("rejected")):
+            self._check_preference(chat, beside.pop("chosen"))
         if not has_text(chat):
             return "missing" if chat is None else "empty"
         if not beside and released is chat and as_released is None:  # the usual row
             return ChatRow(text := to_text(chat), text)
-        chat = hashed = _with_fields(chat, beside)
-        with suppress(BrokenRow):  # then earlier releases refused the row, and it has no split to keep
+        chat = _with_fields(chat, beside)
+        hashed = self._hashed(row, as_released, released) or chat
+        return ChatRow(to_text(replace(chat, notes=(*chat.notes, *notes_on(chat, beside)))), to_text(hashed))
+
+    def _hashed(self, row: Row, as_released: Row | None, released: Chat | None) -> Chat | None:
+        """The chat that earlier releases made of a row. None if they refused it, so that it has no split to keep."""
+        with suppress(BrokenRow):
             if as_released is not None and not self.mapping:
                 row, released = as_released, first_shape(as_released, self.messages)[1]
             if has_text(released):
-                hashed = _with_fields(released, {name: row.get(name) for name in _RELEASED_BESIDE})
-        notes = (*chat.notes, *_notes(chat, beside))
-        return ChatRow(to_text(replace(chat, notes=notes)), to_text(hashed))
+                return _with_fields(released, {name: row.get(name) for name in _RELEASED_BESIDE})
+        return None
 
     def _beside(self, row: Row) -> dict[str, Any]:
         """The values of those fields of a row that count beside any shape. Their names may be in any letter case."""
@@ -119,16 +116,20 @@ class ChatFields:
             return continued(values["prompt"], values["completion"])
         return in_turns([values["user"], values["assistant"]])
 
-    def _check_preference(self, chat: Chat | None, beside: dict[str, Any]) -> None:
+    def _check_preference(self, chat: Chat | None, chosen: Any) -> None:
         """Refuse a row with a chosen and a rejected reply, unless it is clear which is to be trained."""
-        are_replies = all(isinstance(beside[name], Sized) and len(beside[name]) for name in ("chosen", "rejected"))
         is_named = any(field.partition(".")[0].casefold() in ("chosen", "rejected") for field in self.messages)
-        if not are_replies or is_named or (chat and ends_in(chat, beside["chosen"])):
+        if is_named or (chat and ends_in(chat, chosen)):
             return
         raise BrokenRow(
             'has a "chosen" and a "rejected" reply, and no messages that end in the chosen one. To train that, pass '
             'field="chosen" (--field chosen)'
         )
+
+
+def _is_reply(value: Any) -> bool:
+    """Whether the value of `chosen` or `rejected` is a text or messages, and not a count or a flag."""
+    return isinstance(value, Sized) and len(value) > 0
 
 
 def _with_fields(chat: Chat, beside: Row) -> Chat:
@@ -140,8 +141,8 @@ def _with_fields(chat: Chat, beside: Row) -> Chat:
         chat.messages = [{"role": "system", "content": system}, *chat.messages]
         chat.context += bool(chat.context)
     chat.tools = records_in(beside.get("tools"), "tools")
-    if not chat.tools and (functions := records_in(beside.get("functions"), "functions")):  # their older name
-        chat.tools = [{"type": "function", "function": function} for function in functions]
+    if not chat.tools and "functions" in beside:
+        chat.tools = _functions_as_tools(beside["functions"]) or chat.tools
     if options := parsed(beside.get("chat_template_kwargs"), "chat_template_kwargs"):
         if not isinstance(options, Mapping):
             raise BrokenRow(f"its chat_template_kwargs are {options!r:.40}, not names with values")
@@ -149,25 +150,10 @@ def _with_fields(chat: Chat, beside: Row) -> Chat:
     return chat
 
 
-def _notes(chat: Chat, beside: Row) -> Iterator[str]:
-    """Notes on the fields of a row that its chat lacks, and on a label that may be false."""
-    if "label" in beside and str(beside["label"]).strip().casefold() in ("false", "0", "0.0"):
-        yield ODD_LABEL
-    if isinstance(chat, Completion):
-        texts, names = [chat.prompt, chat.completion], _TEXTS[1:]
-        yield from (
-            named(BESIDE_STRINGS, one) for one in ("system", "tools", "functions") if _is_given(beside.get(one))
-        )
-    else:
-        texts, names = [*map(text_of, chat.messages)], _TEXTS
-    for name in names:
-        if isinstance(value := beside.get(name), str):
-            is_lost = not any(value.strip() in text for text in texts)
-        else:  # the others may be messages, or labels
-            is_lost = name == "system" and _is_given(value)
-        if is_lost:
-            yield named(UNUSED_FIELD, name)
-
-
-def _is_given(value: Any) -> bool:
-    return value is not None and str(value).strip() not in ("", "null", "[]")
+def _functions_as_tools(value: Any) -> list[Any] | None:
+    """The tools in a row's `functions`, which is their older name. None if that field holds anything else."""
+    with suppress(BrokenRow):
+        functions = records_in(value, "functions")
+        if functions and all("name" in function or "function" in function for function in functions):
+            return [one if "function" in one else {"type": "function", "function": one} for one in functions]
+    return None

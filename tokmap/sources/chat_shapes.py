@@ -19,7 +19,10 @@ Chat = Conversation | Completion
 
 
 def any_shape(row: Row, fields: tuple[str, ...]) -> tuple[Chat | None, Chat | None]:
-    """The chat that `first_shape` finds in a row, and the one that the row holds. They differ for later shapes."""
+    """A row's chat, twice: as `first_shape` reads it, which may be None, and as it is to be rendered.
+
+    The two differ for an Alpaca row, and for a field that holds only the replies to the row's prompt.
+    """
     try:
         field, found = first_shape(row, fields)
     except BrokenRow:
@@ -43,9 +46,10 @@ def any_shape(row: Row, fields: tuple[str, ...]) -> tuple[Chat | None, Chat | No
 
 
 def first_shape(row: Row, fields: tuple[str, ...]) -> tuple[str, Chat | None]:
-    """The first of these fields that has messages, and those. Otherwise no field, and any prompt and completion.
+    """A row's chat in the shapes that every release reads, with the name of the field that held its messages.
 
-    Its result is hashed for the validation split, and so must not change for a row that it accepts.
+    Those are the first of `fields` that has messages, or else a prompt with a completion, for which the name is "".
+    The result is hashed for the validation split, and so must not change for a row that it accepts.
     """
     empty = None
     for field in fields:
@@ -77,8 +81,9 @@ def _after_prompt(row: Row, field: str, replies: str | list[Message]) -> Chat | 
     prompt = value_of(row, "prompt")
     for other in MESSAGE_FIELDS if isinstance(prompt, str | None) else ():  # they hold more than a string does
         messages = [] if other == field.casefold() else messages_in(value_of(row, other), other)
-        for reply in (replies, value_of(row, "chosen")):  # it may be there already, or in the place of this one
-            messages = messages[:-1] if ends_in(Conversation(messages), reply) else messages
+        candidates = (replies, value_of(row, "chosen"), value_of(row, "rejected"))
+        if messages and any(ends_in(Conversation(messages), reply) for reply in candidates):
+            messages = messages[:-1]  # they end in one of the row's replies, whose place these take
         if messages:
             return continued(messages, replies)
     if prompt is None and (asked := _alpaca_prompt(row)) is not None:

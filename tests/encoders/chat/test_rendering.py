@@ -1,5 +1,7 @@
 """What a template is given of a row, what is trained of the result, and which notes the row gets."""
 
+import json
+
 import pytest
 
 from tests.chat import CALLS, PROMPT, TEMPLATES, turns
@@ -101,6 +103,11 @@ def test_a_role_gets_its_commoner_name_only_where_the_template_does_not_print_it
         ),
         (TEMPLATES["plain"], [*turns("Why"), reply("So", reasoning="Why")], "dropped reasoning"),
         (TEMPLATES["plain"], [*turns("Do it"), reply(refusal="Do it")], "dropped key: refusal"),
+        (TEMPLATES["plain"], [*turns("a"), reply(refusal="我不能这样做")], "dropped key: refusal"),
+        (TEMPLATES["plain"], [*turns("a"), reply("b", details=[{"text": "I think so"}])], "dropped key: details"),
+        (TEMPLATES["plain"], [*turns("a"), reply("b", reasoning=["I think so"])], "dropped reasoning"),
+        (TEMPLATES["plain"], turns("a", [{"type": "thinking", "text": "", "thinking": "So"}]), "dropped reasoning"),
+        (TEMPLATES["plain"], turns("a", [{"text": "b", "train": False}, {"text": "c"}]), "unread flag: content.train"),
         (
             TEMPLATES["markers"].replace("{% generation %}", "{{ m.reasoning }}{% generation %}"),
             [*turns("a"), reply("b", reasoning="c")],
@@ -120,9 +127,41 @@ def test_tools_are_noted_unless_they_are_printed():
     assert '[{"type": "function", "function": {"name": "look", "description": "Looks."}}]' in text and not notes
 
 
+def test_a_row_s_own_variable_is_noted_if_it_holds_text_that_is_not_printed():
+    variables = {"mood": "very calm", "rules": ["Be brief"], "effort": "high", "think": False}
+    notes = rendered(TEMPLATES["reads the clock"], turns("a", "b"), chat_template_kwargs=variables)[2]
+    assert notes == {"dropped variable: rules"}
+
+
+@pytest.mark.parametrize("functions", [["main", "parse"], "def main(): pass", 3, [{"lines": 7}]])
+def test_a_field_of_functions_that_are_no_tools_is_noted_and_changes_nothing(functions):
+    text, trained, notes = rendered(TEMPLATES["tools"], turns("a", "b"), functions=functions)
+    assert (text, trained, set()) == rendered(TEMPLATES["tools"], turns("a", "b"))
+    assert notes == {"unused field: functions"}
+
+
+@pytest.mark.parametrize(
+    ("fields", "notes"),
+    [
+        ({"completion": [reply("Three")]}, {"unused field: completion"}),
+        ({"history": [["Zero", "One"]]}, {"unused field: history"}),
+        ({"chosen": reply("Three"), "rejected": ""}, {"unused field: chosen"}),
+        ({"output": "3"}, {"unused field: output"}),
+        ({"prompt": json.dumps(turns("One")), "history": '[["One", "Two"]]', "chosen": True, "input": "[]"}, set()),
+    ],
+)
+def test_a_field_beside_the_messages_is_noted_if_they_lack_its_text(fields, notes):
+    assert rendered(TEMPLATES["plain"], turns("One", "Two"), **fields)[2] == notes
+
+
 def test_text_that_is_escaped_or_only_a_label_is_not_noted():
     result = {"role": "tool", "content": 'é "a"\n<b>', "tool_call_id": "call 1", "name": "the tool"}
-    messages = [*ASKED, reply("a", language="en", time="2025-01-31 10:00", turn=7), result, reply("b")]
+    messages = [
+        *ASKED,
+        reply("a", language="en", time="2025-01-31 10:00", turn=7, meta={"by": "x"}),
+        result,
+        reply("b"),
+    ]
     template = chatml("{{ m.content | tojson(ensure_ascii=True) if m.role == 'tool' else m.content }}")
     assert rendered(template, messages)[2] == set()
 

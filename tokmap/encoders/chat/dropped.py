@@ -17,6 +17,7 @@ from tokmap.conversation import (
     DROPPED_MESSAGE,
     DROPPED_PART,
     DROPPED_REASONING,
+    DROPPED_VARIABLE,
     OUTSIDE_BLOCKS,
     Message,
     named,
@@ -29,9 +30,9 @@ from tokmap.encoders.chat.spellings import REASONING_KEYS, is_reasoning
 from tokmap.encoders.chat.turns import Turns
 
 _THINK_TAG = re.compile("</?think>")
-# A message's other keys hold labels, such as an id, a language or a time, or else text, which has several words.
-_WORDS = re.compile(r"[^\W\d]\S*\s+[^\W\d]")
-_NOT_TEXT = frozenset(["role", "name", "content", *FLAGS])
+# Two words, or a few letters of a script that has no spaces: Thai, Lao, Japanese or Chinese.
+_WORDS = re.compile(r"[^\W\d]\S*\s+[^\W\d]|[\u0e00-\u0eff\u3040-\u9fff]{5}")
+_CHECKED_KEYS = frozenset(["role", "name", "content", "tool_calls", *FLAGS])  # labels, or checked in their own way
 
 
 def dropped_from(message: Message, index: int, text: str, turns: Turns | None, is_trained: bool) -> set[str]:
@@ -77,11 +78,18 @@ def _missing(message: Message, window: str, ends: list[int] | None) -> Iterator[
     ):
         yield DROPPED_CALLS
     for key, value in message.items():
-        if isinstance(value, str) and key not in _NOT_TEXT and not holds(window, [value]):
-            if key in REASONING_KEYS:
+        if key in REASONING_KEYS:
+            if not holds(window, [value] if isinstance(value, str) else set(_prose(value))):
                 yield DROPPED_REASONING
-            elif _WORDS.search(value):
-                yield named(DROPPED_KEY, key)
+        elif key not in _CHECKED_KEYS and not holds(window, set(_prose(value))):
+            yield named(DROPPED_KEY, key)
+
+
+def dropped_variables(variables: dict[str, Any], text: str) -> Iterator[str]:
+    """Notes on those of a row's own variables for the template whose text is not in the rendering."""
+    for name, value in variables.items():
+        if not holds(text, set(_prose(value))):
+            yield named(DROPPED_VARIABLE, name)
 
 
 def holds_tools(text: str, tools: list[Any]) -> bool:
@@ -101,6 +109,7 @@ def holds(window: str, texts: Iterable[str]) -> bool:
 
 
 def _escaped_forms(text: str) -> set[str]:
+    """A text as it is, and as JSON, Python or HTML would spell it, each without its whitespace."""
     quoted = (json.dumps(text), json.dumps(text, ensure_ascii=False), repr(text))
     forms = (text, *(one[1:-1] for one in quoted), html.escape(text), html.escape(text, quote=False))
     return {*map(_without_spaces, forms)}
@@ -122,7 +131,13 @@ def _leaves(value: Any) -> Iterator[str]:
         yield str(value)
 
 
+def _prose(value: Any) -> Iterator[str]:
+    """The strings in a JSON value that have several words. Any other is taken for a label, such as an id or a time."""
+    return filter(_WORDS.search, _leaves(value))
+
+
 def _described(value: Any) -> Iterator[str]:
+    """The names and descriptions in tools, and the names of their parameters."""
     for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
         if key in ("name", "description") and isinstance(item, str):
             yield item

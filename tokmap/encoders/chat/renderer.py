@@ -21,6 +21,7 @@ from tokmap.conversation import (
     to_text,
 )
 from tokmap.encoders.chat.document import DocumentMaker, Trained
+from tokmap.encoders.chat.dropped import dropped_variables
 from tokmap.encoders.chat.edits import TypedSpecials, space_after, unescaped, without_spaces
 from tokmap.encoders.chat.flags import ignored_flags, is_trained
 from tokmap.encoders.chat.marks import unused_character
@@ -128,6 +129,8 @@ class Renderer:
             checked = count
         if checked < len(messages):
             notes.add(AFTER_LAST_REPLY)
+        if chat.options and documents:
+            notes.update(dropped_variables(chat.options, documents[-1].text))
         return documents
 
     def _sign_for(self, row: str) -> str:
