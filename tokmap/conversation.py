@@ -79,6 +79,7 @@ _decoder: msgspec.json.Decoder[Conversation | Completion] = msgspec.json.Decoder
 
 
 def to_text(row: Conversation | Completion) -> str:
+    """A row as JSON. Raises `BrokenRow` if it has a value that JSON cannot hold."""
     try:
         try:
             return msgspec.json.encode(row).decode()

@@ -15,6 +15,8 @@ IS_V1 = not VERSION.startswith("0.")
 
 
 class Backend:
+    """A loaded tokenizer of the `tokenizers` library, with the same methods under each of its releases."""
+
     def __init__(self, loaded: Any, parse_special: bool) -> None:
         """Takes over a `tokenizers.Tokenizer` that has no truncation or padding."""
         self._parse_special = parse_special

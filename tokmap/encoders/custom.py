@@ -17,6 +17,8 @@ from tokmap.encoders.tokenizer import Spec, Tokenizer, Unverified, piece_bytes, 
 
 
 class CustomTokenizer(Tokenizer):
+    """A tokenizer that runs a user's own Python code."""
+
     kind = "vocabulary"
     has_code = True
 

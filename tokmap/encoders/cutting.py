@@ -46,6 +46,8 @@ _SPLITTING_REGEXES = {GPT2, R50K, *SCANNED, DEEPSEEK[2]}
 
 
 class Cutter:
+    """Finds the places where one tokenizer allows a long text to be cut, and encodes the pieces."""
+
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         self._verdicts: dict[str, bool] = {}

@@ -42,7 +42,7 @@ class DroppedText(Struct, frozen=True):
         return cls(dropped, examples, unknown, tokens, chats, dict(sorted(first_rows.items())))
 
     def placed(self, place: Callable[[int], str], lines_before: int) -> Self:
-        """With each first row that is a number within a part turned into its place in the file."""
+        """A copy in which each first row that was a line within a part of a file is a place in the whole file."""
         rows = {
             note: row if isinstance(row, str) else place(lines_before + row) for note, row in self.first_rows.items()
         }

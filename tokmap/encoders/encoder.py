@@ -29,6 +29,8 @@ Choice = tuple[FastEngine | Tokenizer, str | None]  # the engine, and why it is 
 
 
 class Refusal(NamedTuple):
+    """Why one text cannot be tokenized."""
+
     reason: str  # what a skipped row is counted as
     cause: str
     remedy: str
@@ -47,7 +49,7 @@ class Unencodable(TokMapError):
 
 
 def start_engine(tokenizer: Tokenizer, wanted: str) -> Choice:
-    """The fast engine goes on loading after this returns. That takes longer than all else in a build's start."""
+    """Choose the engine. The fast one goes on loading after this returns, which is most of a build's start."""
     if wanted == "reference":
         return tokenizer, 'engine="reference" was asked for'
     try:
@@ -57,6 +59,8 @@ def start_engine(tokenizer: Tokenizer, wanted: str) -> Choice:
 
 
 class Encoder:
+    """Turns texts into a cache's documents: a tokenizer, the engine that runs it, and the separators."""
+
     def __init__(self, tokenizer: Tokenizer, info: TokenizerInfo, engine: str, started: Choice | None = None) -> None:
         """Unless it has been started, the engine is loaded when it is first needed."""
         self.tokenizer = tokenizer
@@ -89,7 +93,7 @@ class Encoder:
 
     @property
     def threads(self) -> int:
-        """The references have threads of their own. For the fast engine, one interpreter can feed about four."""
+        """How many threads should call `encode`. A reference has its own, and Python can feed about four engines."""
         return 1 if self.reason else min(thread_count(), 4)
 
     def encode(self, texts: list[str], uncut_limit: int | None = None) -> Documents:
@@ -100,7 +104,7 @@ class Encoder:
         return self.separators.around(self._bare(texts, uncut_limit))
 
     def encode_bare(self, texts: list[str], parse_special: bool, uncut_limit: int | None = None) -> Documents:
-        """With no BOS or EOS, and with this setting in place of the tokenizer's."""
+        """Each text's ids with no BOS or EOS, under this `parse_special` in place of the tokenizer's."""
         if parse_special == self.tokenizer.parse_special:
             return self._bare(texts, uncut_limit)
         return self._twin.encode(texts, uncut_limit)
@@ -189,7 +193,7 @@ def _library_errors() -> Iterator[None]:
 def load_encoder(
     given: object, bos: Separator, eos: Separator, parse_special: bool, engine: str, stored: TokenizerInfo | None = None
 ) -> Encoder:
-    """The fast engine loads while the reference does, and while all else is prepared.
+    """The encoder for a user's arguments. The fast engine loads meanwhile, on a thread.
 
     `stored` is what a cache that may be up to date says of its tokenizer. Neither library is loaded for that.
     """

@@ -33,6 +33,8 @@ _NOT_IN_UTF8 = {0xC0, 0xC1, *range(0xF5, 0x100)}
 
 
 class JsonTokenizer(Tokenizer):
+    """A tokenizer that is described by a `tokenizer.json`."""
+
     kind = "tokenizers"
 
     def __init__(self, spec: Any, name: str, parse_special: bool) -> None:

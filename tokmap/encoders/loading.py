@@ -30,7 +30,7 @@ def load_tokenizer(given: object, parse_special: bool = False) -> Tokenizer:
 
 
 def read_tokenizer(given: object, parse_special: bool) -> Tokenizer:
-    """Its library may have yet to load it, which takes a second for a large vocabulary."""
+    """The tokenizer that a user gave. Its library loads it later, since that can take a second."""
     if isinstance(given, str) and given.startswith("tiktoken:"):
         return TiktokenTokenizer.named(given.removeprefix("tiktoken:"), parse_special)
     if cache := _cache_in(given):
@@ -100,7 +100,7 @@ def _is_file_name(name: str) -> bool:
 
 
 def _from_file(path: Path, parse_special: bool) -> Tokenizer:
-    """Goes by what the file holds: a `tokenizer.model` is SentencePiece's for Llama 2, and ranks for Llama 3."""
+    """A file's tokenizer, by its content: `tokenizer.model` is SentencePiece's for Llama 2, and ranks for Llama 3."""
     with os_errors(path):
         data = path.read_bytes().removeprefix(codecs.BOM_UTF8)
     if data.startswith(b"version https://git-lfs"):

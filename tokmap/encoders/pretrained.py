@@ -27,6 +27,8 @@ _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 @dataclass(frozen=True)
 class Pretrained:
+    """A folder or a hub repository that holds a tokenizer's files, as transformers saves them."""
+
     place: str
     name: str
     on_hub: bool

@@ -23,6 +23,8 @@ RANKS_FILE = re.compile(rb"\s*[A-Za-z0-9+/]+=* \d+\s")
 
 
 class Published(NamedTuple):
+    """What a ranks file does not say, and its maker's code does: the pattern and the special tokens."""
+
     pattern: str
     specials: dict[str, int]
     bos: str | None
@@ -107,22 +109,30 @@ def from_ranks_file(data: bytes, path: Path, parse_special: bool) -> TiktokenTok
 
 
 class _TekkenConfig(Struct):
+    """The settings in a `tekken.json`."""
+
     pattern: str
     default_vocab_size: int
     default_num_special_tokens: int
 
 
 class _TekkenToken(Struct, gc=False):
+    """An ordinary token in a `tekken.json`."""
+
     rank: int
     token_bytes: bytes
 
 
 class _TekkenSpecial(Struct):
+    """A special token in a `tekken.json`."""
+
     rank: int
     token_str: str
 
 
 class _Tekken(Struct):
+    """The parts of a `tekken.json` that decide the ids."""
+
     config: _TekkenConfig
     vocab: list[_TekkenToken]
     special_tokens: list[_TekkenSpecial] | None = None

@@ -21,12 +21,16 @@ _MODEL_TYPES = {1: "Unigram", 2: "BPE", 3: "Word", 4: "Character"}
 
 
 class _Piece(NamedTuple):
+    """One token of a SentencePiece model."""
+
     text: str
     score: float
     type: int
 
 
 class _Settings(NamedTuple):
+    """The settings of a SentencePiece model that decide its ids."""
+
     model_type: int
     byte_fallback: int
     whitespace_as_suffix: int
@@ -37,6 +41,8 @@ class _Settings(NamedTuple):
 
 
 class SentencePieceTokenizer(Tokenizer):
+    """A tokenizer that is a SentencePiece model."""
+
     kind = "sentencepiece"
 
     def __init__(self, model: bytes, name: str, parse_special: bool) -> None:

@@ -44,6 +44,8 @@ _MODELS = {
 
 
 class _Model(Struct):
+    """The `model` of a `tokenizer.json`, with the fields of every type of model."""
+
     vocab: dict[str, int] | list[tuple[str, Raw]]  # a Unigram's scores stay as they were written
     type: str | None = None
     merges: list[str | tuple[str, str]] | None = None
@@ -60,6 +62,8 @@ class _Model(Struct):
 
 
 class _AddedToken(Struct):
+    """One of the `added_tokens` of a `tokenizer.json`."""
+
     id: int
     content: str
     single_word: bool = False
@@ -70,6 +74,8 @@ class _AddedToken(Struct):
 
 
 class _File(Struct):
+    """A whole `tokenizer.json`."""
+
     model: _Model
     version: str = "1.0"
     added_tokens: list[_AddedToken] = []
@@ -162,6 +168,7 @@ def merges_json(merges: list[Any]) -> bytes:
     """`merge_pairs` as JSON. Plain "left right" merges are rewritten as one text, in a third of the time."""
     if merges and isinstance(merges[0], str) and len(set(merges)) == len(merges):
         text = msgspec.json.encode("  ".join(merges))
+        # "a b", "c d" is now `"a b  c d"`. That can be undone only if each merge had one space, in its middle.
         gaps = len(merges) - 1
         is_plain = text.count(b"  ") == gaps and text.count(b" ") == 3 * gaps + 1 and b"#version" not in text
         if is_plain and b"   " not in text:

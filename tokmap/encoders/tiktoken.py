@@ -23,6 +23,8 @@ _EQUIVALENTS = {GPT2: None, R50K: None, CL100K: LLAMA3} | {regex: regex for rege
 
 
 class TiktokenTokenizer(Tokenizer):
+    """A tokenizer that splits a text by a regex, and merges the bytes of each piece by their ranks."""
+
     kind = "tiktoken"
     composes = False  # whether a text is put into NFC first, as Qwen's tokenizer does
 

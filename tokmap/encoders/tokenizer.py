@@ -31,7 +31,10 @@ class VersionDependent(LibraryError, TokMapError):
 
 
 class Tokenizer(ABC):
-    """The reference: its ids are right by definition. It adds no BOS or EOS, and never truncates or pads."""
+    """A tokenizer, run by its own library. This is the reference, whose ids are right by definition.
+
+    It adds no BOS or EOS, and never truncates or pads.
+    """
 
     kind: str  # how `saved()` is to be read
     has_code = False  # of its own, which `saved()` cannot hold
@@ -53,7 +56,7 @@ class Tokenizer(ABC):
 
     @cached_property
     def chat_templates(self) -> dict[str, str]:
-        """By name; a lone one is "default". Finding them can take requests to the hub."""
+        """Its chat templates by name, a lone one as "default". Finding them can take requests to the hub."""
         return self.find_templates()
 
     @property

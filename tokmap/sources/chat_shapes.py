@@ -67,7 +67,7 @@ def has_text(chat: Chat | None) -> TypeGuard[Chat]:
 
 
 def continued(prompt: Any, completion: Any) -> Chat:
-    """A prompt, which is not trained, and its completion. Each is a string or messages."""
+    """The chat of a prompt, which is not trained, and its completion. Each is a string or messages."""
     if isinstance(prompt, str) and isinstance(completion, str):
         return Completion(prompt, completion)
     before = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else messages_in(prompt, "prompt")

@@ -29,7 +29,8 @@ class CallSpellings:
         self._nestings: set[bool] = set()
         self._argument_types: set[type] = set()
         prints_repr = False
-        endings: dict[str, int] = {}  # by each empty content that it prints a call with, the length of what follows
+        endings: dict[str, int] = {}  # for each kind of empty content that works, how much is printed after the call
+        # With tools and a result if the template takes those, and otherwise without.
         for variables, later in product(({"tools": [TOOL]}, {}), ([RESULT, REPLY], [])):
             for is_nested, arguments, content in product((True, False), (_AS_OBJECT, _AS_TEXT), _EMPTY_CONTENTS):
                 call = _nested({"id": CALL_ID, "name": "look", "arguments": arguments}, is_nested)
@@ -82,7 +83,7 @@ def with_tool_calls(message: Message) -> Message:
 
 
 def other_spellings(messages: list[Message]) -> Iterator[list[Message]]:
-    """What to try next if a template fails on calls that the probes gave it no reason to refuse."""
+    """The messages with their calls spelled in other ways, to try in turn if the template fails on the first."""
 
     def respelled(message: Message, change: Callable[[Any], Any]) -> Message:
         calls = [
@@ -110,6 +111,7 @@ def _nested(call: Message, is_nested: bool) -> Message:
 
 
 def _with_arguments(call: Message, change: Callable[[Any], Any]) -> Message:
+    """A copy of a call in which `change` was applied to the arguments, wherever they are."""
     if "arguments" in call:
         call = call | {"arguments": change(call["arguments"])}
     function = function_of(call)

@@ -39,7 +39,8 @@ class DocumentMaker:
                 return None if document.notes else document
             return None
 
-        if self.traits.template.has_generation_blocks:  # their ends may move with a text, and leave no trace in it
+        # A block's ends may depend on a content in ways that the rendered text does not show.
+        if self.traits.template.has_generation_blocks:
             return None
         leads = [lead for some in (*self.traits.leads.values(), self.traits.headers) for lead in some]
         return Frame.of(roles, render, leads)
@@ -100,5 +101,6 @@ class DocumentMaker:
 
 
 def _all_but(spans: list[Span], length: int) -> list[Span]:
+    """The spans that cover the rest of a text of this length."""
     ends = [0, *(place for span in sorted(spans) for place in span), length]
     return [(start, end) for start, end in zip(ends[::2], ends[1::2], strict=True) if start < end]

@@ -1,4 +1,4 @@
-"""Two changes to a rendering that keep its ids right: special tokens that stay text, and spaces that come twice."""
+"""Two edits that keep a rendering's ids right: typed special tokens stay text, and a doubled space is taken out."""
 
 import json
 import re
@@ -47,7 +47,7 @@ def unescaped(document: Rendered, escape: str) -> Rendered:
 
 
 def space_after(tokens: Iterable[str]) -> re.Pattern[str]:
-    """A regex for `without_spaces`."""
+    """A regex for one of these tokens and a space, which is its only group."""
     return re.compile(f"{any_of(tokens)}( )")
 
 

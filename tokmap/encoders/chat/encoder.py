@@ -37,6 +37,7 @@ class ChatEncoder:
 
     def encode(self, rendered: list[Rendered], uncut_limit: int | None = None) -> Documents:
         """The ids and the mask of these documents. May raise `Unencodable`."""
+        # Each kind is encoded apart: renderings, prompts with completions, and renderings with typed special tokens.
         kinds = np.array([1 if one.is_plain else 2 if one.typed else 0 for one in rendered], int)
         parts: list[tuple[Tokens, Bools]] = [(np.empty(0, self._encoder.info.dtype), np.empty(0, bool))] * len(rendered)
         refusals: dict[int, Refusal] = {}
@@ -58,7 +59,7 @@ class ChatEncoder:
         return self._joined(parts)
 
     def notes_on(self, one: Rendered) -> tuple[str, ...]:
-        """A document's notes, with one for a completion that neither an EOS nor a token of its own ends."""
+        """A document's notes. A plain completion gets one more if it ends in neither an EOS nor an added token."""
         if one.is_plain and self._encoder.info.eos is None and not one.text.rstrip().endswith(self._parsed_tokens):
             return (*one.notes, NO_STOP)
         return one.notes

@@ -3,6 +3,10 @@
 Most templates print the same text around any strings in the same roles. So the replies are found once, in a
 conversation of stand-ins. If a row's rendering is that very frame around its own strings, then its replies lie in the
 same places and nothing of it was dropped. Any other row is searched in full, which takes three times as long.
+
+For example, the stand-ins give `Q: Probe0text A: Probe1text<end>`. The frame is "Q: ", " A: " and "<end>". Its trained
+span starts after 1 string and 7 characters of the frame, and ends after 2 strings and all 12. With the strings "Hi" and
+"Hello", that is from 2 + 7 to 7 + 12.
 """
 
 from bisect import bisect_right
@@ -20,8 +24,9 @@ class Frame:
 
     def __init__(self, pieces: list[str], edges: list[tuple[int, int]], openings: tuple[str, ...]) -> None:
         self._parts = [part for piece in pieces for part in (piece, "")][:-1]  # with a place for each string
-        self._edges = edges  # where spans start and end: after so many strings, and so much of the frame
-        self._openings = openings  # a reply that starts with one, such as `<think>`, starts later than its string
+        self._edges = edges  # each start and end of a span, as the strings and the frame's characters before it
+        # If a reply starts with one of these, such as `<think>`, that is part of the prompt, and the frame is wrong.
+        self._openings = openings
 
     @classmethod
     def of(

@@ -34,29 +34,14 @@ class Masker:
         self, texts: list[str], spans: list[list[Span]], documents: Documents, parse_special: bool
     ) -> tuple[Bools, list[int]]:
         """A bool for each id, and the documents whose tokens could not be placed in their text."""
-        lengths, firsts = self._tables
-        ids, bounds = documents.ids.astype(np.intp), documents.edges  # `take` is quickest with these
-        data = [text.encode() for text in texts]
-        starts = edges(lengths.take(ids))
-        adds_up = np.diff(starts[bounds]) == [*map(len, data)]
-        # A space that is added and one that is dropped would cancel, so each token must also start as its place does.
-        joined = np.frombuffer(
-            b"".join(
-                one if fits else bytes(size)
-                for one, fits, size in zip(data, adds_up, np.diff(starts[bounds]), strict=True)
-            )
-            + b"\0",
-            np.uint8,
-        )
-        misplaced = np.flatnonzero(joined.take(starts[:-1]) != firsts.take(ids))
-        adds_up[bounds.searchsorted(misplaced, "right") - 1] = False
-
-        places: list[int] = []
+        bounds, data = documents.edges, [text.encode() for text in texts]
+        starts, adds_up = self._token_starts(data, documents)
+        places: list[int] = []  # the start and the end of each span, in bytes
         for at, origin in zip(np.flatnonzero(adds_up).tolist(), starts[bounds[:-1]][adds_up].tolist(), strict=True):
             ends = [place for span in spans[at] if span[0] < span[1] for place in span]
             is_ascii = len(data[at]) == len(texts[at])
             places += [origin + (place if is_ascii else len(texts[at][:place].encode())) for place in ends]
-        mask = np.zeros(len(ids), bool)
+        mask = np.zeros(len(documents.ids), bool)
         first = starts.searchsorted(places[::2], "right") - 1
         for start, stop in zip(first.tolist(), starts.searchsorted(places[1::2]).tolist(), strict=True):
             mask[start:stop] = True
@@ -69,6 +54,20 @@ class Masker:
             else:
                 mask[bounds[at] : bounds[at + 1]] = found
         return mask, lost
+
+    def _token_starts(self, data: list[bytes], documents: Documents) -> tuple[Int64s, Bools]:
+        """Where each token starts among the bytes that all of them spell, and the documents that spell their text."""
+        lengths, firsts = self._tables
+        ids, bounds = documents.ids.astype(np.intp), documents.edges  # `take` is quickest with these
+        starts = edges(lengths.take(ids))
+        sizes = np.diff(starts[bounds])
+        adds_up = sizes == [*map(len, data)]
+        # A space that is added and one that is dropped would cancel, so each token's first byte must match as well.
+        fitted = [one if fits else bytes(size) for one, fits, size in zip(data, adds_up, sizes, strict=True)]
+        joined = np.frombuffer(b"".join([*fitted, b"\0"]), np.uint8)
+        misplaced = np.flatnonzero(joined.take(starts[:-1]) != firsts.take(ids))
+        adds_up[bounds.searchsorted(misplaced, "right") - 1] = False
+        return starts, adds_up
 
     def mask(self, text: str, spans: list[Span], ids: Tokens, parse_special: bool | None) -> Bools | None:
         """The mask of one text that the tokenizer changed, or None if its tokens cannot be placed in it.

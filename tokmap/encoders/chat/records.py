@@ -37,11 +37,15 @@ class Rendered(Struct, array_like=True):
 
 
 class Answer(Struct, array_like=True):
+    """What the process that renders sends back for a `Request`."""
+
     rows: list[list[Rendered] | str]  # each row's documents, or why it is broken
     failure: str | None = None  # why the next row, and so any other, cannot be rendered
 
 
 class Request(Struct, array_like=True):
+    """A batch of rows for the process that renders."""
+
     setup: bytes  # a `Setup` as JSON, by which the process knows one that it has had before
     train_on: str
     rows: list[str]

@@ -4,8 +4,6 @@ import json
 import re
 from collections.abc import Iterator
 from functools import cache, lru_cache
-from itertools import starmap
-from operator import lt
 
 from jinja2 import TemplateSyntaxError
 from msgspec.structs import replace
@@ -27,10 +25,11 @@ from tokmap.encoders.chat.flags import ignored_flags, is_trained
 from tokmap.encoders.chat.marks import unused_character
 from tokmap.encoders.chat.records import Rendered, Setup
 from tokmap.encoders.chat.sandbox import Template
+from tokmap.encoders.chat.spellings import Spellings
 from tokmap.encoders.chat.traits import TemplateTraits
 from tokmap.errors import TokMapError
 
-_MOST_ADDED, _MOST_GROWTH = 1 << 20, 32  # a rendering may have so many characters, and so many for each of its row
+_MOST_ADDED, _MOST_GROWTH = 1 << 20, 32  # a rendering may have 2**20 characters, and 32 times its row's length more
 
 
 class Renderer:
@@ -95,22 +94,23 @@ class Renderer:
                 notes.add(TYPED_SPECIAL)
         else:
             documents = self._conversation(chat, row, train_on, notes)
-        documents = [one for one in documents if any(starmap(lt, one.spans))]  # a start before its end
+        documents = [one for one in documents if any(start < end for start, end in one.spans)]
         if documents and notes:
             documents[0].notes = tuple(sorted(notes))
         return documents
 
     def _conversation(self, chat: Conversation, row: str, train_on: str, notes: set[str]) -> list[Rendered]:
+        """The documents of a conversation, whose JSON is `row`. What it loses is added to `notes`."""
         has_own = chat.tools is not None and "tool_use" in self._setup.chat.templates
         maker = self._maker("tool_use" if has_own else "default", json.dumps(chat.options) if chat.options else None)
         traits, messages, tools = maker.traits, chat.messages, chat.tools
         is_plain = all(map(traits.spellings.is_plain, messages))
         if not is_plain:
             notes.update(note for message in messages for note in ignored_flags(message, traits.template.names))
-            messages = traits.spellings.respelled(messages)
-            row = to_text(replace(chat, messages=messages))  # parsed arguments hold what their text only spelled out
-            messages = json.loads(row)["messages"] if "\ufffd" in row else messages  # such as a lone surrogate
-        if escape := _unused(row, self._printed, self._sign_for(row)) if self._specials.are_in(row) else "":
+            messages, row = _respelled(chat, traits.spellings)
+        escape = ""  # the character that keeps a typed special token from being parsed
+        if self._specials.are_in(row):
+            escape = _unused(row, self._printed, self._sign_for(row))
             messages, tools = self._specials.escaped([messages, tools], escape)
 
         documents, checked = [], 0
@@ -123,7 +123,9 @@ class Renderer:
             document.notes = ()
             if self._setup.spaced:
                 document = without_spaces(document, self._space(traits))
-            if escape and (document := unescaped(document, escape)).typed:
+            if escape:
+                document = unescaped(document, escape)
+            if document.typed:
                 notes.add(TYPED_SPECIAL)
             documents.append(document)
             checked = count
@@ -136,6 +138,18 @@ class Renderer:
     def _sign_for(self, row: str) -> str:
         """A character for marks, which neither the row nor the template has."""
         return self._sign if self._sign not in row and "\\u" not in row else _unused(row, self._printed)
+
+
+def _respelled(chat: Conversation, spellings: Spellings) -> tuple[list[Message], str]:
+    """A conversation's messages as the template gets them, and its JSON with those.
+
+    The JSON is made anew, since parsing a call's arguments brings out the characters that their text had escaped.
+    """
+    messages = spellings.respelled(chat.messages)
+    row = to_text(replace(chat, messages=messages))
+    if "\ufffd" in row:  # `to_text` may have put it in place of a lone surrogate, which the messages still have
+        messages = json.loads(row)["messages"]
+    return messages, row
 
 
 def _unused(*texts: str) -> str:

@@ -81,6 +81,8 @@ class _Environment(ImmutableSandboxedEnvironment):
 
 
 class _Generation(Extension):
+    """The `{% generation %}` tag. It prints one variable before its body and one after, for marks to go in."""
+
     tags = {"generation"}  # noqa: RUF012 (jinja declares it so)
 
     def parse(self, parser: Parser) -> nodes.Node:

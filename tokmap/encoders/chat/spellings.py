@@ -22,7 +22,7 @@ _BEFORE = {"nothing": [], "system": [SYSTEM], "turns": [USER, REPLY]}  # what ma
 
 
 class Spellings:
-    """What one template prints. A message keeps its own spelling wherever the template prints that."""
+    """Respells messages for one template. A message keeps its own spelling wherever the template prints that."""
 
     def __init__(self, template: Template, variables: dict[str, Any]) -> None:
         self._template, self._variables = template, variables
@@ -56,6 +56,7 @@ class Spellings:
         return len(message) == 2 and type(message.get("content")) is str and message["role"] in self._plain_roles
 
     def _message(self, message: Message, earlier: list[Message]) -> Message:
+        """One message as the template gets it. `earlier` are the messages before it."""
         message = message | {"role": self._role(message["role"], earlier)}
         if "function_call" in message:
             message = with_tool_calls(message)
@@ -63,10 +64,7 @@ class Spellings:
             message["content"] = ""
         if "content" in message:
             message = self._with_content(message)
-        if (reasoning := next(filter(None, map(message.get, REASONING_KEYS)), None)) is not None:
-            message |= {key: message.get(key) or reasoning for key in REASONING_KEYS}
-        elif any(key in message for key in REASONING_KEYS):
-            message = dict.fromkeys(REASONING_KEYS[:2], "") | message
+        message = _with_reasoning_keys(message)
         if "tool_calls" in message:
             message = self.calls.respelled(message)
         if isinstance(message.get("content"), str) and self._wants_parts(message["role"], False):
@@ -74,7 +72,7 @@ class Spellings:
         return message
 
     def _role(self, role: str, earlier: list[Message]) -> str:
-        """A role that the template does not print gives way to its commoner name."""
+        """This role if the template prints it after the `earlier` messages, and otherwise its commoner name."""
         if role == "developer":
             has_turns = any(message["role"] not in ("system", "developer") for message in earlier)
             before = "turns" if has_turns else "system" if earlier else "nothing"
@@ -84,7 +82,7 @@ class Spellings:
         return role
 
     def _with_content(self, message: Message) -> Message:
-        """A message whose content is no string, with that in a form that the template prints."""
+        """A message whose parts, or whose result as an object, are in a form that the template prints."""
         role, content = message["role"], message["content"]
         if isinstance(content, str):
             return message
@@ -135,7 +133,17 @@ class Spellings:
             return ""
 
 
+def _with_reasoning_keys(message: Message) -> Message:
+    """A message with its reasoning under every name, since each template reads only one or two of them."""
+    if (reasoning := next(filter(None, map(message.get, REASONING_KEYS)), None)) is not None:
+        return message | {key: message.get(key) or reasoning for key in REASONING_KEYS}
+    if any(key in message for key in REASONING_KEYS):  # some templates tell an empty reasoning from none
+        return dict.fromkeys(REASONING_KEYS[:2], "") | message
+    return message
+
+
 def is_reasoning(part: Message) -> bool:
+    """Whether a part of a content is reasoning."""
     return text_key(part) == "thinking" or part.get("type") in ("thinking", "reasoning")
 
 
@@ -145,5 +153,6 @@ def _is_text_part(item: Any) -> bool:
 
 
 def _with_parts(message: Message) -> Message:
+    """A message whose string, if it has one, is a list of one part."""
     content = message.get("content")
     return message | {"content": [{"type": "text", "text": content}]} if isinstance(content, str) else message

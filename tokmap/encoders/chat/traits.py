@@ -24,12 +24,17 @@ from tokmap.encoders.chat.samples import (
 from tokmap.encoders.chat.sandbox import Template
 from tokmap.encoders.chat.spellings import REASONING_KEYS, Spellings
 
+_REPLY_END, _RESULT_END = 3, 5  # the marks at the end of a sample's second and third message
+
 
 class Lead(NamedTuple):
-    """What the template prints between a message and the reply to it."""
+    """What the template prints between a message and the reply to it.
 
-    certain: str  # always there
-    further: list[str]  # more of the generation prompt, such as `<think>`, in the pieces that match or do not
+    Its start is always there. The rest of the generation prompt, such as `<think>`, is before some replies only.
+    """
+
+    certain: str
+    further: list[str]  # that rest, as tokens, tags and words. As many of them as match belong to the lead.
 
     def end(self, text: str, at: int) -> int | None:
         """Where the reply starts, if this lead is at `at`."""
@@ -68,7 +73,7 @@ class TemplateTraits:
         self.headers: list[Lead] = []  # what opens a reply, wherever it stands
         self.leads = {"user": self.find_leads([USER], variables, sign)[1]}  # by the role before the reply
         bare, prompt = (self._tail([USER], variables | {"add_generation_prompt": on}, sign)[1] for on in (False, True))
-        closing = "".join(self._common(bare, prompt))
+        closing = "".join(self._common(bare, prompt))  # it ends the user's turn, and the rest of a lead is the header
         self.headers = [
             Lead(lead.certain[len(closing) :], lead.further)
             for lead in self.leads["user"]
@@ -90,7 +95,10 @@ class TemplateTraits:
     def find_leads(
         self, messages: list[Message], variables: dict[str, Any], sign: str
     ) -> tuple[int | None, list[Lead]]:
-        """The last mark in these messages, and what may stand between it and a reply to them."""
+        """The last mark in these messages, and the leads that may stand between it and a reply, longest first.
+
+        A lead is certain as far as the generation prompt agrees with a rendering that has the reply.
+        """
         try:
             anchor, prompt = self._tail(messages, variables | {"add_generation_prompt": True}, sign)
             bare = self._tail(messages, variables, sign)[1]
@@ -153,10 +161,11 @@ class TemplateTraits:
     def _after_reply(self, later: list[Message]) -> str:
         """The text between a reply and these later messages, or the end."""
         marked = self._render([USER, REPLY, *later])
-        if 3 not in marked.marks:
+        if _REPLY_END not in marked.marks:
             raise BrokenRow("it leaves out earlier replies")
-        at = marked.marks.index(3)
-        ends = [place for place, mark in zip(marked.places[at + 1 :], marked.marks[at + 1 :], strict=True) if mark > 3]
+        at = marked.marks.index(_REPLY_END)
+        following = zip(marked.places[at + 1 :], marked.marks[at + 1 :], strict=True)
+        ends = [place for place, mark in following if mark > _REPLY_END]
         return marked.text[marked.places[at] : ends[0] if ends else None]
 
     def _stops(self, last: str, earlier: str, has_prompt: bool) -> set[str]:
@@ -170,7 +179,7 @@ class TemplateTraits:
         return {tokens[0] for tokens in map(self._tokens, (last, earlier)) if tokens}
 
     def _ending(self, last: str, earlier: str) -> str:
-        """What follows an earlier reply and not the last one, up to the end of the first token in that."""
+        """The stop that the last reply lacks: what follows only an earlier reply, as far as its first token."""
         rest = self._pieces(earlier)[len(self._common(last, earlier)) :]
         return "".join(rest[: next((at for at, piece in enumerate(rest, 1) if piece in self._added), 0)])
 
@@ -185,7 +194,7 @@ class TemplateTraits:
             anchor, leads = self.find_leads(messages, variables, self._sign)
         except BrokenRow:  # it takes no results
             return set()
-        self.leads["tool"] = leads if anchor == 5 else []
+        self.leads["tool"] = leads if anchor == _RESULT_END else []
         has_result = OUTCOME in earlier
         last, earlier = (re.split(f"{OUTCOME}|{ANSWER}", text.partition(ARGUMENT)[2])[0] for text in (last, earlier))
         if self.is_open_ended or not self._tokens(last):

@@ -15,7 +15,7 @@ _LONGEST_ENDING = 120  # characters of a stop token, with any other tokens and w
 
 
 class Turns:
-    """A conversation's rendering, and where its messages lie in it. Raises `BrokenRow` sooner than guess."""
+    """A conversation's rendering, and where its messages lie in it. Raises `BrokenRow` if a reply cannot be found."""
 
     def __init__(
         self,
@@ -43,6 +43,7 @@ class Turns:
         self.replies = self._find_replies()
 
     def _marked(self, text: str) -> Marked:
+        """The places of the marks in `text`. The marks must change nothing else that the template prints."""
         for gently in (False, True):
             try:
                 messages = mark_messages(self._messages, self._sign, gently)
@@ -103,11 +104,12 @@ class Turns:
     def _in_blocks(self, indices: list[int]) -> dict[int, list[Span]]:
         """The replies by the template's generation blocks.
 
-        A block belongs to the reply that ends in it, or else to the one that its place allows.
+        A block belongs to the reply whose end mark is in it. One with no mark, such as a call's, belongs to the first
+        reply from the latest marked message on. If that has a block, and an unmarked reply follows, it goes to that.
         """
         replies: dict[int, list[Span]] = {}
         start = depth = 0
-        latest = owner = -1  # of the messages seen so far
+        latest = owner = -1  # the latest message that had a mark, and the one that has a mark in this block
         for place, mark in zip(self._places, self._marks, strict=True):
             if mark == BLOCK_START:
                 start, depth = start if depth else place, depth + 1
@@ -124,7 +126,7 @@ class Turns:
         return {index: self._as_written(spans) for index, spans in replies.items()}
 
     def _as_written(self, blocks: list[Span]) -> list[Span]:
-        """A reply's blocks without any header in them, and with a stop that is the next turn's first token."""
+        """A reply's blocks as the model writes them: less any header, and with a stop that opens the next turn."""
         traits, text, (start, end) = self._traits, self._text, blocks[0]
         for header in traits.headers:
             at = text.find(header.certain, max(start + 1 - len(header.certain), 0), start + len(header.certain) + 2)

@@ -16,6 +16,8 @@ _CHECK_LIMIT = 1 << 11  # of a longer text, a slice is checked
 
 
 class Engine(Protocol):
+    """What `CheckedEngine` needs of something that runs a tokenizer faster than its own library."""
+
     name: str
     added: list[str]  # the tokenizer's added tokens
 
@@ -26,6 +28,8 @@ class Engine(Protocol):
 
 
 class CheckedEngine:
+    """An engine whose ids are compared with the reference's, on probes at first and on samples later."""
+
     def __init__(self, engine: Engine, reference: Tokenizer) -> None:
         """Waits for the engine and runs the probes. Raises `Unverified` if the reference must run instead."""
         self.engine, self._reference = engine, reference

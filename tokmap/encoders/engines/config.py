@@ -13,6 +13,8 @@ _MOST_GAPS = 1 << 21
 
 
 class EngineConfig(NamedTuple):
+    """The tokenizer as the fast engine loads it, and how to know the texts that the reference must encode."""
+
     shape: str
     json: str
     # Ids that mark a text for the reference. Among them are new ones for the bytes that the vocabulary lacks.

@@ -18,6 +18,8 @@ os.environ.setdefault("FASTOKENS_BPE_THREADS", "1")
 
 
 class FastEngine:
+    """Runs a tokenizer on fastokens, and hands the texts that it would get wrong to the reference."""
+
     name = "fastokens"
 
     def __init__(self, reference: Tokenizer) -> None:
