@@ -1,14 +1,17 @@
 """Long tests on real servers on 127.0.0.1. Each is skipped unless its program and its client are installed.
 
-SeaweedFS   `weed`, an S3 server that checks signatures, reached through `tinyproxy`
-Azurite     `azurite-blob`, Azure's own emulator, with adlfs
-GCS         the package gcp-storage-emulator, with gcsfs
+tinyproxy   a proxy that asks for a password. Debian has it as tinyproxy-bin.
+SeaweedFS   `weed`, an S3 server that checks signatures, reached through that proxy. conda-forge has it.
+Azurite     `azurite-blob`, Microsoft's own emulator of Azure, from npm. Its client is adlfs.
+GCS         the Python package gcp-storage-emulator, which is a third party's and not Google's. Its client is gcsfs.
 """
 
 import base64
 import json
+import os
 import shutil
 import socket
+import ssl
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -19,7 +22,7 @@ import numpy as np
 import pytest
 
 import tokmap
-from tests.servers import SECRET, Reply
+from tests.servers import SECRET, Reply, WebServer
 from tests.support import LONG, TOKENIZER, documents, encoded, free_port, wait_for
 from tokmap import TokMapError
 from tokmap.remote.files import list_remote, stat_remote
@@ -56,8 +59,38 @@ def running(command, port, folder):
 
 
 @contextmanager
+def tinyproxy(folder):
+    """Gives its address, with the password, and its log."""
+    needs("tinyproxy")
+    port = free_port()
+    settings = [f"Port {port}", f"Listen {HOST}", "BasicAuth me secret", "MaxClients 200", "LogLevel Connect"]
+    (folder / "proxy.conf").write_text("\n".join([*settings, ""]))
+    with running(["tinyproxy", "-d", "-c", "proxy.conf"], port, folder):
+        yield f"http://me:secret@{HOST}:{port}", folder / f"{port}.log"
+
+
+@pytest.mark.parametrize("read", ["map", "ranges"])
+def test_https_goes_through_a_tunnel(cache, tmp_path, read):
+    """In a process of its own, since aiohttp loads the trusted certificates when it is imported."""
+    needs("openssl")
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    made = ["-keyout", key, "-out", certificate, "-subj", "/CN=test", "-addext", f"subjectAltName=IP:{HOST}"]
+    subprocess.run(["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *made], check=True, capture_output=True)
+    context, origin = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), WebServer()
+    context.load_cert_chain(certificate, key)
+    origin.socket = context.wrap_socket(origin.socket, server_side=True)
+    with origin, tinyproxy(tmp_path) as (proxy, log):
+        url = origin.serve(cache).replace("http:", "https:")
+        program = f"import tokmap; print(tokmap.open({url!r}, read={read!r}).tokens(7, 10).tolist())"
+        settings = {"HTTPS_PROXY": proxy, "SSL_CERT_FILE": certificate, "TOKMAP_CACHE_DIR": tmp_path / "copies"}
+        printed = subprocess.check_output([sys.executable, "-c", program], env=os.environ | settings, text=True)
+    assert printed == "[7, 8, 9]\n"
+    assert log.read_text().count(f"CONNECT {HOST}:{origin.server_port}") == len(origin.requests)
+
+
+@contextmanager
 def seaweed(folder, monkeypatch):
-    needs("weed", "tinyproxy")
+    needs("weed")
     keys = {"accessKey": "dummy-key", "secretKey": SECRET}
     (folder / "s3.json").write_text(
         json.dumps({"identities": [{"name": "me", "credentials": [keys], "actions": ["Admin"]}]})
@@ -68,16 +101,12 @@ def seaweed(folder, monkeypatch):
     flags = {"ip": HOST, "ip.bind": HOST, "dir": folder, "s3.config": "s3.json", "s3.port.iceberg": 0, **ports}
     flags |= {"master.telemetry": "false", "master.volumeSizeLimitMB": 16, "volume.max": 100}
     weed = ["weed", "server", "-s3", *(f"-{name}={value}" for name, value in flags.items())]
-    proxy = free_port()
-    (folder / "proxy.conf").write_text(
-        f"Port {proxy}\nListen {HOST}\nBasicAuth me secret\nMaxClients 200\nLogLevel Connect\n"
-    )
-    with running(weed, ports["s3.port"], folder), running(["tinyproxy", "-d", "-c", "proxy.conf"], proxy, folder):
-        monkeypatch.setenv("HTTP_PROXY", f"http://me:secret@{HOST}:{proxy}")
+    with tinyproxy(folder) as (proxy, log), running(weed, ports["s3.port"], folder):
+        monkeypatch.setenv("HTTP_PROXY", proxy)
         monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         options = {"key": "dummy-key", "secret": SECRET, "endpoint_url": f"http://{HOST}:{ports['s3.port']}"}
         yield "s3", options | {"requester_pays": True, "client_kwargs": {"region_name": "us-east-1"}}
-        assert "X-Amz-Signature" in (folder / f"{proxy}.log").read_text()
+        assert "X-Amz-Signature" in log.read_text()
 
 
 def azure_options(url):

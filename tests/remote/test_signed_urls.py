@@ -34,8 +34,15 @@ def opened(web, cache, s3_at):
     return opened
 
 
-def test_a_bucket_in_another_region_is_signed_for_that_region(web, opened):
-    moved = Reply(301, {"x-amz-bucket-region": "eu-west-1"})
+@pytest.mark.parametrize(
+    "moved",
+    [
+        Reply(301, {"x-amz-bucket-region": "eu-west-1"}),
+        Reply(400, body=b"<Error><Code>AuthorizationQueryParametersError</Code><Region>eu-west-1</Region></Error>"),
+    ],
+    ids=["in a header", "in the body"],
+)
+def test_a_bucket_in_another_region_is_signed_for_that_region(web, opened, moved):
     web.trouble = lambda request: moved if is_signed(request) and "/eu-west-1/" not in unquote(request.query) else None
     row(opened(), 0)
     assert is_signed(web.requests[-1])

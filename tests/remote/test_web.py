@@ -8,6 +8,7 @@ import pytest
 
 import tokmap
 from tests.servers import SECRET, Reply, WebServer
+from tests.support import write_ids
 from tokmap import TokMapError
 
 pytestmark = pytest.mark.parametrize("read", ["map", "ranges"])
@@ -83,3 +84,10 @@ def test_the_first_retry_waits_as_long_as_the_server_asks(web, cache, read):
     web.trouble = busy
     assert first(web.serve(cache), read) == [0, 1, 2]
     assert times[1] - times[0] >= 0.29
+
+
+def test_a_commit_between_two_requests_for_the_manifest_is_no_error(web, cache, read):
+    url = web.serve(cache)
+    write_ids(cache, [[7]], mode="a")
+    web.trouble = lambda request: None if request.range == "bytes=0-0" else web.serve(cache) and None
+    assert tokmap.open(url, read=read)[1].tolist() == [7]

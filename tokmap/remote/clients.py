@@ -18,6 +18,8 @@ _LINK = re.compile(r"""<a\s[^>]*?href=["']([^"']+)""", re.IGNORECASE)
 
 
 class RemoteFile(NamedTuple):
+    """What a store says about a file or folder."""
+
     url: str  # with its query and credentials
     size: int | None  # a web server need not say
     stamp: str = ""  # the size, and whatever marks the version
@@ -37,7 +39,7 @@ class Reply(NamedTuple):
 
 
 def client_of(url: str) -> "Client":
-    """Make one for each use: fsspec keeps a file system for each process, and one inherited through a fork is dead."""
+    """The client for a URL. Make one for each use, since a file system that is inherited through a fork is dead."""
     address = Address.parse(url)
     return (_WebClient if address.is_web else _S3Client if address.is_s3 else Client)(str(address))
 
@@ -53,7 +55,7 @@ def _described(url: str, info: dict[str, Any]) -> RemoteFile:
 
 
 class Client:
-    """For any file system of fsspec's."""
+    """Looks up, lists and reads one address, through any fsspec file system."""
 
     replies_name_version = False  # if not, only a `stat` after a read shows that the file stayed the same
 
@@ -79,7 +81,7 @@ class Client:
         return self._inside(self.fs.ls(self.path, detail=True))
 
     def all_files(self) -> list[RemoteFile] | None:
-        """Those at any depth, where one listing gives them. fsspec's own walk passes over folders that fail."""
+        """The files at any depth, or None if no single listing gives them. fsspec's walk skips folders that fail."""
         return None
 
     def fetch(self, start: int, stop: int | None) -> Reply:
@@ -112,6 +114,8 @@ class Client:
 
 
 class _S3Client(Client):
+    """The client for s3://. It calls `get_object` itself, so that each reply comes with its ETag."""
+
     replies_name_version = True
 
     def __init__(self, url: str) -> None:
@@ -141,7 +145,10 @@ class _S3Client(Client):
 
 
 class _WebClient(Client):
-    """Uses the session and settings of fsspec's file system, but not its methods: they call every fault "not found"."""
+    """The client for http:// and https://.
+
+    It uses the session and settings of fsspec's file system, but not its methods, which call every fault "not found".
+    """
 
     replies_name_version = True
 
@@ -154,7 +161,7 @@ class _WebClient(Client):
         return reply.file
 
     def children(self) -> list[RemoteFile]:
-        """Those that an index page links to. It gives no sizes."""
+        """The files and folders that an index page links to, without sizes."""
         folder = self.address.child("").path
         page = sync(self.fs.loop, sync(self.fs.loop, self._get, {}).text, errors="replace")
         names = set()
@@ -185,11 +192,11 @@ class _WebClient(Client):
 
     @property
     def _decodes(self) -> bool:
-        """Some servers call a .gz file a gzip encoding of what it holds."""
+        """Whether to undo a `Content-Encoding`. Some servers send a .gz file as a gzip encoding of what it holds."""
         return not self.address.path.endswith((".gz", ".tgz"))
 
     async def _begin(self, headers: dict[str, str]) -> tuple[Any, bytes]:
-        """The first bytes are taken at once: aiohttp discards what it holds when a connection drops."""
+        """A response and its first bytes. They are taken at once, since aiohttp drops them if the connection ends."""
         response = await self._get(headers)
         return response, await response.content.readany()
 
@@ -204,7 +211,7 @@ class _WebClient(Client):
         options["headers"] = options.get("headers", {}) | {"Accept-Encoding": "identity"} | headers
         response = await (await self.fs.set_session()).get(exact_url(self.url), **options)
         if response.status != 416 or not headers:
-            check_status(response)
+            await check_status(response)
         return response
 
 

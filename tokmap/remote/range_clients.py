@@ -19,6 +19,8 @@ _TIMEOUT = aiohttp.ClientTimeout(sock_connect=5)  # the caller times the rest
 
 
 class Answer(NamedTuple):
+    """What a server sent for a range. Nothing in it has been checked."""
+
     data: bytes
     start: int | None  # None if the server ignored the range
     size: int | None  # of the whole file
@@ -26,7 +28,7 @@ class Answer(NamedTuple):
 
 
 class RangeClient:
-    """For any file system of fsspec's, on a thread for each request."""
+    """Reads ranges through any fsspec file system, on a thread for each request. Subclasses have faster ways."""
 
     async def get(self, url: str, start: int, stop: int) -> Answer:
         data, first, size, version = await on_a_thread(lambda: client_of(url).read_range(start, stop))
@@ -34,6 +36,8 @@ class RangeClient:
 
 
 class _WebClient(RangeClient):
+    """Reads ranges of http:// and https:// addresses directly."""
+
     def __init__(self, session: aiohttp.ClientSession, options: dict[str, Any]) -> None:
         self._session, self._options = session, options
         self._targets: dict[str, Target] = {}
@@ -76,12 +80,13 @@ class _SignedClient(RangeClient):
         return answer
 
     def _is_refusal(self, error: Exception) -> bool:
-        """A policy, a firewall or a certificate may rule signed addresses out."""
+        """Whether an error rules signed addresses out, as a bucket's policy, a firewall or a certificate can."""
         if is_transient(error):
             return is_unreachable(error) and not self._has_worked
         return getattr(error, "status", None) not in (404, 416)
 
     def _signature(self, url: str) -> "asyncio.Future[Target]":
+        """A file's signed address, which all its requests share. It is renewed long before it expires."""
         made, signed = self._signed.get(url, (0.0, None))
         if signed is None or time.monotonic() - made > LIFETIME / 4 or (signed.done() and signed.exception()):
             signed = asyncio.ensure_future(asyncio.wait_for(self._signer.sign(url), _SIGNING_PATIENCE))
@@ -101,7 +106,7 @@ class _SignedClient(RangeClient):
 async def _request(session: aiohttp.ClientSession, target: Target, start: int, stop: int) -> Answer:
     headers = target.options.get("headers", {}) | {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
     async with session.get(target.url, **target.options | {"headers": headers}) as response:
-        check_status(response)
+        await check_status(response)
         if response.status != 206:
             return Answer(b"", None, response.content_length, None)
         first, last, size = extent_of(response.headers.get("Content-Range"), None)
@@ -111,7 +116,7 @@ async def _request(session: aiohttp.ClientSession, target: Target, start: int, s
 
 
 def range_client(folder: Address, sessions: list[aiohttp.ClientSession]) -> RangeClient:
-    """To be called on the loop that it will run on. Any session that it opens is added to `sessions`."""
+    """The client for a folder's files. Call this on the loop that will run it. A new session joins `sessions`."""
     if not (folder.is_web or folder.is_s3 or folder.scheme == "hf"):
         return RangeClient()
     defaults = {"timeout": _TIMEOUT, "auto_decompress": False, "connector": aiohttp.TCPConnector(limit=0)}

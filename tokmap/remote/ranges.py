@@ -33,6 +33,7 @@ class _Requests:
         atexit.register(self._close, os.getpid())
 
     async def attempt(self, folder: Address, name: str, start: int, stop: int) -> Answer:
+        """One request for a range, once a slot is free."""
         if folder not in self._clients:
             self._clients[folder] = range_client(folder, self._sessions)
         async with self._slots, asyncio.timeout(PATIENCE + (stop - start) / 1e5):
@@ -56,12 +57,12 @@ class _Requests:
 
 @cache
 def _requests(process: int) -> _Requests:
-    """A forked process makes its own, and keeps its parent's alive so as not to close that one's connections."""
+    """The loop of a process. A forked one keeps its parent's in this cache, so as not to close those connections."""
     return _Requests()
 
 
 async def fetch_range(folder: Address, name: str, start: int, stop: int) -> Answer:
-    """A range of a file in a folder. For coroutines that `run_all` runs."""
+    """Fetch a range of a file in a folder, with retries. Await it only in work that `run_all` has started."""
     attempt = _requests(os.getpid()).attempt
     try:
         try:  # the policy's own bookkeeping would cost a third of a request

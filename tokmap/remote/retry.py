@@ -14,6 +14,7 @@ from tokmap.errors import TokMapError
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 WAITS: tuple[float, ...] = (0.25, 0.5, 1, 2, 4, 8, 16, 32)  # seconds before each retry, less up to a quarter
+REGION_HEADER = "x-amz-bucket-region"
 _LONGEST = 180  # seconds for all attempts, since a client may make several for each of ours
 _UNREACHABLE_RETRIES, _UNREACHABLE_SECONDS = 3, 15
 
@@ -56,8 +57,13 @@ def status_of(error: BaseException) -> int | None:
     return None
 
 
+def region_of(error: BaseException) -> str:
+    """The region that S3 says a bucket is in, or "" if the error does not come from such an answer."""
+    return _header(error, REGION_HEADER)
+
+
 def is_transient(error: BaseException) -> bool:
-    """Whether it is a server's error, a request to slow down, or a dropped connection."""
+    """Whether an error may pass: a server's error, a request to slow down, or a dropped connection."""
     if isinstance(error, TokMapError) or not isinstance(error, Exception):
         return False
     if status := status_of(error):
@@ -101,6 +107,8 @@ def retried(
 
 
 def _failing_first(function: Callable[..., Any], errors: list[Exception]) -> Callable[..., Any]:
+    """The function, made to raise these errors first. The policy then waits as if it had met them itself."""
+
     def call(*arguments: Any) -> Any:
         if errors:
             raise errors.pop()
@@ -124,6 +132,7 @@ def remote_errors(url: str) -> Iterator[None]:
 
 
 def explained(url: str, error: Exception) -> TokMapError:
+    """A client's error as one of tokmap's, with the address, the cause and a remedy."""
     if isinstance(error, TokMapError):
         return error
     status = status_of(error)
@@ -135,7 +144,7 @@ def explained(url: str, error: Exception) -> TokMapError:
         return NotFound(f"{redact(url)}: not found ({cause_of(error)}). Check the address.")
     elif status in (401, 403):
         remedy = "Check your credentials, and that a signed address has not expired"
-    elif region := _header(error, "x-amz-bucket-region"):
+    elif region := region_of(error):
         remedy = f"The bucket is in the region {region}. Use that region's address"
     else:
         remedy = "Check the address, the credentials and the network, then run it again"
@@ -172,11 +181,12 @@ def _header(error: BaseException, name: str) -> str:
 
 
 def _kinds(error: BaseException) -> set[str]:
+    """The names of all the classes of an error and of its causes."""
     return {kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__}
 
 
 def _causes(error: BaseException) -> list[BaseException]:
-    """Clients wrap what went wrong in errors of their own."""
+    """An error and the chain of its causes, since clients wrap what went wrong in errors of their own."""
     causes = [error]
     while (cause := causes[-1].__cause__) is not None and cause not in causes:
         causes.append(cause)

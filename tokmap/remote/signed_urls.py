@@ -16,6 +16,7 @@ from yarl import URL
 
 from tokmap.remote.address import Address
 from tokmap.remote.clients import client_of
+from tokmap.remote.retry import region_of
 from tokmap.remote.web import check_status, exact_url
 from tokmap.threads import in_background
 
@@ -26,14 +27,16 @@ _MOST_REDIRECTS = 10
 
 
 class Target(NamedTuple):
+    """Where to send a request for a file, and how."""
+
     url: URL
     options: dict[str, Any]  # of the request, such as its headers
 
 
 class Signer(ABC):
-    """For the files of one folder."""
+    """Makes signed addresses for the files of one folder."""
 
-    library: str  # that reads them where signed addresses do not work
+    library: str  # the name of the one that reads the files where signed addresses do not work
 
     def __init__(self) -> None:
         self._setup: asyncio.Future[Any] | None = None
@@ -56,6 +59,8 @@ class Signer(ABC):
 
 
 class S3Signer(Signer):
+    """Has s3fs sign addresses, which takes no request. It learns the bucket's region from the first refusal."""
+
     library = "s3fs"
     _region: str | None = None
 
@@ -69,7 +74,7 @@ class S3Signer(Signer):
         return Target(signed, options)
 
     def learn_from(self, refusal: Exception) -> None:
-        region = (getattr(refusal, "headers", None) or {}).get("x-amz-bucket-region")
+        region = region_of(refusal)
         if region and region != self._region:
             self._region, self._setup = region, None
 
@@ -85,7 +90,7 @@ class S3Signer(Signer):
 
 
 class HubSigner(Signer):
-    """The hub limits its requests, and sends each on to a signed address elsewhere. So it is asked once for a file."""
+    """Asks the hub where it redirects a file to, so that ranges do not count against the hub's limit on requests."""
 
     library = "huggingface_hub"
 
@@ -105,7 +110,7 @@ class HubSigner(Signer):
         for _ in range(_MOST_REDIRECTS):
             async with self._session.head(target, headers=headers, allow_redirects=False) as response:
                 if "Location" not in response.headers:
-                    check_status(response)
+                    await check_status(response)
                     break
                 hub, target = target.origin(), exact_url(urljoin(str(target), response.headers["Location"]))
             if target.origin() != hub:
@@ -114,5 +119,5 @@ class HubSigner(Signer):
 
 
 async def on_a_thread(work: Callable[[], T]) -> T:
-    """A daemon, so that a call which hangs cannot keep the program from ending."""
+    """Await blocking work. Its thread is a daemon, so a call that hangs cannot keep the program from ending."""
     return await asyncio.shield(asyncio.wrap_future(in_background(work, daemon=True)))

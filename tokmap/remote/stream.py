@@ -14,12 +14,18 @@ _SMALLEST, _LARGEST = 1 << 20, 1 << 28  # bytes in a request; they grow while th
 _OVERLAP = 1 << 12
 
 
-def changed(url: str) -> RemoteError:
-    return RemoteError(f"{redact(url)}: has changed while it was being read. Run it again once that has stopped.")
+class Changed(RemoteError):
+    """A remote file was replaced or removed between two requests."""
+
+
+def changed(url: str) -> Changed:
+    return Changed(f"{redact(url)}: has changed while it was being read. Run it again once that has stopped.")
 
 
 class RemoteReader(io.RawIOBase):
-    """Every reply must bear the first one's stamp. Where a stamp says too little, bytes that were read before are
+    """Reads one version of a remote file, in as many requests as that takes.
+
+    Every reply must bear the first one's stamp. Where a stamp says too little, bytes that were read before are
     compared as well: all of them if the server sends them again anyway, and otherwise the last few thousand.
 
     A caller that checks the bytes itself gives `on_other_version`. It is called at another stamp, and reading goes on.
@@ -58,7 +64,7 @@ class RemoteReader(io.RawIOBase):
         return self._position
 
     def size(self) -> int:
-        """If the server does not say, this reads the file through."""
+        """The file's size. If the server does not say, this reads the file through."""
         position = self._position
         while self._size is None:
             self.read(_SMALLEST)
@@ -79,7 +85,7 @@ class RemoteReader(io.RawIOBase):
         return len(data)
 
     def check_unchanged(self) -> None:
-        """For after the last read, since not every store names the version in each reply."""
+        """Raise if the file has changed. Call it after the last read, since not every reply names its version."""
         if not self._client.replies_name_version:
             with remote_errors(self._url):
                 self._check_version(retried(self._client.stat)())

@@ -57,7 +57,7 @@ class Store(ABC):
 
     @abstractmethod
     def sizes(self) -> dict[str, int]:
-        """Of every file, by name."""
+        """The size of every file, by name."""
 
     def names(self) -> set[str]:
         return set(self.sizes())

@@ -13,6 +13,8 @@ from tokmap.storage.base import LOCK, MANIFEST, Range, Store
 
 
 class FolderStore(Store):
+    """The `Store` for a local folder."""
+
     keeps_staged = True
 
     def __init__(self, path: str) -> None:

@@ -22,7 +22,7 @@ def cache_folder() -> Path:
 
 
 class LocalCopies:
-    """Files are named by their content, so every cache, rank and worker on a machine can share one folder."""
+    """The local folder of copies. Files are named by their content, so every cache, rank and worker can share it."""
 
     def __init__(self, place: str) -> None:
         """`place` names the remote cache in messages."""

@@ -19,6 +19,8 @@ from tokmap.storage.folder import FolderStore
 
 
 class Opened(NamedTuple):
+    """A cache whose manifest has been read."""
+
     store: Store
     manifest: Manifest
     digest: str  # of the manifest, and so of everything in the cache

@@ -15,9 +15,10 @@ from tokmap.storage.base import Range
 
 
 class RemoteRanges:
-    """A shard's first ETag is trusted, as a local file is. Bytes under any other must match the shard's checksums.
+    """Fetches ranges of one cache's shards, and decides whether each answer can be used.
 
-    Mirrors give the same bytes their own ETags, but so would an upload of other bytes under the shard's name.
+    A shard's first ETag is trusted, as a local file is. Another ETag may be a mirror's name for the same bytes, or
+    an upload of other bytes. So bytes that come under it must first match the shard's checksums.
     """
 
     def __init__(self, folder: Address, on_other_version: Callable[[str], None]) -> None:
@@ -31,12 +32,17 @@ class RemoteRanges:
         if answer.version is None or self._first_versions.setdefault(name, answer.version) == answer.version:
             return answer.data
         self._on_other_version(name)
-        if one.start >= SIZE and _chunk_bits(one) & ~self._proved.get((name, answer.version), 0) == 0:
+        proved = self._proved.get((name, answer.version), 0)
+        if one.start >= SIZE and not _chunk_bits(one) & ~proved:
             return answer.data
         return await self._checked(one, answer)
 
     async def _checked(self, one: Range, answer: Answer) -> bytes:
-        """The range, which is the header, the table of checksums, or any bytes between the two."""
+        """The bytes of a range, proved to be the shard's own.
+
+        The manifest vouches for the header, the header for the table of checksums, and the table for each chunk between
+        the two. So the whole chunks around the range are fetched.
+        """
         entry, place = one.entry, f"{one.store.place}/{one.entry.name}"
         assert isinstance(entry, ShardEntry)
         if one.start < SIZE:
@@ -75,6 +81,6 @@ class RemoteRanges:
 
 
 def _chunk_bits(one: Range) -> int:
-    """A bit for each chunk that the range touches."""
+    """A bit for each chunk that the range touches: 0b110 for one that lies in the second and third."""
     first, last = (one.start - SIZE) // CHUNK, (one.stop - 1 - SIZE) // CHUNK
     return (2 << last) - (1 << first)

@@ -1,4 +1,4 @@
-"""A cache in object storage, mapped from checked copies on local disk."""
+"""A cache on a web server or in object storage, read from checked copies on local disk or by ranges."""
 
 import io
 import shutil
@@ -14,6 +14,7 @@ from tokmap.remote.address import Address
 from tokmap.remote.clients import client_of
 from tokmap.remote.files import list_remote, open_remote
 from tokmap.remote.retry import NotFound, RemoteError, remote_errors, retried, status_of
+from tokmap.remote.stream import Changed
 from tokmap.storage.base import MANIFEST, Range, Store, require_room
 from tokmap.storage.local_copies import LocalCopies
 
@@ -30,6 +31,8 @@ def connected(url: str) -> Iterator[tuple[Any, str]]:
 
 
 class ObjectStore(Store):
+    """The `Store` for a URL. Any fsspec URL can be read, and s3:// can also be written."""
+
     def __init__(self, url: str) -> None:
         self._address = Address.parse(url)
         url = str(self._address)
@@ -53,10 +56,14 @@ class ObjectStore(Store):
         return {}
 
     def read(self, name: str) -> bytes | None:
-        # Each mirror may have its own ETag. The manifest has a checksum, and holds those of the other files.
-        with suppress(NotFound), open_remote(self._url(name), on_other_version=lambda: None) as file:
-            return file.read()
-        return None
+        def attempt() -> bytes | None:
+            # Each mirror may have its own ETag. The manifest has a checksum, and holds those of the other files.
+            with suppress(NotFound), open_remote(self._url(name), on_other_version=lambda: None) as file:
+                return file.read()
+            return None
+
+        # A commit may replace the manifest between two requests, and that must not stop a rank that is starting.
+        return retried(attempt, transient=lambda error: isinstance(error, Changed))()
 
     @contextmanager
     def open(self, entry: FileEntry) -> Iterator[tuple[BinaryIO, int]]:
@@ -85,7 +92,7 @@ class ObjectStore(Store):
             warn(message)
 
     def attachment(self, entry: FileEntry) -> bytes:
-        """A reader keeps column files with the local copies, since every rank needs them at every start."""
+        """A side file's bytes. Column files are kept with the local copies, since every start may need them."""
         if not isinstance(entry, ColumnsFile) or self._is_writer:
             return super().attachment(entry)
         try:
