@@ -1,6 +1,6 @@
 """The array types that every layer passes around, and `Documents`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
@@ -40,6 +40,15 @@ def ranges(starts: Int64s, lengths: Int64s) -> Int64s:
     """`arange(start, start + length)` for each pair, joined."""
     bounds = edges(lengths)
     return np.repeat(starts - bounds[:-1], lengths) + np.arange(bounds[-1])
+
+
+def slices_within(sizes: Int64s, limit: int) -> Iterator[slice]:
+    """Cut a list of items into slices whose sizes add up to `limit` at the most. A larger item gets one of its own."""
+    sums, first = sizes.cumsum(), 0
+    while first < len(sizes):
+        stop = max(int(sums.searchsorted(sums[first] - sizes[first] + limit, "right")), first + 1)
+        yield slice(first, stop)
+        first = stop
 
 
 class Documents(Struct, frozen=True):

@@ -11,7 +11,7 @@ import tokmap
 from tokmap.cli import options
 from tokmap.cli.options import CACHE, argument, integer
 from tokmap.cli.printing import marked, marks, say, say_json, table, token_texts
-from tokmap.errors import TokMapError, UsageError, os_errors
+from tokmap.errors import TokMapError, UsageError, os_errors, warn
 
 _SHOWN = 50  # matches, unless all are asked for
 
@@ -50,7 +50,7 @@ def show(
 @command
 @argument("cache", help=CACHE)
 @argument("text", nargs=-1, help="One or more texts to look for.")
-@option("--file", metavar="FILE", help="Look for each line of this UTF-8 file too.")
+@option("--file", metavar="FILE", help="Look for each line of this UTF-8 file too, but for blank ones.")
 @option("--overlap", type=integer, metavar="N", help="Match any N letters and digits in a row, in any case or layout.")
 @option("--split", default="train", help="The split to search (train).")
 @option("--source", help="Only this source.")
@@ -87,6 +87,7 @@ def find(
 
 
 def _lines(file: str) -> list[str]:
+    """The texts in a file that has one on each line."""
     try:
         with os_errors(file):
             text = Path(file).read_text("utf-8-sig")
@@ -94,4 +95,11 @@ def _lines(file: str) -> list[str]:
         raise TokMapError(f"{file}: is not UTF-8 at byte {error.start:,}. Save it as UTF-8.") from error
     if "\0" in text:
         raise TokMapError(f"{file}: holds NUL bytes, as UTF-16 does. Save it as UTF-8.")
-    return [line for line in text.split("\n") if line.strip()]
+    lines = [line for line in text.split("\n") if line.strip()]
+    is_table = Path(file).suffix.lower() in (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
+    if is_table or (lines and lines[0].startswith('{"')):
+        warn(
+            f"{file}: each whole line is looked for as it stands, with its field names, quotes and escapes, so texts "
+            "may be missed. Give a file with one plain text on each line, or use cache.find in Python."
+        )
+    return lines

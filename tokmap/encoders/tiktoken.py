@@ -99,8 +99,11 @@ class TiktokenTokenizer(Tokenizer):
         try:
             return self._encoding.decode(ids)
         except KeyError:  # an id in a gap of the vocabulary
-            known = self.vocabulary()
-            return b"".join(known.get(index, b"") for index in ids).decode(errors="replace")
+            return self._encoding.decode([index for index in ids if index in self._known_ids])
+
+    @cached_property
+    def _known_ids(self) -> frozenset[int]:
+        return frozenset(self.vocabulary())
 
     def token_id(self, token: str) -> int | None:
         return self.specials.get(token, self._ranks.get(token.encode()))

@@ -13,7 +13,8 @@ from tokmap.format.manifest import ColumnsFile, Manifest, ShardEntry, parse_mani
 from tokmap.storage.base import MANIFEST
 from tokmap.storage.opening import Opened
 
-_PATIENCE, _LONGEST_WAIT = 10, 1.0  # a patient reader looks again after so many times what a look took, or seconds
+# A patient reader looks at the manifest again after ten times what its last look took, or after a second.
+_PATIENCE, _LONGEST_WAIT = 10, 1.0
 
 
 def take_columns(opened: Opened, latest: Manifest) -> bool:
@@ -38,7 +39,9 @@ def refreshed(opened: Opened) -> Opened:
 
 
 class ColumnWatch:
-    commits: ClassVar[int] = 0  # of columns, by this process
+    """Keeps an open cache's columns the same as those in its store, by reading the manifest again."""
+
+    commits: ClassVar[int] = 0  # how often this process has stored columns. Even a patient reader sees those at once.
 
     def __init__(self, opened: Opened) -> None:
         self._opened, self._due, self._commits = opened, 0.0, self.commits

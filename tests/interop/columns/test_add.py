@@ -105,7 +105,12 @@ def test_a_column_keeps_its_type(path):
         ({"a": [1]}, {"on": "id"}, "no column 'id' to join on"),
         ({"name": [1], "a": [1]}, {"on": "name"}, "no column 'name'. Choose from: id, url"),
         ({"_document": [1], "a": [1]}, {"on": "_document"}, "each split counts"),
-        ({"id": [0, 1, 2, 3, 4, 5, 0]}, {}, "document 6 would lose 6 for 0.*overwrite=True"),
+        ({"id": [0, 1, 2, 3, 4, 5, 0]}, {}, "document 6 would lose 6 for 0.*join by it.*overwrite=True"),
+        ({"id": [2.0**53, float("nan")], "a": [1, 2]}, {"on": "id"}, "too large to be exact"),
+        ({"id": np.array([2**24], np.float32), "a": [1]}, {"on": "id"}, "too large to be exact"),
+        ({"id": [1.5], "a": [1]}, {"on": "id"}, "int64 in the cache"),
+        ({"score": dict(enumerate(SCORES))}, {}, "must be an array"),
+        ([{"score": score} for score in SCORES], {}, "from_pylist"),
         ({"id": [0, 1, 2, None, 4, 5, 6]}, {}, "document 3 would lose 3 for None"),
         ({"id": list("abcdefg")}, {"overwrite": True}, "both string and int64"),
     ],
@@ -173,15 +178,34 @@ def test_a_view_gets_only_its_own_documents_and_none_twice(path):
     tokmap.add_columns(tokmap.open(path, "val"), {"a": [7, 8]})
     assert column(path, "a") + column(path, "a", "val") == [None] * 4 + [4, None, 6, 7, 8]
     repeats = tokmap.open(path).select([3, 3, 2])
-    tokmap.add_columns(repeats, {"id": range(9), "b": range(9)}, on="id")
+    assert "share a key" not in str(tokmap.add_columns(repeats, {"id": range(9), "b": range(9)}, on="id").notes)
     assert column(path, "b") == [None, None, 2, 3, None, None, None]
     with pytest.raises(TokMapError, match="document 3 twice"):
         tokmap.add_columns(repeats, {"c": [1, 1, 2]})
 
 
 def test_documents_that_share_a_key_all_get_its_value(path):
-    tokmap.add_columns(path, {"_source": ["b", "a"], "weight": [2, 1]}, on="_source")
+    notes = tokmap.add_columns(path, {"_source": ["b", "a"], "weight": [2, 1]}, on="_source").notes
     assert column(path, "weight") == [1] * 4 + [2] * 3
+    assert "2 rows went to 9 documents, since some documents share a key" in notes[-1]
+
+
+def test_a_frame_that_was_sorted_goes_by_position_with_a_warning(path):
+    frame = pd.DataFrame({"id": range(7), "score": SCORES}).sort_values("score", ascending=False)
+    with pytest.warns(match="sort_index"):
+        tokmap.add_columns(path, {"backwards": frame["score"]})
+    with warnings.catch_warnings(action="error"):
+        tokmap.add_columns(path, frame, on="id")
+        tokmap.add_columns(path, {"sorted": frame.sort_index()["score"]})
+    assert column(path, "backwards")[::-1] == column(path, "score") == column(path, "sorted") == SCORES
+
+
+@pytest.mark.parametrize(("first", "second"), [(2**53 + 1, 0.5), (2**63, 1)])
+def test_values_that_would_make_those_of_another_shard_unreadable_are_refused(path, first, second):
+    tokmap.add_columns(path, {"id": [0], "hash": [first]}, on="id")
+    with pytest.raises(TokMapError, match="no type holds all"):
+        tokmap.add_columns(path, {"id": [6], "hash": [second]}, on="id")
+    assert column(path, "hash") == [first, *[None] * 6]
 
 
 def test_an_open_cache_picks_up_the_columns_of_another_process(path, tmp_path):

@@ -179,7 +179,14 @@ def test_a_long_text_makes_the_text_of_only_the_documents_that_may_have_it(tmp_p
     assert [match.document for match in tokmap.open(tmp_path / "c").find([planted, planted[9:]])] == [50, 50]
     assert counts == [1]
 
+
+@pytest.mark.slow
+def test_the_command_reads_a_text_from_each_line_and_warns_of_rows(tmp_path):
+    planted = "Which of these lanterns did the old baker paint first?"
+    tokmap.TokMapWriter(tmp_path / "c", TOKENIZER).add_docs([*texts(50), f"Q:{planted}!"])
     (tmp_path / "test.txt").write_text(f"\ufeffno such text\r\n\r\n{planted}\r\n", newline="")
     found = json.loads(run("find", tmp_path / "c", "--file", tmp_path / "test.txt", "--json").stdout)
     assert [(one["document"], one["query"]) for one in found] == [(50, 1)]
-    assert "1 matches in 1 documents" in run("find", tmp_path / "c", planted.upper(), "--overlap", 30).stdout
+    result = run("find", tmp_path / "c", "--file", write_jsonl(tmp_path / "rows", [planted.upper()]), "--overlap", 30)
+    assert "1 matches in 1 documents" in result.stdout
+    assert "with its field names" in result.stderr

@@ -1,4 +1,8 @@
-"""Tables in which a cell that was not given differs from one that is null."""
+"""Tables of cells, in which a cell that was not given differs from one that is null.
+
+Each column is a struct of one field, `value`. For the column "a", the JSONL rows {"a": 1}, {"a": null} and {"b": 2}
+become {"value": 1}, {"value": null} and null.
+"""
 
 from collections.abc import Sequence
 
@@ -14,7 +18,7 @@ _PANDAS_INDEX = "__index_level_"  # how pandas stores an index that has no name
 
 
 def as_given(table: pa.Table, absent: dict[str, Bools] | None = None) -> pa.Table:
-    """Every cell is given, but for those that `absent` marks in each column."""
+    """A plain table as cells. Every one is given, but for those that `absent` marks in each column."""
     masks = {name: pa.array(marks) for name, marks in (absent or {}).items()}
     table = table.select([name for name in table.column_names if not name.startswith(_PANDAS_INDEX)])
     columns = zip(table.column_names, plain(table).combine_chunks().columns, strict=True)
@@ -24,7 +28,7 @@ def as_given(table: pa.Table, absent: dict[str, Bools] | None = None) -> pa.Tabl
 
 
 def values_of(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Null where nothing was given."""
+    """A column of cells as plain values, with null where nothing was given."""
     return pc.struct_field(cells, 0)
 
 
@@ -42,7 +46,7 @@ def in_one_type(name: str, columns: Sequence[pa.ChunkedArray], whose: str) -> li
 
 
 def end_to_end(tables: Sequence[pa.Table]) -> pa.Table:
-    """A column that one table lacks is not given there."""
+    """Tables of cells as one. A column that one of them lacks is not given there."""
     if all(table.schema == tables[0].schema for table in tables):
         return pa.concat_tables(tables)
     joined = {}

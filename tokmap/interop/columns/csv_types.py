@@ -18,7 +18,7 @@ _SPELLINGS = {
 
 
 class TextColumn:
-    """It sees all the cells of a column, and then gives them their type."""
+    """One column of a CSV. It is shown all of its cells with `see`, and then converts them with `typed`."""
 
     def __init__(self) -> None:
         self._kinds = list(_SPELLINGS)  # that hold every cell so far
@@ -26,6 +26,7 @@ class TextColumn:
         self._first_other = ""  # the cell that ruled out the last of those, with its place
 
     def see(self, cells: pa.ChunkedArray, place: Callable[[int], str]) -> None:
+        """Rule out the types that do not hold these cells. `place` names the line of each."""
         spelled = _spelled(cells)
         self._has_values |= spelled.null_count < len(spelled)
         self._has_digits |= bool(pc.any(pc.match_substring_regex(spelled, r"^\W*\d[\d\W]*$")).as_py())
@@ -50,6 +51,6 @@ class TextColumn:
 
 
 def _spelled(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """In lower case, with no spaces around, and null where a word such as NA says so."""
+    """The cells in lower case, with no spaces around, and null where a word such as NA says so."""
     spelled = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
     return pc.if_else(pc.is_in(spelled, pa.array(NULL_WORDS)), None, spelled)

@@ -13,13 +13,13 @@ from tokmap.interop.columns.cells import values_of
 _SPARSE = 4  # whole numbers that span up to so many times their count are looked up in a plain array
 
 
-def spelled(keys: pa.Table, row: int) -> str:
+def shown_key(keys: pa.Table, row: int) -> str:
     """One row's key, for a message."""
     return ", ".join(f"{name} {keys[name][row].as_py()!r:.200}" for name in keys.column_names)
 
 
 class _Codes:
-    """A small number for each distinct value of a column, and -1 for null and for any value that it lacks."""
+    """A small number for each distinct value of a column. `own` has those of its rows, which are all below `count`."""
 
     def __init__(self, values: pa.ChunkedArray) -> None:
         self._distinct, self._lowest = None, 0
@@ -35,6 +35,7 @@ class _Codes:
         self.own = _numbers(pa.chunked_array([chunk.indices for chunk in encoded.chunks]))
 
     def of(self, values: pa.ChunkedArray) -> Int64s:
+        """The codes of other values. It is -1 for null, and may be for a value that the column lacks."""
         if self._distinct is not None:
             return _numbers(pc.index_in(values, self._distinct))
         numbers = _numbers(values)
@@ -48,7 +49,11 @@ def _numbers(values: pa.ChunkedArray) -> Int64s:
 
 
 class KeyIndex:
-    """A key of several columns gets its number one column at a time: the pairs so far are numbered anew."""
+    """Gives the row of the values that has a key. A key that two rows have is an error.
+
+    A key of several columns gets its code one column at a time. The files (a, a, b) have the codes (0, 0, 1), and the
+    rows (7, 9, 7) have (0, 2, 0) of 3. Those pair up as 3 * file + row = (0, 2, 3), which are coded in their turn.
+    """
 
     def __init__(self, tables: Sequence[pa.Table], stored: pa.Schema) -> None:
         """Takes the tables of cells, and the types that the columns of the key have in the cache."""
@@ -62,11 +67,11 @@ class KeyIndex:
         self._rows = np.full(codes.count + 1, -1)  # the last is for the code -1
         rows = np.flatnonzero(codes.own >= 0)
         self._rows[codes.own[rows]] = rows
-        if len(others := rows[self._rows[codes.own[rows]] != rows]):
-            first, second = np.flatnonzero(codes.own == codes.own[others[0]])[:2].tolist()
+        if len(displaced := rows[self._rows[codes.own[rows]] != rows]):
+            first, second = np.flatnonzero(codes.own == codes.own[displaced[0]])[:2].tolist()
             raise TokMapError(
-                f"The key {spelled(self.keys, first)} is given twice, in rows {first + 1:,} and {second + 1:,} of the "
-                "values, so nothing was stored. Keep one row for each key, or join on more columns."
+                f"The key {shown_key(self.keys, first)} is given twice, in rows {first + 1:,} and {second + 1:,} of "
+                "the values, so nothing was stored. Keep one row for each key, or join on more columns."
             )
 
     def rows_of(self, keys: pa.Table) -> Int64s:
@@ -82,7 +87,7 @@ def _paired(first: Int64s, second: Int64s, count: int) -> pa.ChunkedArray:
 
 
 def _plain(values: pa.ChunkedArray) -> pa.ChunkedArray:
-    """NaN is no key."""
+    """Keys as they are compared: in a wide type, and with null for NaN."""
     if pa.types.is_floating(values.type):
         return pc.if_else(values.is_null(nan_is_null=True), None, values)
     return values.cast(_wide(values.type))
@@ -96,7 +101,7 @@ def _wide(kind: pa.DataType) -> pa.DataType:
 
 
 def _as_stored(values: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
-    """In the cache's type. A CSV gives every key as text, and pandas makes floats of whole numbers."""
+    """The values' keys in the cache's type. A CSV gives every key as text, and pandas may give floats for integers."""
     if pa.types.is_nested(field.type) or pa.types.is_null(field.type):
         raise TokMapError(f"The column {field.name!r} holds {field.type}, which cannot be a key. Join on another.")
     if pa.types.is_string(values.type) and not str(field.type).endswith(("string", "binary")):
@@ -104,6 +109,9 @@ def _as_stored(values: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
         values = pc.if_else(pc.equal(values, ""), None, values)
         if pa.types.is_integer(field.type):
             values = pc.replace_substring_regex(values, r"^\+|\.0*$", "")
+    if pa.types.is_floating(values.type) and not pa.types.is_floating(field.type):
+        values = _plain(values)
+        _refuse_rounded(values, field.name)
     try:
         return _plain(values.cast(_wide(field.type)))
     except pa.ArrowException as error:
@@ -111,3 +119,13 @@ def _as_stored(values: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
             f"The key {field.name!r} is {field.type} in the cache, and one in the values is not ({error}). Correct it, "
             "or check on= (--on)."
         ) from None
+
+
+def _refuse_rounded(keys: pa.ChunkedArray, name: str) -> None:
+    """A float that is too large to hold every whole number may have become another document's key."""
+    exact_below = 2 ** (np.finfo(keys.type.to_pandas_dtype()).nmant + 1)
+    if (pc.max(pc.abs(keys.cast(pa.float64()))).as_py() or 0) >= exact_below:
+        raise TokMapError(
+            f"The key {name!r} is a float in the values, and is too large to be exact as one, so nothing was stored. "
+            'Give it as integers or text: in pandas, read it with dtype="Int64".'
+        )

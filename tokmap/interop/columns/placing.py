@@ -7,13 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tokmap.arrays import Int64s, edges
+from tokmap.arrays import Int64s, edges, slices_within
 from tokmap.errors import TokMapError, UsageError
 from tokmap.format.manifest import ShardEntry
 from tokmap.interop.columns.cells import end_to_end
-from tokmap.interop.columns.keys import KeyIndex, spelled
+from tokmap.interop.columns.keys import KeyIndex, shown_key
 from tokmap.readers.choosing.columns import Columns
-from tokmap.readers.choosing.matching import batches
 from tokmap.readers.view import CacheView
 
 _AT_ONCE = 1 << 20  # documents
@@ -29,36 +28,42 @@ class Placed(NamedTuple):
 
 
 class _InStoredOrder:
-    """A view's documents as they lie in its shards. Only a view that is in another order is held in memory."""
+    """A view's documents in the order in which its shards store them. A *place* counts them in that order.
+
+    A view of documents 7, 2 and 3, over two shards of five, has them at the places 2, 0 and 1.
+
+    Attributes:
+        order: The view's own number at each place, here (1, 2, 0). None if it is in order, which takes no memory.
+        before: How many come before each shard, followed by how many there are: (0, 2, 3).
+        bounds: The first document of each shard in the view's base, followed by their number: (0, 5, 10).
+    """
 
     def __init__(self, view: CacheView) -> None:
         self._view, self.count = view, view.tokens.num_documents
         self.shards = [shard for _, shard in view.tokens.shards]
         self.bounds = edges([shard.documents for shard in self.shards])
-        self.order: Int64s | None = None  # of the view's own numbers, if they are not in it
+        self.order: Int64s | None = None
         firsts = range(0, self.count, _AT_ONCE) if view.is_chosen else ()
         if any((np.diff(self.in_base(at, min(at + _AT_ONCE + 1, self.count))) <= 0).any() for at in firsts):
             self.order = self.in_base(0, self.count).argsort(kind="stable")
-        # How many come before each shard, followed by how many there are.
         self.before = [bisect_left(range(self.count), bound, key=self._one_in_base) for bound in self.bounds.tolist()]
 
-    def own_numbers(self, first: int, stop: int) -> Int64s:
-        return np.arange(first, stop) if self.order is None else self.order[first:stop]
-
     def in_base(self, first: int, stop: int) -> Int64s:
-        return self._view.in_base(self.own_numbers(first, stop))
+        """The documents at these places, by their numbers in the view's base."""
+        return self._view.in_base(np.arange(first, stop) if self.order is None else self.order[first:stop])
 
     def _one_in_base(self, place: int) -> int:
         return int(self.in_base(place, place + 1)[0])
 
     def placed(self, shard: int, cells: pa.Table, some: Int64s | slice = slice(None)) -> Placed:
-        """`cells` are for `some` of its documents in the shard."""
+        """Put these cells on the view's documents in one shard, or on `some` of them."""
         first = int(self.bounds[shard])
         documents = self.in_base(self.before[shard], self.before[shard + 1])[some] - first
         return Placed(self.shards[shard], first + self._view.first_document, documents, cells)
 
 
 def by_position(view: CacheView, tables: Iterator[pa.Table]) -> Iterator[Placed]:
+    """Give row `i` to the view's document `i`. One shard's rows are held at a time, if the view is in order."""
     stored = _InStoredOrder(view)
     rows = _Rows(tables, view)
     if stored.order is not None:
@@ -84,6 +89,7 @@ class _Rows:
         self._read = self._taken = 0
 
     def take(self, count: int) -> pa.Table:
+        """The next rows. Once the tables or the documents run out, it checks that both do."""
         self._taken += count
         while self._read < self._taken and (table := next(self._tables, None)) is not None:
             self._waiting.append(table)
@@ -107,36 +113,73 @@ class _Rows:
 
 
 def by_key(views: Sequence[CacheView], on: Sequence[str], tables: list[pa.Table], notes: list[str]) -> Iterator[Placed]:
-    """The keys of about as many documents as there are rows are held at a time."""
-    place, schema = views[0].path, Columns(views[0]).schema
+    """Give each document the row that has its key. Misses on either side are counted in `notes`."""
     if not tables:
         raise TokMapError("The values have no rows, so nothing was stored. Check them.")
-    index = KeyIndex(tables, pa.schema([schema.field(name) for name in on]))
-    cells = end_to_end([table.drop_columns(list(on)) for table in tables]).combine_chunks()
-    is_used, missed, example = np.zeros(len(cells), bool), 0, ""
+    schema = Columns(views[0]).schema
+    join = _Join(tables, pa.schema([schema.field(name) for name in on]))
     for view in views:
+        yield from join.place(view)
+    notes += join.finish(views[0].path)
+
+
+class _Join:
+    """The rows of the values with an index of their keys, and a count of what has matched so far."""
+
+    def __init__(self, tables: list[pa.Table], keys: pa.Schema) -> None:
+        self._on, self._index = keys.names, KeyIndex(tables, keys)
+        self._cells = end_to_end([table.drop_columns(self._on) for table in tables]).combine_chunks()
+        self._is_used = np.zeros(len(self._cells), bool)
+        self._seen = self._matched = self._missed = 0  # documents
+        self._first_miss = ""  # its key
+
+    def place(self, view: CacheView) -> Iterator[Placed]:
         stored, columns = _InStoredOrder(view), Columns(view)
         before = stored.before
-        for shards in batches(np.diff(before), max(len(cells), _AT_ONCE)):
+        self._seen += stored.count
+        # Each look-up hashes the keys of all rows anew, so it takes about as many documents as there are rows.
+        for shards in slices_within(np.diff(before), max(len(self._cells), _AT_ONCE)):
             first, stop = before[shards.start], before[shards.stop]
-            keys = columns.read(range(first, stop) if stored.order is None else stored.order[first:stop], on)
-            found = index.rows_of(keys)
-            if len(misses := np.flatnonzero(found < 0)):
-                missed, example = missed + len(misses), example or spelled(keys, misses[0])
+            found = self._rows_of(
+                columns.read(range(first, stop) if stored.order is None else stored.order[first:stop], self._on)
+            )
             for shard in range(shards.start, shards.stop):
                 rows = found[before[shard] - first : before[shard + 1] - first]
                 if len(some := np.flatnonzero(rows >= 0)):
-                    is_used[rows[some]] = True
-                    yield stored.placed(shard, cells.take(rows[some]), some)
-    unused = np.flatnonzero(~is_used)
-    if len(unused) == len(cells):
-        raise TokMapError(
-            f"{place}: no key of the values matches a document, so nothing was stored. The first row has "
-            f"{spelled(index.keys, 0)}{example and f', and the first document {example}'}. Check on= (--on)."
-        )
-    if len(unused):
-        first_unused = spelled(index.keys, unused[0])
-        notes.append(f"{len(unused):,} of {len(cells):,} rows matched no document, such as {first_unused}")
-    if missed:
-        total = sum(view.tokens.num_documents for view in views)
-        notes.append(f"{missed:,} of {total:,} documents matched no row and stay as they were, such as {example}")
+                    self._is_used[rows[some]] = True
+                    placed = stored.placed(shard, self._cells.take(rows[some]), some)
+                    self._matched += 1 + np.count_nonzero(np.diff(placed.documents))  # a view may have one twice
+                    yield placed
+
+    def _rows_of(self, keys: pa.Table) -> Int64s:
+        found = self._index.rows_of(keys)
+        if len(misses := np.flatnonzero(found < 0)):
+            self._missed += len(misses)
+            self._first_miss = self._first_miss or shown_key(keys, misses[0])
+        return found
+
+    def finish(self, place: str) -> list[str]:
+        """Notes on all that did not match one to one. It raises if nothing matched at all."""
+        unused, keys, notes = np.flatnonzero(~self._is_used), self._index.keys, []
+        used = len(keys) - len(unused)
+        if not used:
+            document = f", and the first document {self._first_miss}" if self._first_miss else ""
+            raise TokMapError(
+                f"{place}: no key of the values matches a document, so nothing was stored. The first row has "
+                f"{shown_key(keys, 0)}{document}. Check on= (--on)."
+            )
+        if len(unused):
+            notes.append(
+                f"{len(unused):,} of {len(keys):,} rows matched no document, such as {shown_key(keys, unused[0])}"
+            )
+        if self._missed:
+            notes.append(
+                f"{self._missed:,} of {self._seen:,} documents matched no row and stay as they were, "
+                f"such as {self._first_miss}"
+            )
+        if self._matched > used:
+            notes.append(
+                f"{used:,} rows went to {self._matched:,} documents, since some documents share a key. If each "
+                "source counts its keys anew, join on _source too"
+            )
+        return notes

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tokmap.arguments import BUILT_IN_COLUMNS, gives_items
-from tokmap.errors import TokMapError, UsageError, WrongType
+from tokmap.errors import TokMapError, UsageError, WrongType, warn
 from tokmap.interop.columns.cells import ONE_TYPE, as_given
 from tokmap.writers.columns import ColumnMaker
 
@@ -17,7 +17,10 @@ _AT_ONCE = 1 << 18  # rows
 
 
 def read_values(given: Any, on: Sequence[str], texts: Sequence[str], notes: list[str]) -> Iterator[pa.Table]:
-    """Tables of cells, none of them empty. `texts` are the columns that the cache stores as text."""
+    """What the user gave, as tables of cells, none of them empty.
+
+    `on` are the columns to join by. `texts` are those that the cache stores as text, which a CSV's then are too.
+    """
     paths = [given] if isinstance(given, str | os.PathLike) else given
     if isinstance(paths, list | tuple) and paths and all(isinstance(path, str | os.PathLike) for path in paths):
         from tokmap.interop.columns.files import read_files
@@ -43,14 +46,15 @@ def _checked(table: pa.Table, on: Sequence[str]) -> pa.Table:
 
 
 def _tables(given: Any, on: Sequence[str], may_nest: bool = True) -> Iterator[pa.Table]:
+    """Plain tables from one dict, frame or Arrow stream, or from an iterable of those."""
     if isinstance(given, Mapping):
-        yield from _of_arrays(given)
+        yield from _of_arrays(given, on)
     elif hasattr(given, "reset_index") and hasattr(given, "columns"):  # pandas
         keys = [name for name in given.index.names if name in on and name not in given.columns]
         frame = given.reset_index(keys) if keys else given
         if not frame.columns.is_unique:
             raise UsageError("Two columns of the values have one name. Rename one.")
-        yield from _of_arrays({name: frame[name] for name in frame.columns})
+        yield from _of_arrays({name: frame[name] for name in frame.columns}, on)
     elif hasattr(given, "__arrow_c_stream__") and hasattr(given, "schema"):  # Arrow's own, Polars and the like
         for batch in pa.RecordBatchReader.from_stream(given):
             yield from (pa.table(batch.slice(at, _AT_ONCE)) for at in range(0, len(batch), _AT_ONCE))
@@ -64,7 +68,12 @@ def _tables(given: Any, on: Sequence[str], may_nest: bool = True) -> Iterator[pa
         )
 
 
-def _of_arrays(given: Mapping[Any, Any]) -> Iterator[pa.Table]:
+def _of_arrays(given: Mapping[Any, Any], on: Sequence[str]) -> Iterator[pa.Table]:
+    if not on and any(map(_is_reordered, given.values())):
+        warn(
+            "The pandas index of the values is out of order, as after a sort or a shuffle. Without on=, the index is "
+            "ignored, and row i goes to document i. If the index numbers the documents, call sort_index() first."
+        )
     arrays = {name: _sliceable(name, values) for name, values in given.items()}
     if not arrays:
         raise UsageError('The values have no column. Pass one such as {"score": scores}.')
@@ -75,11 +84,22 @@ def _of_arrays(given: Mapping[Any, Any]) -> Iterator[pa.Table]:
         yield pa.table({name: _array(name, values[at : at + _AT_ONCE], at) for name, values in arrays.items()})
 
 
+def _is_reordered(values: Any) -> bool:
+    """Whether this is a pandas column whose index has the numbers from 0 on, but not in order."""
+    if not hasattr(values, "iloc") or values.index.dtype.kind not in "iu" or values.index.is_monotonic_increasing:
+        return False
+    return bool(values.index.min() == 0 and values.index.max() == len(values) - 1)
+
+
 def _sliceable(name: Any, values: Any) -> Any:
+    """One column as something that has a length and can be sliced, copied only where it must be."""
     if not isinstance(name, str):
         raise WrongType(f"A column's name must be text, not {name!r}.")
     if not gives_items(values) or isinstance(values, set | frozenset) or getattr(values, "ndim", 1) == 0:
-        raise WrongType(f"The column {name!r} must be an array with a value for each row, not {reprlib.repr(values)}.")
+        raise WrongType(
+            f"The column {name!r} must be an array with a value for each row, not {reprlib.repr(values)}. "
+            "If you have a dict for each row, pass pyarrow.Table.from_pylist(rows)."
+        )
     if hasattr(values, "detach"):  # a tensor; numpy has no bfloat16
         values = values.detach().cpu()
         return (values.float() if values.is_floating_point() and values.element_size() < 4 else values).numpy()
@@ -96,6 +116,7 @@ def _sliceable(name: Any, values: Any) -> Any:
 
 
 def _array(name: str, values: Any, first: int) -> Any:
+    """A slice of a column as an Arrow array. `first` is its first row, for an error."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if isinstance(values, np.ndarray) and values.ndim > 1:

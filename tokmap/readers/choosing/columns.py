@@ -53,12 +53,14 @@ def _at_stored_width(common: pa.DataType, stored: pa.DataType) -> pa.DataType:
 
 
 class Columns:
+    """Reads the columns of one view's documents, and tests conditions on them. It follows later `add_columns`."""
+
     def __init__(self, view: CacheView) -> None:
         self._view, self._watch = view, ColumnWatch(view.opened)
 
     @cached_property
     def schema(self) -> pa.Schema:
-        """That of the whole cache, so that a condition means the same for every split and source."""
+        """Every column's type across the whole cache, so that a condition means the same for all splits and sources."""
         stored = list(stored_schema(self._view.opened.store, self._view.opened.manifest.shards()))
         stored.sort(key=lambda field: field.name.startswith("_"))
         return pa.schema([*stored, *FROM_THE_INDEX.items()])
@@ -84,6 +86,7 @@ class Columns:
         return self.latest(lambda: pa.concat_tables(self.read(piece, self.checked(names)) for piece in self.pieces()))
 
     def checked(self, names: str | Sequence[str] | None) -> list[str]:
+        """The names that a user gave, each once. None stands for all, and one that is no column is an error."""
         names = self.schema.names if names is None else names
         wanted = list(names) if isinstance(names, Iterable) and not isinstance(names, str | bytes) else [names]
         for name in wanted:
@@ -99,6 +102,7 @@ class Columns:
         return list(dict.fromkeys(wanted))
 
     def read(self, documents: Numbers, names: Sequence[str], at_stored_width: bool = False) -> pa.Table:
+        """A row for each of these documents. Numbers have the cache's common type, unless `at_stored_width`."""
         schema = pa.schema([self.schema.field(name) for name in names if name not in FROM_THE_INDEX])
         table = self._view.tokens.columns(documents, schema.names) if schema else no_columns(0)
         if at_stored_width:
@@ -116,7 +120,8 @@ class Columns:
         return [range(first, min(first + _AT_ONCE, total)) for first in range(0, max(total, 1), _AT_ONCE)]
 
     def rows(self, documents: Numbers) -> list[dict[str, Any]]:
-        rows: list[dict[str, Any]] = self.latest(lambda: self.read(documents, self.schema.names), True).to_pylist()
+        table = self.latest(lambda: self.read(documents, self.schema.names), patiently=True)
+        rows: list[dict[str, Any]] = table.to_pylist()
         return rows
 
     def inputs_of(self, text: str) -> list[object]:
@@ -138,7 +143,7 @@ class Columns:
             yield np.flatnonzero(passed) + piece.start
 
     def _by_stored_types(self, piece: range, names: Sequence[str]) -> Iterator[tuple[Any, Numbers]]:
-        """The documents in groups whose shards store these columns alike, each after its places in the piece.
+        """Groups of the documents whose shards store these columns alike: their places in the piece, and their numbers.
 
         A condition is tested on each group apart, since a float32 0.7 is less than 0.7 once it is a float64.
         """
@@ -148,11 +153,9 @@ class Columns:
             yield slice(None), piece
             return
         ends = edges([shard.documents for shard in shards])[1:]
-        kinds = np.unique(types, return_inverse=True)[1][
-            ends.searchsorted(self._view.in_base(_numbers(piece)), "right")
-        ]
-        for _, rows in groups(kinds):
-            yield rows, _numbers(piece)[rows]
+        documents, kinds = _numbers(piece), np.unique(types, return_inverse=True)[1]
+        for _, rows in groups(kinds[ends.searchsorted(self._view.in_base(documents), "right")]):
+            yield rows, documents[rows]
 
     def _place(self, documents: Numbers, row: int) -> str:
         return f"{self._view.path}, document {documents[row]:,}"

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokmap.arrays import Int64s, Tokens, edges, ranges
+from tokmap.arrays import Int64s, Tokens, edges, ranges, slices_within
 from tokmap.mapped.reader import TokenReader
 from tokmap.order.hashing import GOLDEN, Keys
 
@@ -21,7 +21,7 @@ _SAMPLES, _SAMPLE = 64, 1 << 10  # runs of tokens
 
 
 class Patterns:
-    """Each pattern is looked for by its rarest part, and then compared whole."""
+    """Some patterns to search arrays for. Each is looked for by its rarest part, and then compared whole."""
 
     def __init__(self, patterns: Sequence[Array], sample: Array) -> None:
         """`sample` is some of what will be searched. It decides only the speed."""
@@ -74,7 +74,7 @@ class Patterns:
             offsets = self._by_rarity[firsts + np.minimum(rank, self.lengths[patterns] - 1)]
             keep = data[positions + offsets] == self._elements[firsts + offsets]
         long = np.flatnonzero(keep & (self.lengths[patterns] > _SINGLE))
-        for some in batches(self.lengths[patterns[long]], _AT_ONCE):
+        for some in slices_within(self.lengths[patterns[long]], _AT_ONCE):
             which = long[some]
             lengths = self.lengths[patterns[which]]
             ours = self._elements[ranges(self._firsts[patterns[which]], lengths)]
@@ -103,7 +103,7 @@ class _WordTable:
         places = np.flatnonzero(self._is_known.take(self._hashes(words)))
         lows, highs = (self._words.searchsorted(words[places], side) for side in ("left", "right"))
         counts = highs - lows
-        for some in batches(counts, _AT_ONCE):
+        for some in slices_within(counts, _AT_ONCE):
             entries = ranges(lows[some], counts[some])
             yield places[some].repeat(counts[some]) * self._stride - self._offsets[entries], self._patterns[entries]
 
@@ -128,12 +128,3 @@ def _words(data: Array, width: int, stride: int) -> Keys:
     padded = np.concatenate([narrow, np.zeros(8, narrow.dtype)])
     words: Keys = np.ndarray(count, "<u8", padded, strides=(stride * size,))
     return words & np.uint64(2 ** (8 * width * size) - 1)
-
-
-def batches(sizes: Int64s, limit: int) -> Iterator[slice]:
-    """Runs of items whose sizes add up to `limit` at the most. A larger item is alone in its run."""
-    sums, first = sizes.cumsum(), 0
-    while first < len(sizes):
-        stop = max(int(sums.searchsorted(sums[first] - sizes[first] + limit, "right")), first + 1)
-        yield slice(first, stop)
-        first = stop

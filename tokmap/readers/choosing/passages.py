@@ -5,16 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tokmap.arrays import Documents, Int64s, Tokens, edges
+from tokmap.arrays import Documents, Int64s, Tokens, edges, slices_within
 from tokmap.mapped.reader import TokenReader
-from tokmap.readers.choosing.matching import batches
 
 _AT_ONCE = 1 << 18  # tokens
 _CONTEXT = 16  # tokens before a part, so that its start is not decoded as that of a document
 
 
 class Passages(NamedTuple):
-    """Whole documents, or a part of one. None is empty."""
+    """A batch to search: some whole documents, or one part of a long document. None of them is empty."""
 
     documents: Documents
     numbers: Int64s  # of the documents in the view
@@ -25,19 +24,20 @@ class Passages(NamedTuple):
 def passages(
     tokens: TokenReader, chosen: Iterable[Int64s], holds_a_match: Callable[[Tokens], bool], pieces: list[bytes]
 ) -> Iterator[Passages]:
-    """`chosen` gives the numbers of documents, in order and a piece at a time. `pieces` has the bytes of each id.
+    """The chosen documents in batches. `chosen` gives their numbers, in order and a piece at a time.
 
-    A part goes on past its own end by enough ids to hold any match, as `holds_a_match` says.
+    A part of a long document goes on past its own end until `holds_a_match` says that the extra ids are enough for
+    any match. It is cut between characters, which are told by `pieces`, the bytes of each id.
     """
     for numbers in chosen:
         starts = tokens.starts_of(numbers)
         lengths = tokens.starts_of(numbers + 1) - starts
         numbers, starts, lengths = (array[lengths > 0] for array in (numbers, starts, lengths))
-        for some in batches(lengths, _AT_ONCE):
+        for some in slices_within(lengths, _AT_ONCE):
             start, bounds = int(starts[some][0]), edges(lengths[some])
             if bounds[-1] > _AT_ONCE:
                 yield from _parts(tokens, numbers[some], start, start + int(bounds[-1]), holds_a_match, pieces)
-            elif np.array_equal(starts[some], start + bounds[:-1]):
+            elif np.array_equal(starts[some], start + bounds[:-1]):  # they lie end to end
                 yield Passages(Documents(tokens.read(start, start + int(bounds[-1])), bounds), numbers[some])
             else:
                 yield Passages(Documents(tokens.gather(starts[some], lengths[some]), bounds), numbers[some])
@@ -51,8 +51,10 @@ def _parts(
     holds_a_match: Callable[[Tokens], bool],
     pieces: list[bytes],
 ) -> Iterator[Passages]:
+    """The parts of the one document that lies from `start` to `stop` among the tokens."""
+
     def between_characters(position: int) -> int:
-        """The next such place, since bytes that are cut elsewhere would need the slow decoder."""
+        """The next token that does not continue a character. A part that is not UTF-8 needs the slow decoder."""
         ids = tokens.read(min(position, stop), min(position + _CONTEXT // 2, stop)).tolist()
         whole = (at for at, index in enumerate(ids) if not b"\x80" <= pieces[index] < b"\xc0")
         return min(position + next(whole, 0), stop)

@@ -29,13 +29,14 @@ class Match:
 
 
 def find(view: CacheView, given: Any, overlap: int | None) -> list[Match]:
+    """What `TokMap.find` does."""
     overlap = None if overlap is None else whole("overlap", overlap)
     queries = dict(enumerate(_queries(view, given, overlap is not None)))
     texts = {number: query for number, query in queries.items() if isinstance(query, str)}
-    # Each has three rows: documents, offsets and queries.
-    found = [np.empty((3, 0), np.int64), *_find_ids(view.tokens, {n: q for n, q in queries.items() if n not in texts})]
+    ids = {number: query for number, query in queries.items() if not isinstance(query, str)}
+    found = [np.empty((3, 0), np.int64), *_find_ids(view.tokens, ids)]  # three rows: documents, offsets and queries
     if texts:
-        from tokmap.readers.choosing.text_search import find_texts
+        from tokmap.readers.choosing.text_search import find_texts  # which imports pyarrow
 
         found += find_texts(view, texts, overlap)
     places = np.concatenate(found, axis=1)
@@ -45,23 +46,34 @@ def find(view: CacheView, given: Any, overlap: int | None) -> list[Match]:
     return list(map(Match, sources, *places.tolist()))
 
 
-def _queries(view: CacheView, given: Any, for_overlap: bool) -> list[Any]:
-    items = [given] if not gives_items(given) else given.to_pylist() if hasattr(given, "to_pylist") else list(given)
-    if items and gives_items(given) and (isinstance(items[0], Integral) or getattr(items[0], "shape", None) == ()):
-        items = [items]
-    for number, query in enumerate(items):
+def _queries(view: CacheView, given: Any, for_overlap: bool) -> list[str | Array]:
+    """The queries, checked. `given` is a text, a list of ids, or a list of either."""
+    items = [given]
+    if gives_items(given):
+        items = given.to_pylist() if hasattr(given, "to_pylist") else list(given)
+        if items and (isinstance(items[0], Integral) or getattr(items[0], "shape", None) == ()):
+            items = [items]
+    queries: list[str | Array] = []
+    for number, item in enumerate(items):
         name = f"Query {number}" if len(items) > 1 else "The query"
-        if not isinstance(query, str):
-            if for_overlap:
-                raise UsageError(f"{name} is not a text, and overlap compares letters. Decode it, or leave it out.")
-            query = items[number] = np.asarray(query if gives_items(query) and not isinstance(query, bytes) else None)
-            if query.ndim != 1 or (len(query) and query.dtype.kind not in "iu"):
-                raise UsageError(f"{name} is neither a text nor a list of ids.")
-            if len(query) and not 0 <= query.min() <= query.max() < view.tokenizer.vocab_size:
-                raise UsageError(f"{name} has an id outside the vocabulary of {view.tokenizer.vocab_size:,}.")
-        if not len(query) and not for_overlap:
+        if for_overlap and not isinstance(item, str):
+            raise UsageError(
+                f"{name} is not a text, and overlap compares letters. Pass a list of texts, such as one column of a "
+                "table, and decode any ids."
+            )
+        queries.append(item if isinstance(item, str) else _as_ids(item, name, view.tokenizer.vocab_size))
+        if not len(queries[-1]) and not for_overlap:
             raise UsageError(f"{name} is empty, and would match everywhere. Leave it out.")
-    return items
+    return queries
+
+
+def _as_ids(given: Any, name: str, vocab_size: int) -> Array:
+    ids = np.asarray(given if gives_items(given) else None)
+    if ids.ndim != 1 or (len(ids) and ids.dtype.kind not in "iu"):
+        raise UsageError(f"{name} is neither a text nor a list of ids.")
+    if len(ids) and not 0 <= ids.min() <= ids.max() < vocab_size:
+        raise UsageError(f"{name} has an id outside the vocabulary of {vocab_size:,}.")
+    return ids
 
 
 def _find_ids(tokens: TokenReader, queries: dict[int, Array]) -> Iterator[Int64s]:

@@ -37,6 +37,7 @@ def by_condition(view: CacheView, columns: "Columns", text: str) -> CacheView:
 
 
 def meeting(text: str, view: CacheView, advance: Advance) -> Iterator[Runs]:
+    """The runs of the documents that meet a condition."""
     from tokmap.readers.choosing.columns import Columns  # which imports pyarrow
 
     columns = Columns(view)
@@ -47,7 +48,7 @@ def meeting(text: str, view: CacheView, advance: Advance) -> Iterator[Runs]:
 
 
 def by_numbers(view: CacheView, given: Any) -> CacheView:
-    """`given` has a bool for each document, or the numbers of documents."""
+    """The documents that a list chooses. It has a bool for each document, or the numbers of documents."""
     total, chosen = view.tokens.num_documents, _as_array(given)
     if chosen.dtype == bool:
         if len(chosen) != total:
@@ -69,11 +70,12 @@ def by_numbers(view: CacheView, given: Any) -> CacheView:
 
 
 def flagged(bits: Bits, view: CacheView, advance: Advance) -> Iterator[Runs]:
+    """The runs of the documents whose bit is set."""
     return _as_runs(view, _numbers_in(bits, range(view.tokens.num_documents), advance, 1))
 
 
 def _numbers_in(bits: Bits, documents: range, advance: Advance, share: float) -> Iterator[Int64s]:
-    """Those of the documents whose bit is set, a piece at a time. That is this share of the work."""
+    """The documents whose bit is set, a piece at a time. It advances the progress bar by `share` in all."""
     for some in pieces(range(len(documents))):
         flags = np.unpackbits(bits[some.start // 8 : -(-some.stop // 8)], bitorder="little").view(bool)
         yield np.flatnonzero(flags[some.start % 8 :][: len(some)]) + documents[some.start]
@@ -98,7 +100,7 @@ def _as_runs(view: CacheView, chosen: Iterable[Int64s]) -> Iterator[Runs]:
 
 
 def _check_for_flags(view: CacheView, numbers: Int64s) -> None:
-    """A classifier's 0 or 1 for each document would choose documents 0 and 1 over and over."""
+    """Refuse or warn of a classifier's flags. As numbers, they would choose documents 0 and 1 over and over."""
     if not len(numbers) or numbers.min() < 0 or numbers.max() > 1:
         return
     cause = f"{view.path}: got {len(numbers):,} numbers that are all 0 or 1"
@@ -139,6 +141,8 @@ def at_random(view: CacheView, share: Fraction | None, tokens: int | None, seed:
 
 
 def sampled(count: int, tokens: int | None, seed: int, view: CacheView, advance: Advance) -> Iterator[Runs]:
+    """The runs of a random sample. The drawn documents are marked in a bitmap, which gives them back in order."""
+
     def in_order() -> Iterator[Int64s]:
         total = view.tokens.num_documents
         for low in range(0, total, _MARKED_AT_ONCE):

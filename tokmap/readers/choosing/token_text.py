@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tokmap.arrays import Documents, Int64s, Tokens, edges
+from tokmap.arrays import Bools, Documents, Int64s, Tokens, edges
 from tokmap.format.manifest import TokenizerInfo
 from tokmap.mapped.spans import groups
 from tokmap.readers.text import KeptTokenizer
@@ -29,7 +29,7 @@ _HEAD = 8  # tokens that are decoded to see how many spaces the decoder takes of
 
 
 class Texts(NamedTuple):
-    """Text `i` is `data[starts[i]:stops[i]]`. The bytes between two texts belong to neither."""
+    """The UTF-8 of several texts in one array. Text `i` is `data[starts[i]:stops[i]]`; other bytes belong to none."""
 
     data: Bytes
     starts: Int64s
@@ -42,7 +42,8 @@ class Texts(NamedTuple):
 
 
 class TokenText:
-    """
+    """How one tokenizer's ids spell text.
+
     Attributes:
         pieces: The bytes of each id.
         joins: Whether the text of ordinary ids is their bytes end to end, but for spaces at its start.
@@ -63,9 +64,11 @@ class TokenText:
             for index in added
             if not self._is_joined([*probe[:2], index, *spaced, *probe[:2]])
         }
+        # Whether the decoder may take spaces off the start of a document.
         self._strips = not spaced or not self._decode(spaced).startswith(" ")
 
     def _is_joined(self, ids: list[int]) -> bool:
+        """Whether the decoder gives these ids' bytes end to end, but for spaces at the start."""
         joined = b"".join(self.pieces[index] for index in ids).decode(errors="replace")
         return self._decode(ids).lstrip(" ") == joined.lstrip(" ")
 
@@ -80,31 +83,39 @@ class TokenText:
     def texts(self, documents: Documents) -> Iterator[Texts]:
         """What `TokMap.text` gives for these documents, none of which is empty.
 
-        Each `Texts` has a text for every document, and it is empty in all of them but one.
+        It gives those that the table can spell, and then those that need the decoder. Each `Texts` has a place for
+        every document, which is empty in the one that does not hold it.
         """
         ids, starts, stops = documents.ids, documents.starts, documents.edges[1:]
         stops = stops - (ids[stops - 1] == self._info.eos)
         starts = starts + ((ids[starts] == self._info.bos) & (stops > starts))
         in_doubt = np.ones(len(documents), bool)
         if self.joins:
-            data, bounds = self.spell(ids)
-            firsts, ends = bounds[starts], bounds[stops]
-            in_doubt = ~_are_utf8(data, firsts, ends)
-            if self.odd_tokens:
-                odd = np.flatnonzero(np.isin(ids, list(self.odd_tokens), kind="table"))
-                in_doubt |= odd.searchsorted(starts) < odd.searchsorted(stops)
-            for number in np.flatnonzero(~in_doubt).tolist() if self._strips else ():
+            spelled, in_doubt = self._spelled(documents, starts, stops)
+            yield spelled
+        if in_doubt.any():
+            inner = [ids[start:stop] for start, stop in zip(starts, np.where(in_doubt, stops, starts), strict=True)]
+            yield self._decoded(inner, starts - documents.starts)
+
+    def _spelled(self, documents: Documents, starts: Int64s, stops: Int64s) -> tuple[Texts, Bools]:
+        """The text of the ids from each start to its stop, by the table, and which documents that leaves out."""
+        ids = documents.ids
+        data, bounds = self.spell(ids)
+        firsts, ends = bounds[starts], bounds[stops]
+        in_doubt = ~_are_utf8(data, firsts, ends)
+        if self.odd_tokens:
+            odd = np.flatnonzero(np.isin(ids, list(self.odd_tokens), kind="table"))
+            in_doubt |= odd.searchsorted(starts) < odd.searchsorted(stops)
+        if self._strips:
+            for number in np.flatnonzero(~in_doubt).tolist():
                 stripped = self._stripped_spaces(ids[starts[number] : stops[number]][:_HEAD].tolist())
                 in_doubt[number] = stripped is None
                 firsts[number] += stripped or 0
 
-            def tokens_at(numbers: Int64s, places: Int64s) -> Int64s:
-                return bounds[1:].searchsorted(places, "right") - documents.starts[numbers]
+        def tokens_at(numbers: Int64s, places: Int64s) -> Int64s:
+            return bounds[1:].searchsorted(places, "right") - documents.starts[numbers]
 
-            yield Texts(data, firsts, np.where(in_doubt, firsts, ends), tokens_at)
-        if in_doubt.any():
-            inner = [ids[start:stop] for start, stop in zip(starts, np.where(in_doubt, stops, starts), strict=True)]
-            yield self._decoded(inner, starts - documents.starts)
+        return Texts(data, firsts, np.where(in_doubt, firsts, ends), tokens_at), in_doubt
 
     def _stripped_spaces(self, head: list[int]) -> int | None:
         """How many spaces the decoder takes off a document that starts with these ids. None if they cannot tell."""
@@ -115,7 +126,7 @@ class TokenText:
         return count if rest and is_same and count >= 0 and not decoded_rest.startswith(UNREADABLE) else None
 
     def _decoded(self, documents: list[Tokens], skipped: Int64s) -> Texts:
-        """`skipped` is 1 for each document whose BOS was taken off."""
+        """The texts as the decoder itself gives them. `skipped` is 1 for each document whose BOS was taken off."""
         texts = [self._decode(ids.tolist()).encode() if len(ids) else b"" for ids in documents]
         bounds = edges([*map(len, texts)])
 
@@ -151,7 +162,8 @@ def _strings(kind: pa.DataType, data: bytes | Bytes, bounds: Int64s) -> pa.Array
     return pa.Array.from_buffers(kind, len(bounds) - 1, [None, pa.py_buffer(bounds), pa.py_buffer(data)])
 
 
-def _are_utf8(data: Bytes, starts: Int64s, stops: Int64s) -> NDArray[np.bool_]:
+def _are_utf8(data: Bytes, starts: Int64s, stops: Int64s) -> Bools:
+    """Whether each of these spans is valid UTF-8. Arrow checks them all at once, which nearly always settles it."""
     valid = np.ones(len(starts), bool)
     with suppress(pa.ArrowInvalid):
         _strings(pa.large_string(), data, np.column_stack([starts, stops]).ravel()).validate(full=True)
@@ -168,6 +180,7 @@ _known: WeakKeyDictionary[KeptTokenizer, TokenText] = WeakKeyDictionary()
 
 
 def token_text(kept: KeptTokenizer, info: TokenizerInfo) -> TokenText:
+    """The `TokenText` of a cache's tokenizer, made once for all of its searches."""
     if kept not in _known:
         _known[kept] = TokenText(kept, info)
     return _known[kept]
