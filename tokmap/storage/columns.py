@@ -17,13 +17,36 @@ def with_columns(store: Store, shard: ShardEntry, table: pa.Table) -> ShardEntry
     if not (len(table) and table.num_columns):
         return replace(shard, columns=None)
     try:
-        data = pack_columns(table)
-    except pa.ArrowException as error:
-        raise TokMapError(
-            f"{store.place}: Parquet cannot hold one of the kept columns ({error}). Leave it out of keep."
-        ) from error
+        data = _packed(table)
+    except (pa.ArrowException, TokMapError):
+        # pyarrow writes a null among lists of a fixed size, such as embeddings, and then cannot read it.
+        try:
+            table = table.cast(pa.schema(_with_plain_lists(pa.struct(table.schema))))
+            data = _packed(table)
+        except (pa.ArrowException, TokMapError) as error:
+            raise TokMapError(
+                f"{store.place}: Parquet cannot hold one of the columns ({error.__cause__ or error}). "
+                "Give it another type, or leave it out."
+            ) from error
     types = {field.name: str(field.type) for field in plain_schema(table.schema)}
     return replace(shard, columns=ColumnsFile(*astuple(store.attach(data, SUFFIX)), types))  # type: ignore[call-arg]
+
+
+def _packed(table: pa.Table) -> bytes:
+    """The bytes of a column file, once all columns but those of single values have been read back from them."""
+    data = pack_columns(table)
+    if nested := [field.name for field in table.schema if getattr(field.type, "storage_type", field.type).num_fields]:
+        parse_columns(data, len(table), nested, "", rows=True)
+    return data
+
+
+def _with_plain_lists(kind: pa.DataType) -> pa.DataType:
+    """The same type, but with lists of any length for those of a fixed size."""
+    if pa.types.is_struct(kind):
+        return pa.struct((field.name, _with_plain_lists(field.type)) for field in kind)
+    if pa.types.is_fixed_size_list(kind) or pa.types.is_list(kind):
+        return pa.list_(_with_plain_lists(kind.value_type))
+    return kind
 
 
 def read_columns(

@@ -4,6 +4,7 @@ import shutil
 import tempfile
 import tracemalloc
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -77,6 +78,37 @@ def test_a_column_keeps_its_type(path):
     assert cache.columns(["vector"])["vector"].type == pa.list_(pa.float32())
     assert column(path, "vector") == vectors.tolist()
     assert column(cache.select("ok == true or tag is null or meta.n > 1"), "id") == [1, 4, 5, 6]
+
+
+@pytest.mark.parametrize(
+    ("given", "stored", "kind"),
+    [
+        (pd.array([2**60 + 1, None], "Int64"), [2**60 + 1, None], "int64"),
+        (pd.array([True, None], "boolean"), [True, None], "bool"),
+        (pd.Categorical(["a", None]), ["a", None], "string"),
+        (np.ma.array([1, 2], mask=[0, 1]), [1, None], "int64"),
+        (list(torch.tensor([0.5, 1.5])), [0.5, 1.5], "float"),
+        (list(torch.tensor([[1, 2], [3, 4]])), [[1, 2], [3, 4]], "list<element: int64>"),
+    ],
+)
+def test_an_array_keeps_its_nulls_and_its_width(path, given, stored, kind):
+    tokmap.add_columns(cache := tokmap.open(path, "val"), {"x": given})
+    assert (column(cache, "x"), str(cache.columns()["x"].type).removeprefix("large_")) == (stored, kind)
+
+
+@pytest.mark.parametrize("wrap", [lambda lists: lists, lambda lists: pa.StructArray.from_arrays([lists], ["a"])])
+def test_lists_of_a_fixed_size_can_be_given_for_some_documents_only(path, wrap):
+    vectors = wrap(pa.array([[1, 2], [3, 4], [5, 6]], pa.list_(pa.float32(), 2)))
+    tokmap.add_columns(path, {"id": [1, 7, 8], "vector": vectors}, on="id")
+    first, *others = vectors.to_pylist()
+    assert column(path, "vector") + column(path, "vector", "val") == [None, first, *[None] * 5, *others]
+
+
+def test_a_column_file_that_would_not_be_read_back_is_not_stored(path):
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(np.ones((1, 2)))
+    with suppress(TokMapError):  # a later pyarrow may be able to
+        tokmap.add_columns(path, {"id": [1], "tensor": tensors}, on="id")
+    assert tokmap.open(path).columns()["id"].to_pylist() == [*range(7)]
 
 
 @pytest.mark.parametrize(

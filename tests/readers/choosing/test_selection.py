@@ -103,7 +103,7 @@ def test_sorted_indices_give_an_order_from_easy_to_hard(cache):
         ("score >", r"\^"),
         ([True] * 6, "6 bools for 7"),
         ([7], "no document 7"),
-        ([0.5], "float64"),
+        ([0.0, 1.0] * 3 + [1.0], "float64.*pass bools"),
         (None, "NoneType"),
         ([[1], [2]], "shape"),
     ],

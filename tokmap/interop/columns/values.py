@@ -100,10 +100,10 @@ def _sliceable(name: Any, values: Any) -> Any:
             f"The column {name!r} must be an array with a value for each row, not {reprlib.repr(values)}. "
             "If you have a dict for each row, pass pyarrow.Table.from_pylist(rows)."
         )
-    if hasattr(values, "detach"):  # a tensor; numpy has no bfloat16
-        values = values.detach().cpu()
-        return (values.float() if values.is_floating_point() and values.element_size() < 4 else values).numpy()
-    if hasattr(values, "iloc"):  # pandas, whose NaN is a null
+    if hasattr(values, "detach"):
+        return _from_tensor(values)
+    # pandas, whose NaN is a null. Through numpy, its whole numbers would become floats beside one.
+    if hasattr(values, "isna"):
         try:
             return pa.array(values)
         except (pa.ArrowException, OverflowError):
@@ -113,6 +113,12 @@ def _sliceable(name: Any, values: Any) -> Any:
     if hasattr(values, "__arrow_c_stream__"):
         return pa.chunked_array(values)
     return np.asarray(values) if hasattr(values, "__array__") or isinstance(values, range) else list(values)
+
+
+def _from_tensor(tensor: Any) -> Any:
+    tensor = tensor.detach().cpu()
+    is_narrow = tensor.is_floating_point() and tensor.element_size() < 4  # numpy has no bfloat16
+    return (tensor.float() if is_narrow else tensor).numpy()
 
 
 def _array(name: str, values: Any, first: int) -> Any:
@@ -126,12 +132,12 @@ def _array(name: str, values: Any, first: int) -> Any:
                 "several, for each: squeeze or reshape it."
             )
         starts = np.arange(len(values) + 1, dtype=np.int32) * values.shape[1]
-        return pa.ListArray.from_arrays(starts, _array(name, values.ravel(), first))
+        return pa.ListArray.from_arrays(starts, _array(name, np.ravel(values), first))
     if isinstance(values, np.ndarray) and values.dtype != object:
         try:
             return pa.array(values.astype(values.dtype.newbyteorder("="), copy=False))
         except pa.ArrowException as error:
             raise TokMapError(f"The column {name!r} cannot be stored ({error}). Give it another type.") from None
     # A loop over a model's batches leaves a list of tensors.
-    rows = [(value.tolist() if hasattr(value, "detach") else value,) for value in values]
+    rows = [(_from_tensor(value)[()] if hasattr(value, "detach") else value,) for value in values]
     return ColumnMaker([name], ONE_TYPE).of_rows(rows, lambda at: f"Row {first + at:,} of the values")[name]

@@ -122,9 +122,10 @@ def _as_array(given: Any) -> Any:
     if array.shape == (0,) and array.dtype != bool:
         return array.astype(np.int64)
     if array.ndim != 1 or array.dtype.kind not in "biu":
+        found = f"{array.dtype} values of shape {array.shape}" if array.ndim else type(given).__name__
         raise WrongType(
-            "select takes a condition as text, a bool for each document, or a list of document numbers, "
-            f"not {f'{array.dtype} values of shape {array.shape}' if array.ndim else type(given).__name__}."
+            f"select takes a condition as text, a bool for each document, or a list of document numbers, not {found}."
+            + (f" {_AS_BOOLS}" if array.ndim else "")
         )
     return array
 
