@@ -28,6 +28,8 @@ NUMBERS = [0, 1, 0x7F, 0xFF, 2**16, 2**30, 2**31 - 1, 2**32 - 1, 2**40, 2**62, 2
 
 
 class Seed(NamedTuple):
+    """Sound files to damage, and what is promised of them once they are."""
+
     files: dict[str, bytes]
     cut: Literal["all", "whole documents", "anything"]  # what a cut file may give, if it is not refused
     has_checksum: bool = False  # then changed bytes, too, give all the documents or an error
@@ -87,8 +89,13 @@ def outcome(command, seed, files, on_error="raise"):
 
 
 def broken_promise(seed, kind, sound, documents, is_noted):
-    """No checksum covers the names in a zip's index, so a member may be left out under a wrong one, with a note."""
-    if documents is None or documents == sound:
+    """What is wrong with the `documents` that a damaged file gave, if anything. None stands for an error.
+
+    No checksum covers the names in a zip's index, so a member may be left out under a wrong one, with a note.
+    """
+    if kind == "join" and documents == sound and not is_noted:
+        return "only one of the two files was read"
+    if documents is None or documents == sound or kind == "join":
         return None
     if kind == "cut" and seed.cut == "whole documents" and documents != sound[: len(documents)]:
         return "a cut gave part of a document"
@@ -97,14 +104,21 @@ def broken_promise(seed, kind, sound, documents, is_noted):
     return None
 
 
-def fuzz(command, seed, cases):
-    sound, usual = outcome(command, seed, seed.files)
-    assert sound, (list(seed.files), usual)
+def trials(seed, cases):
+    """For each case: the file's name, what `damaged` gives, and `on_error`. A lone file is also joined to itself."""
     draw = random.Random(f"{list(seed.files)} {seed.options}")
     for _ in range(cases):
         name = draw.choice(sorted(seed.files))
         kind, how, data = damaged(seed.files[name], draw)
-        on_error = "raise" if kind == "cut" else draw.choice(["raise", "skip"])
+        yield name, kind, how, data, "raise" if kind == "cut" else draw.choice(["raise", "skip"])
+    if len(seed.files) == 1:
+        yield name, "join", "twice end to end", seed.files[name] * 2, "raise"
+
+
+def fuzz(command, seed, cases):
+    sound, usual = outcome(command, seed, seed.files)
+    assert sound, (list(seed.files), usual)
+    for name, kind, how, data, on_error in trials(seed, cases):
         Path("case").write_text(case := f"{name} {seed.options or ''}, {how}, on_error={on_error}")
         faulthandler.dump_traceback_later(PATIENCE, exit=True)
         try:

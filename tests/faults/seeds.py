@@ -107,6 +107,7 @@ def text_seeds():
         seed("gnu.tar", tar(members, tarfile.GNU_FORMAT)),
         seed("a.tar.gz", gz(tar(members)), has_checksum=True),
         seed("nested.tar", tar({"a.zip": zipped(members), "b.jsonl.gz": gz(JSONL)})),
+        seed("nested.zip", zipped({"a.zip": zipped(members), "b.jsonl": JSONL}, zipfile.ZIP_STORED)),
         *(seed(f"method {method}.zip", zipped(members, method), has_checksum=True) for method in methods),
         seed("chained.zip", zipped(members), has_checksum=True, url="zip://**::{}"),
         seed("chained.tar", tar(members), url="tar://**::{}"),

@@ -67,6 +67,29 @@ def test_no_cut_of_a_stream_passes_for_its_end_even_with_zeros_after_it():
             batches(cut)
 
 
+@pytest.mark.parametrize("name", ["a.parquet", "a.feather"])
+@pytest.mark.parametrize("first", [["one"], ["one", "two", "six"]], ids=["as long", "longer"])
+def test_joined_files_are_refused_and_not_read_in_part(tmp_path, build, name, first):
+    def saved(texts):
+        tables = [pa.table({"text": [text], "input_ids": [[1, 2]]}) for text in texts]
+        if name == "a.feather":
+            return stream_of(*tables, new=pa.ipc.new_file)[0]
+        pq.write_table(pa.concat_tables(tables), file := io.BytesIO(), row_group_size=1)
+        return file.getvalue()
+
+    (tmp_path / name).write_bytes(saved(first) + saved(["ten"]))
+    for read in (lambda: build(name), lambda: tokmap.convert(name, "converted")):
+        with pytest.raises(TokMapError, match=f"{name}: .*several files end to end"):
+            read()
+
+
+def test_a_categorical_as_polars_writes_it_can_be_kept(tmp_path, build):
+    kinds = pa.DictionaryArray.from_arrays(pa.array([1, 0], "uint32"), pa.array(["x", "y"], pa.string_view()))
+    (tmp_path / "a.arrow").write_bytes(stream_of(pa.table({"text": ["a", "b"], "kind": kinds}))[0])
+    build("a.arrow", keep=["kind"])
+    assert tokmap.open("cache").columns()["kind"].to_pylist() == ["y", "x"]
+
+
 def test_joined_streams_are_refused_and_not_read_in_part(tmp_path, build):
     (tmp_path / "a.arrow").write_bytes(stream_of(*ROWS)[0] * 2)
     for read in (lambda: build("a.arrow", on_error="skip"), lambda: tokmap.convert("a.arrow", "converted")):

@@ -6,6 +6,7 @@ import json
 import os
 import tarfile
 import threading
+import zipfile
 from pathlib import Path
 
 import pyarrow
@@ -84,8 +85,9 @@ DELETED = b'{"add": {"path": "0.parquet"}}\n{"remove": {"path": "0.parquet"}}'
         ({"t/0.parquet": parquet("a"), f"t/_delta_log/{0:020}.json": DELETED}, "is a Delta Lake table"),
         ({"0.json": b'{"url": "u"}', "0.txt": b"a"}, r"WebDataset, and has no text of its own.*\*\*/\*\.txt"),
         ({"0.txt": b"a\n", "0.meta.json": b'{"Text": "a"}'}, "WebDataset, and repeats its text"),
+        ({"0.txt": b"a", "0.json": b"7"}, "WebDataset, and has no text of its own"),
     ],
-    ids=["incomplete", "splits", "table", "sample", "doubled sample"],
+    ids=["incomplete", "splits", "table", "sample", "doubled sample", "label"],
 )
 def test_the_same_files_are_refused(build, container, files, message):
     with pytest.raises(TokMapError, match=message):
@@ -104,6 +106,7 @@ def test_the_remedy_for_a_webdataset_works(build, container):
     [
         (b'[{"text": "row"}]', {}, ["row", "a"], False),
         (b'{"text": "title"}', {}, ["title", "a"], True),
+        (b'["tag"]', {}, ["tag", "a"], True),
         (b'{"url": "u"}', {"on_error": "skip"}, ["a"], True),
         (b'{"url": "u"}', {"format": "text"}, ['{"url": "u"}', "a"], True),
     ],
@@ -114,12 +117,32 @@ def test_json_beside_a_text_is_read_if_it_does_no_harm(build, about, options, ex
 
 
 @pytest.mark.parametrize("given", ["d.tar", "tar://*::d.tar"])
-@pytest.mark.parametrize(("later", "expected"), [(b"a", ["a"]), (b"b", ["a", "b"])])
+@pytest.mark.parametrize(("later", "expected"), [("a", ["a"]), ("b", ["a", "b"]), ("ab", ["a", "b"])])
 def test_a_member_that_was_appended_again_is_a_namesake(build, given, later, expected):
-    Path("d.tar").write_bytes(tar({"a.txt": b"a"}) + tar({"./a.txt": later}))
+    Path("d.tar").write_bytes(tar({"a.txt": b"a"}) + b"".join(tar({"./a.txt": text.encode()}) for text in later))
     texts, notes = build(given)
     assert texts == expected
     assert "a.txt" in notes
+
+
+def test_a_zip_is_not_taken_for_a_zip_that_lies_at_its_end(build):
+    inner = zipped({"b.txt": b"b"})
+    outer = zipped({"a.txt": b"a", "inner.zip": inner}, zipfile.ZIP_STORED)
+    for damaged in (outer[: outer.index(inner) + len(inner)], outer + inner):  # cut, and joined
+        Path("d.zip").write_bytes(damaged)
+        with pytest.raises(TokMapError, match="d.zip: .*does not list its first member"):
+            build("d.zip")
+    Path("d.zip").write_bytes(b"#!/bin/sh\n" + outer)  # one that unpacks itself
+    assert build("d.zip")[0] == ["a", "b"]
+
+
+def test_backslashes_divide_the_names_in_a_zip_from_windows(build):
+    with zipfile.ZipFile("d.zip", "w") as archive:
+        for name in ("d\\a.txt", "d\\README.md", "d\\.git\\b.txt"):
+            info = zipfile.ZipInfo(name)
+            info.create_system = 0
+            archive.writestr(info, name[2:])
+    assert build("d.zip")[0] == build("zip://d/a.txt::d.zip")[0] == ["a.txt"]
 
 
 def test_a_link_in_an_archive_is_read_only_if_it_is_named(build):

@@ -89,9 +89,10 @@ T, V = rows("t"), rows("v")
         ({"all.jsonl": T + V, "val.jsonl": V, "val.jsonl.gz": gz(V)}, "d/val.jsonl.gz"),
         ({"c.tar": tar({"t.jsonl": T, "val.jsonl": V}), "val.jsonl": V}, "d/val.jsonl"),
         ({"val.tar": tar({"packed.jsonl": V, "x.jsonl": V}), "x.jsonl": V}, "d/val.tar"),
+        ({"val.tar": tar({"x.jsonl": V}), "x.jsonl": V, "again/x.jsonl": V}, "d/val.tar"),
         ({"c.zip": zipped({"x.jsonl": V})}, "zip://x.jsonl::d/c.zip"),
     ],
-    ids=["compressed", "merged", "merged and compressed", "packed", "unpacked", "member"],
+    ids=["compressed", "merged", "merged and compressed", "packed", "unpacked", "unpacked twice", "member"],
 )
 def test_a_copy_of_held_out_rows_is_not_trained_on(build, files, val):
     assert build([Source(lay_out("d", {"t.jsonl": T} | files)), Source(val, split="val")])[0] == ["t"]
@@ -125,6 +126,18 @@ def test_so_does_a_merge_that_is_given_apart_from_its_held_out_part(build):
 def test_an_archive_stays_if_what_was_unpacked_from_it_would_not_be_read(tmp_path):
     member = lzma.compress(tar({"a.txt": b"a"}))
     assert chosen(tmp_path, {"a.xz": member, "b.txt": b"b", "c.tar": tar({"a.xz": member})})[0] == ["b.txt", "c.tar"]
+
+
+def test_an_archive_is_compared_again_once_more_of_its_members_count(build):
+    lay_out("d", {"a.txt": b"a", "c.tar": tar({"a.txt": b"a", "b.py": b"b"})})
+    assert build("d", "out")[0] == ["a"]
+    assert build(Source("d", format="text"), "out", overwrite=True)[0] == ["a", "a", "b"]
+
+
+def test_a_copy_of_held_out_rows_is_noted_if_training_asks_for_only_some_rows(build):
+    lay_out("d", {"v.jsonl": V, "v.jsonl.gz": gz(V)})
+    notes = build([Source("d", where="text != x"), Source("d/v.jsonl.gz", split="val")])[1]
+    assert "both read d/v.jsonl.gz, or a file of that name but for compression" in notes
 
 
 def test_unfinished_work_on_an_archive_is_not_kept_once_a_member_is_held_out(build):

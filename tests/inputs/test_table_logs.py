@@ -103,6 +103,13 @@ def test_so_is_one_on_a_server_and_one_of_tokens(tmp_path, web, build):
         tokmap.convert(top, "out")
 
 
+def test_so_is_one_whose_partition_is_reached_by_a_link(tmp_path, build):
+    lay_out("t", delta([add("k=a/0.parquet")]) | {"k=a/0.parquet": DATA, "k=a/1.parquet": DATA})
+    os.symlink("t/k=a", "latest")
+    with pytest.raises(TokMapError, match="/t: is a Delta Lake table"):
+        build("latest")
+
+
 def test_so_is_one_whose_files_have_no_extension(tmp_path, build):
     top = lay_out(tmp_path / "t", delta([add("0")]) | {"0": DATA})
     assert build(tokmap.Source(top, format="parquet"))[0] == ["a"]

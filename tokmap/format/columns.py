@@ -61,6 +61,11 @@ def _plain_type(kind: pa.DataType) -> pa.DataType:
 
 
 def plain(table: pa.Table) -> pa.Table:
+    """The table with the types of `plain_schema`."""
+    for at, field in enumerate(table.schema):
+        # pyarrow cannot expand a dictionary of string views, which is how Polars writes a categorical.
+        if pa.types.is_dictionary(field.type) and pa.types.is_string_view(field.type.value_type):
+            table = table.set_column(at, field.name, table[at].cast(pa.dictionary(field.type.index_type, pa.string())))
     return table.cast(plain_schema(table.schema))
 
 

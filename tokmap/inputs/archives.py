@@ -18,8 +18,10 @@ from tokmap.errors import TokMapError
 from tokmap.inputs.content import Content, seekable
 from tokmap.inputs.file import InputFile
 
+ZIP_MAGIC = b"PK\x03\x04"  # starts each member
 RUN_MEMBERS = 50_000  # in one run of a tar archive
 _RUN_BYTES = 1 << 24  # of members that are held in memory, where a tar archive can only be read forwards
+_WINDOWS = 0  # as a zip names the system that made it
 _FREE_REREAD, _MOST_PASSES = 1 << 32, 8  # how much of such an archive may be read again to compare its members
 
 
@@ -28,7 +30,10 @@ class OutOfReach(TokMapError):
 
 
 def open_archive(format: str, content: Content, path_of: Callable[[str], str] | None = None) -> "Archive":
-    """`content` is decompressed. `path_of` makes a member's path of its name, by default as in `corpus.tar/a.txt`."""
+    """Open the "zip" or "tar" archive in `content`, which is already decompressed.
+
+    `path_of` makes a member's path from its name, by default as in `corpus.tar/a.txt`.
+    """
     folder = content.file.name
     with _faults(content):
         kind = _Tar if format == "tar" else _Zip
@@ -40,7 +45,20 @@ def member_name(name: str) -> str:
     return "/".join(part for part in name.split("/") if part not in ("", "."))
 
 
+def check_zip_index(entries: list[zipfile.ZipInfo], head: bytes) -> None:
+    """Raise `BadZipFile` if the index of a zip that starts with `head` may hide members. It has no checksum."""
+    for entry in entries:
+        # A wrong length makes later entries a comment, and a wrong name makes a file a folder.
+        if b"PK\x01\x02" in entry.comment or (entry.filename.endswith("/") and entry.file_size):
+            raise zipfile.BadZipFile(f"its index is damaged at {entry.filename}")
+    # Readers take the last index that they find. After a cut, that can belong to a member that is a zip too.
+    if head.startswith(ZIP_MAGIC) and not any(entry.header_offset == 0 for entry in entries):
+        raise zipfile.BadZipFile("its index does not list its first member, as when it is cut, or joined to another")
+
+
 class Archive(ABC):
+    """An open zip or tar archive, whose members are `InputFile`s."""
+
     def __init__(self, format: str, content: Content, path_of: Callable[[str], str]) -> None:
         self.file, self._format, self._content, self._path_of = content.file, format, content, path_of
 
@@ -82,21 +100,20 @@ class Archive(ABC):
 
 
 class _Zip(Archive):
-    """A member's position is its number."""
+    """A zip archive. A member's `position` is its number in the index."""
 
     def __init__(self, format: str, content: Content, path_of: Callable[[str], str]) -> None:
         super().__init__(format, content, path_of)
         self._zip = zipfile.ZipFile(seekable(content))
         self._infos = self._zip.infolist()
-        # The index has no checksum. A wrong length makes later entries a comment, and a wrong name hides a file.
-        for info in self._infos:
-            if b"PK\x01\x02" in info.comment or (info.filename.endswith("/") and info.file_size):
-                raise zipfile.BadZipFile(f"its index is damaged at {info.filename}")
+        check_zip_index(self._infos, content.head)
 
     def members(self) -> Iterator[InputFile]:
         for number, info in enumerate(self._infos):
-            if not info.filename.endswith("/"):
-                yield self._member(info.filename, info.file_size, number, stat.S_ISLNK(info.external_attr >> 16))
+            # Some tools on Windows write that system's own separator, against the format.
+            name = info.filename.replace("\\", "/") if info.create_system == _WINDOWS else info.filename
+            if not name.endswith("/"):
+                yield self._member(name, info.file_size, number, stat.S_ISLNK(info.external_attr >> 16))
 
     def open(self, member: InputFile) -> BinaryIO:
         if member.is_link:
@@ -110,7 +127,7 @@ class _Zip(Archive):
 
 
 class _Tar(Archive):
-    """A member's position is that of its header."""
+    """A tar archive. A member's `position` is the offset of its header."""
 
     def __init__(self, format: str, content: Content, path_of: Callable[[str], str]) -> None:
         super().__init__(format, content, path_of)
@@ -124,8 +141,11 @@ class _Tar(Archive):
         return (member for member, _ in self._headers())
 
     def runs(self) -> Iterator[tuple[list[InputFile], bool]]:
-        """A tar archive has no index. On disk its headers are read ahead. A compressed or remote one is read only
-        once, so a run is the members that fit in memory, and the first that does not."""
+        """A tar archive has no index, so a run is as much of it as can be looked at before it is read.
+
+        On disk, the headers are read ahead. A compressed or remote one is read only once, so a run is the members that
+        fit in memory, and the first that does not.
+        """
         must_hold = not self._content.can_jump or is_url(self.file.path)
         run, room = [], _RUN_BYTES
         for member, info in self._headers():
@@ -150,7 +170,7 @@ class _Tar(Archive):
         return stream  # type: ignore[no-any-return]
 
     def peek(self, member: InputFile) -> BinaryIO:
-        """To go back in a compressed archive is to start again, which for every member would take quadratic time."""
+        """Going back in a compressed archive means starting it again, so that is rationed to avoid quadratic time."""
         is_dear = self._content.rewound > _FREE_REREAD + _MOST_PASSES * self._tar.offset
         if member.position not in self._held and (is_dear or not self._content.seekable()):
             raise OutOfReach(f"{member.name}: cannot be read twice. Unpack its archive.")
@@ -178,7 +198,7 @@ class _Tar(Archive):
         return info
 
     def _target_of(self, link: InputFile) -> Any:
-        """Only a link that is named outright is opened."""
+        """The bytes of the member that a link leads to. This reads the archive again, so it is for named links."""
         info = self._header_at(link.position)
         self._content.seek(0)
         try:
@@ -215,6 +235,7 @@ def _checked_header(content: Content) -> type[tarfile.TarInfo]:
 
 @contextmanager
 def _faults(content: Content) -> Iterator[None]:
+    """Turn what `tarfile` and `zipfile` raise into an error that names the archive."""
     try:
         yield
     except (RuntimeError, NotImplementedError) as error:

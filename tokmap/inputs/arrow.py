@@ -4,6 +4,7 @@ pyarrow trusts a file: a wrong offset crashes the process, and a stream that is 
 So every batch is checked before it is handed out, and a file must end as its format says.
 """
 
+import io
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,10 +15,12 @@ import pyarrow.parquet as pq
 
 from tokmap.errors import TokMapError
 from tokmap.inputs.arrow_values import check_buffers, decoded_size
+from tokmap.inputs.content import Content, seekable
 
-_FILE_MAGIC = b"ARROW1"
+_PARQUET_MAGIC, _FILE_MAGIC = b"PAR1", b"ARROW1"  # each starts and ends a file
 _MESSAGE_MAGIC = b"\xff" * 4  # starts each message of a stream
 _END_MARKER_SIZE = 8
+_LONGEST_FOOTER = 1 << 24  # bytes, with any indexes before it
 _MOST_ROWS = 8192  # in a batch, however small the sizes in the metadata make them look
 _FEW_ROWS = 128  # in a batch that is large enough at that
 
@@ -26,9 +29,10 @@ class NoEndMarker(TokMapError):
     """An Arrow stream stops after a whole batch, so the rows before that are sound. The message has no remedy."""
 
 
-def needs_seeking(format: str, head: bytes) -> bool:
-    """Whether a file that starts with `head` keeps its index at its end. Only Arrow's stream format does not."""
-    return format == "parquet" or head.startswith(_FILE_MAGIC)
+def table_in(content: Content, format: str) -> "TableFile":
+    """The "parquet" or "arrow" file that an input holds, once it is decompressed."""
+    has_footer = format == "parquet" or content.head.startswith(_FILE_MAGIC)  # only Arrow's stream format has none
+    return open_table(content.file.name, format, content.head, seekable(content) if has_footer else content)
 
 
 def open_table(name: str, format: str, head: bytes, stream: Any) -> "TableFile":
@@ -58,7 +62,7 @@ class TableFile(ABC):
 
 
 class ArrowFile(TableFile):
-    """`datasets` writes Arrow's stream format, and most other tools its file format."""
+    """An Arrow file, in the stream format that `datasets` writes or in the file format that most other tools do."""
 
     format = "arrow"
 
@@ -73,6 +77,7 @@ class ArrowFile(TableFile):
     def _read(self, columns: list[str], size: int, most_rows: int) -> Iterator[Any]:
         if isinstance(self._reader, pa.ipc.RecordBatchFileReader):
             yield from (self._reader.get_batch(at).select(columns) for at in range(self._reader.num_record_batches))
+            _check_not_joined(self._stream, self._stream.tell(), _FILE_MAGIC)
             return
         rows, end = 0, self._stream.tell()
         for batch in self._reader:
@@ -89,6 +94,8 @@ class ArrowFile(TableFile):
 
 
 class ParquetFile(TableFile):
+    """A Parquet file, or after `narrow` some of its row groups."""
+
     format = "parquet"
 
     def __init__(self, name: str, stream: Any) -> None:
@@ -101,11 +108,27 @@ class ParquetFile(TableFile):
             if sum(self._counts) != self.num_rows or min(self._counts, default=0) < 0:
                 raise ValueError(f"its row groups have {sum(self._counts):,} rows, not {self.num_rows:,}")
             self.row_groups = range(len(self._counts))
+            _check_not_joined(stream, self._end_of_data(), _PARQUET_MAGIC)
+
+    def int96_columns(self) -> list[str]:
+        """The dotted paths of the columns that hold Spark's old kind of timestamp."""
+        return [leaf.path for leaf in self._metadata.schema if leaf.physical_type == "INT96"]
 
     def narrow(self, index: int, count: int) -> None:
         """Read only part `index` of `count` about equal runs of row groups."""
         self.row_groups = range(*(len(self._counts) * at // count for at in (index, index + 1)))
         self.first_row = sum(self._counts[: self.row_groups.start])
+
+    def _end_of_data(self) -> int:
+        """Where the footer says that the last row group ends. Empty ones may have no place in the file."""
+        if not (filled := [at for at, count in enumerate(self._counts) if count]):
+            return 0
+        last = self._metadata.row_group(filled[-1])
+        chunks = map(last.column, range(last.num_columns))
+        ends = (
+            (chunk.dictionary_page_offset or chunk.data_page_offset) + chunk.total_compressed_size for chunk in chunks
+        )
+        return max([0, *ends])
 
     def _opened(self, unit: str = "us", **options: Any) -> Any:
         return pq.ParquetFile(
@@ -120,11 +143,7 @@ class ParquetFile(TableFile):
         )
 
     def _read(self, columns: list[str], size: int, most_rows: int) -> Iterator[Any]:
-        int96 = [
-            leaf.path
-            for leaf in map(self._file.schema.column, range(len(self._file.schema)))
-            if leaf.physical_type == "INT96" and any(f"{leaf.path}.".startswith(f"{name}.") for name in columns)
-        ]
+        int96 = [path for path in self.int96_columns() if any(f"{path}.".startswith(f"{name}.") for name in columns)]
         for group in self.row_groups:
             file = self._opened("ns") if int96 and self._needs_nanoseconds(group, int96) else self._file
             count, rows = min(self._rows_at_once(group, columns, size), most_rows), 0
@@ -146,6 +165,7 @@ class ParquetFile(TableFile):
             return False
 
     def _rows_at_once(self, group: int, columns: list[str], size: int) -> int:
+        """How many rows of a row group take about `size` bytes once they are decoded."""
         described = self._file.metadata.row_group(group)
         count = min(_rows_in(size, described.num_rows, described.total_byte_size), _MOST_ROWS)
         # That size is as encoded, and a dictionary holds a text once however many rows repeat it.
@@ -162,6 +182,21 @@ class ParquetFile(TableFile):
         for row in probe.iter_batches(1, row_groups=[group], columns=coded, use_threads=False):
             return min(count, _rows_in(size, 4, decoded_size(row)))
         return count
+
+
+def _check_not_joined(stream: Any, end: int, magic: bytes) -> None:
+    """Refuse files that were joined with `cat`, given the `end` of the data that the footer describes.
+
+    pyarrow would follow the last file's footer into the first file. If the two are laid out alike, that gives the first
+    file's rows and no error. The sign is the `magic` that ends one file, followed by the one that starts the last.
+    In a sound file that is larger than its footer there is no room for that, so nothing is read.
+    """
+    latest = stream.seek(0, io.SEEK_END) - end  # where the last file would start, if it had no footer
+    earliest = max(end, latest - _LONGEST_FOOTER)
+    if earliest < latest:
+        stream.seek(earliest)
+        if 2 * magic in stream.read(latest - earliest):
+            raise ValueError("it is several files end to end, as when they are joined")
 
 
 def _rows_in(size: int, rows: int, their_size: int) -> int:

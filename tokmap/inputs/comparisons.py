@@ -5,17 +5,14 @@ so that a rerun reads nothing while they stay the same.
 """
 
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
 from typing import Any, BinaryIO, NamedTuple
 
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from tokmap.errors import TokMapError
-from tokmap.inputs.content import Content
 from tokmap.inputs.file import InputFile, natural_order
+from tokmap.inputs.opening import Opener, open_content
 from tokmap.remote.retry import RemoteError
-
-Opener = Callable[[InputFile], AbstractContextManager[BinaryIO]]
 
 _FIRST_LOOK = 1 << 12  # bytes that settle most comparisons of files that differ
 _CHUNK = 1 << 20
@@ -38,7 +35,12 @@ class Comparisons:
     """Makes each comparison once, and remembers it.
 
     A record is a list of texts: the kind of comparison, the file's name and stamp, the verdict, a digest of all the
-    candidates' names and stamps, and then the name and stamp of each match.
+    candidates' names and stamps, and then the name and stamp of each match. For example:
+
+        ["compressed", "d/a.txt.gz", "41:1700:1700", "copy", "9f3c...", "d/a.txt", "96:1650:1650"]
+
+    "copy" holds for as long as the file and its matches keep their stamps. Any other verdict also needs the same
+    candidates, since a new one might match.
     """
 
     def __init__(self, recorded: Iterable[list[str]] = (), may_read: bool = True) -> None:
@@ -50,7 +52,7 @@ class Comparisons:
                 self._known.setdefault(tuple(record[:3]), []).append(record)
 
     def records(self) -> list[list[str]]:
-        """Those that this build relied on, for the cache to keep."""
+        """The records that this build relied on, for the cache to keep."""
         return [list(record) for record in sorted(set(map(tuple, self._used)))]
 
     def copies(self) -> list[set[str]]:
@@ -59,7 +61,7 @@ class Comparisons:
 
     def result(self, kind: str, file: InputFile, candidates: "Candidates", compare: Callable[[], Result]) -> Result:
         """The recorded result, or else that of `compare`. A file that cannot be read differs; its reader says why."""
-        key = (kind, file.name, file.stamp)
+        key = (kind, *_name_and_stamp(file))
         for record in self._known.get(key, ()):
             verdict, digest, *matched = record[3:]
             matches = [candidates.by_stamp.get(pair) for pair in zip(matched[::2], matched[1::2], strict=True)]
@@ -73,7 +75,7 @@ class Comparisons:
         except (TokMapError, OSError):
             return Result("differs", [])
         if result.verdict != "pending":
-            matched = [text for match in result.matches for text in (match.name, match.stamp)]
+            matched = [text for match in result.matches for text in _name_and_stamp(match)]
             self._used.append(record := [*key, result.verdict, candidates.digest, *matched])
             self._known.setdefault(key, []).append(record)
         return result
@@ -83,14 +85,19 @@ class Candidates:
     """The files that another is compared with, by name and stamp."""
 
     def __init__(self, files: Iterable[InputFile]) -> None:
-        self.by_stamp = {(file.name, file.stamp): file for file in files}
+        self.by_stamp = {_name_and_stamp(file): file for file in files}
         self.digest = xxh3_128_hexdigest(ascii(sorted(self.by_stamp)).encode())
+
+
+def _name_and_stamp(file: InputFile) -> tuple[str, str]:
+    """What tells a file from any other. Members of one archive share its stamp, and may even share a name."""
+    return file.name, f"{file.stamp}@{file.position}" if file.position else file.stamp
 
 
 def content_digest(file: InputFile, open: Opener, limit: int | None = None) -> tuple[int, bytes]:
     """The length and the 128-bit hash of what a file holds once it is decompressed, or of its first `limit` bytes."""
-    with open(file) as stored:
-        return _digest(Content(file, stored).decompress(), limit)
+    with open_content(file, open) as content:
+        return digest_of(content, limit)
 
 
 def have_same_content(one: InputFile, other: InputFile, open: Opener) -> bool:
@@ -110,11 +117,11 @@ def is_concatenation(merge: InputFile, parts: list[InputFile], open: Opener) -> 
         def comes_next(part: InputFile, start: int) -> bool:
             with open(part) as stream:
                 _skip_header(part, stream)
-                size, digest = _digest(stream)
+                size, digest = digest_of(stream)
             whole.seek(start)
-            return _digest(whole, size) == (size, digest)
+            return digest_of(whole, size) == (size, digest)
 
-        while heads:
+        while heads:  # the first bytes of the parts say which of them may come next
             start, ahead = whole.tell(), whole.read(_FIRST_LOOK)
             likely = (part for part, (kind, head) in heads.items() if kind == dtype and ahead.startswith(head))
             if (found := next((part for part in likely if comes_next(part, start)), None)) is None:
@@ -138,7 +145,8 @@ def _skip_header(file: InputFile, stream: BinaryIO) -> object:
     return None
 
 
-def _digest(stream: Any, limit: int | None = None) -> tuple[int, bytes]:
+def digest_of(stream: Any, limit: int | None = None) -> tuple[int, bytes]:
+    """The length and the 128-bit hash of the rest of a stream, or of its next `limit` bytes."""
     digest, size = xxh3_128(), 0
     while size != limit and (chunk := stream.read(_CHUNK if limit is None else min(_CHUNK, limit - size))):
         digest.update(chunk)

@@ -91,7 +91,7 @@ class Content(io.RawIOBase):
         return self._position
 
     def start_at(self, position: int) -> None:
-        """For a part of the file: what lies before it is not its progress."""
+        """Go to where a part of the file starts, without counting what lies before it as progress."""
         self._reported = self.seek(position)
 
     def stored_position(self) -> int:

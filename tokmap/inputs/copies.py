@@ -15,12 +15,11 @@ from tokmap.inputs.comparisons import Candidates, Result, have_same_content
 from tokmap.inputs.file import InputFile, unpacked
 from tokmap.inputs.listing import Listing, Request, display_names
 from tokmap.notes import Note, abbreviated
-from tokmap.remote.address import Address
 from tokmap.threads import in_order, thread_count
 
 
 def reason_for(result: Result, proved: str, compared_with: str) -> str:
-    """Why a file leaves as a copy. A dry run has not read it."""
+    """The reason that is given for leaving out a copy: `proved`, or in a dry run that it is still to be compared."""
     is_pending = result.verdict == "pending"
     return f"to be compared with {compared_with}, and left out if it is a copy" if is_pending else proved
 
@@ -35,19 +34,23 @@ def leak(trained: Iterable[InputFile], held: Iterable[InputFile], relation: str)
 
 
 def places_of(file: InputFile) -> list[str]:
-    """Where a file would lie once it is decompressed, which namesakes have in common. A link is in two places."""
+    """The absolute path that a file would have once it is decompressed. Files that share one are namesakes.
+
+    So `d/a.jsonl` and `d/a.jsonl.gz` are namesakes. A symbolic link has two places: its own, and its target's.
+    """
     if is_url(file.identity):
-        address = Address.parse(file.path)
+        address = file.address
         within = unquote(address.within) if address.is_web else address.within
         return [f"{address.ending}:/{unpacked(member_name(within))}"]
     if file.identity.endswith(f"/{file.base_name}"):
         return [unpacked(file.identity)]
-    folder, name = os.path.split(os.path.join(file.cwd, file.path.removeprefix("file://")))
+    folder, name = os.path.split(os.path.join(file.cwd, file.address.within))
     own = os.path.join(os.path.realpath(folder), name)
     return [*dict.fromkeys(map(unpacked, (own, os.path.realpath(own))))]
 
 
 def repeated_files(listing: Listing, request: Request) -> None:
+    """A file that overlapping folders, globs or links reach again is read once. One named twice is read twice."""
     drop_repeats(listing, {})
     twice = [group[0] for group in groups_of(listing.files, lambda file: [file.identity])]
     if twice:
@@ -70,7 +73,10 @@ def drop_repeats(listing: Listing, seen: dict[str, set[str]]) -> None:
 
 
 def compressed_copies(listing: Listing, request: Request) -> None:
-    """Of namesakes that hold the same, a held-out one stays; else one that was named; else the one not compressed."""
+    """Namesakes that hold the same once they are decompressed are read once.
+
+    The one that stays is the held-out one, or else one that was named outright, or else the one that is not compressed.
+    """
 
     def rank(file: InputFile) -> tuple[bool, ...]:
         return not request.is_held_out(file), file.reached_by != "name", bool(file.compression)
@@ -106,6 +112,7 @@ def compressed_copies(listing: Listing, request: Request) -> None:
 
 
 def held_out_files(listing: Listing, request: Request) -> None:
+    """A file that is given for a validation or test split is not read for training."""
     splits = request.held_out_splits
     given = (file for file in listing.files if file.identity in splits)
     listing.leave_out({file: f"given for the split {splits[file.identity]!r}" for file in given})
@@ -118,7 +125,11 @@ def held_out_files(listing: Listing, request: Request) -> None:
 
 
 def namesakes(listing: Listing, request: Request) -> None:
-    """Tables and archives that share a stem usually hold the same rows. Texts such as a.txt and a.md seldom do."""
+    """Namesakes that were not proved to be copies are all read, with a note. If one is held out, the build stops.
+
+    Here `a.parquet` counts as a namesake of `a.jsonl`, since tables and archives that share a stem usually hold the
+    same rows. Texts such as `a.txt` and `a.md` seldom do.
+    """
 
     def stems(file: InputFile) -> list[str]:
         is_table = file.format not in (None, "text")
@@ -130,7 +141,8 @@ def namesakes(listing: Listing, request: Request) -> None:
         read = [file for file in group if file not in held]
         places = {place for file in held for place in places_of(file)}
         # Two files of different formats that are both named outright are meant to be two.
-        if doubted := [f for f in read if held and (f.reached_by != "name" or not places.isdisjoint(places_of(f)))]:
+        doubted = [file for file in read if file.reached_by != "name" or not places.isdisjoint(places_of(file))]
+        if held and doubted:
             listing.refusals.append(leak(doubted, held, "is no exact copy, but has the name of"))
         alike += read if len(read) > 1 else []
     if alike:
@@ -140,7 +152,7 @@ def namesakes(listing: Listing, request: Request) -> None:
 
 
 def groups_of(files: Iterable[InputFile], keys: Callable[[InputFile], list[str]]) -> list[list[InputFile]]:
-    """The files that share a key with another."""
+    """For each key that two or more files share, those files."""
     groups: dict[str, list[InputFile]] = {}
     for file in files:
         for key in keys(file):

@@ -43,7 +43,7 @@ def name_among(names: Iterable[str], field: str, place: object) -> str | None:
 
 
 def names_in(row: Mapping[Any, Any]) -> list[str]:
-    """With those one level down, such as `meta.lang`."""
+    """The names of a row's fields and of those one level down, such as `meta.lang`, for a message."""
     names = []
     for name, value in row.items():
         names += [str(name), *(f"{name}.{inner}" for inner in (value if isinstance(value, Mapping) else ()))]
@@ -54,7 +54,7 @@ class Column(dict[str, "Column"]):
     """An Arrow column, or a field of a struct, with the fields inside it. It is looked up in as a row is."""
 
     def __init__(self, fields: Iterable[Any], path: tuple[str, ...] = (), type: Any = None) -> None:
-        """Of a schema, this is the table itself."""
+        """`Column(schema)` stands for the whole table, and holds its columns."""
         import pyarrow
 
         self.path, self.type = path, type
@@ -67,7 +67,7 @@ class Column(dict[str, "Column"]):
         return None if found is ABSENT else found
 
     def values_in(self, table: Any) -> Any:
-        """They are null wherever a struct around them is."""
+        """This column's values in a table. They are null wherever a struct around them is."""
         import pyarrow.compute
 
         values = table.column(self.path[0])

@@ -19,6 +19,7 @@ _FORMATS = {
     "txt": "text", "text": "text", "md": "text", "rst": "text",
     "wet": "wet", "tar": "tar", "zip": "zip",
 }  # fmt: skip
+ROW_EXTENSIONS = [extension for extension, format in _FORMATS.items() if format not in ("text", *ARCHIVES)]
 _SHORTHANDS = {"tgz": "tar.gz", "tbz2": "tar.bz2", "txz": "tar.xz", "tzst": "tar.zst"}
 _PAGE_CODECS = ("snappy", "brotli", "br", "lz4")  # as in df.parquet.snappy, whose pages are compressed
 
@@ -38,16 +39,20 @@ class InputFile(NamedTuple):
     position: int = 0  # where a member lies in its archive
     is_folder: bool = False  # in a listing, only one that was not entered, such as a hidden one
     is_hidden: bool = False
-    is_link: bool = False  # of members only; on disk, links are followed
+    is_link: bool = False  # only an archive's member can be one; on disk, links are followed
     is_pipe: bool = False  # it can be read once, and by this process alone
     is_versioned: bool = True  # if not, a change that keeps the size leaves the stamp as it is
     has_ranges: bool = True  # it can be read from the middle without reading up to there
-    beside: "Beside | None" = None  # of an archive only
+    beside: "Beside | None" = None  # set on an archive: the files that its members may repeat
 
     @property
     def name(self) -> str:
         """Its path without credentials, as errors and the cache give it."""
         return redact(self.path) if "://" in self.path else self.path
+
+    @property
+    def address(self) -> Address:
+        return Address.parse(self.path)
 
     @property
     def display_name(self) -> str:
@@ -56,7 +61,7 @@ class InputFile(NamedTuple):
 
     @property
     def base_name(self) -> str:
-        return self.relative.rpartition("/")[2] or Address.parse(self.path).name
+        return self.relative.rpartition("/")[2] or self.address.name
 
     @property
     def extensions(self) -> list[str]:
@@ -73,7 +78,7 @@ class InputFile(NamedTuple):
     @property
     def hints_at_rows(self) -> bool:
         """Whether an extension before the last is that of rows, as in `a.jsonl.1`."""
-        return any(_FORMATS.get(extension, "text") not in ("text", *ARCHIVES) for extension in self.extensions)
+        return any(extension in ROW_EXTENSIONS for extension in self.extensions)
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,6 +131,8 @@ def partition_values(path: str) -> dict[str, str | None]:
 
 
 class _Kind(NamedTuple):
+    """What a name says of its file. For `a.jsonl.gz` that is ["jsonl", "gz"], "gzip" and "jsonl"."""
+
     extensions: list[str]
     compression: str | None
     format: str | None
@@ -142,6 +149,7 @@ def _kind_by_ending(ending: str | None) -> _Kind:
         return _Kind([], None, None)
     *inner, last = ending.lower().split(".")
     extensions = [*inner, *_SHORTHANDS.get(last, last).split(".")]
-    compression, inside = COMPRESSIONS.get(extensions[-1]), _FORMATS.get("".join(extensions[-2:-1]))
+    compression = COMPRESSIONS.get(extensions[-1])
+    inside = _FORMATS.get(extensions[-2]) if len(extensions) > 1 else None
     is_wrapped = compression or (last in _PAGE_CODECS and inside in COLUMNAR)
     return _Kind(extensions, compression, inside if is_wrapped else _FORMATS.get(last))

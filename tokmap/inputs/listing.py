@@ -1,22 +1,18 @@
 """What the rules in `select.py` work on: the `Request` that they are given, and the `Listing` that they narrow down."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import BinaryIO
 
 from tokmap.errors import TokMapError
 from tokmap.inputs.archives import OutOfReach
 from tokmap.inputs.comparisons import Comparisons
-from tokmap.inputs.content import Content
 from tokmap.inputs.file import InputFile
-from tokmap.inputs.opening import open_stored
+from tokmap.inputs.opening import Opener, open_content, open_stored
 from tokmap.inputs.splits import HELD_OUT, split_of
 from tokmap.inputs.walk import walk
 from tokmap.notes import LEFT_OUT, Note, abbreviated
-from tokmap.remote.address import Address
 
 HIDDEN = "hidden"  # the one reason that gets no note, since nobody expects such files to be read
 _REASONS_SHOWN = 10
@@ -24,7 +20,7 @@ _REASONS_SHOWN = 10
 
 @dataclass
 class Request:
-    """Who asks for files, and what else that build or conversion reads."""
+    """What the rules need to know of the build or conversion that asks for files."""
 
     is_data: Callable[[InputFile], bool] = lambda file: True  # whether it can read a file of this name
     fields: tuple[str, ...] | None = None  # that hold a row's text; None for `convert`, which reads no text
@@ -39,7 +35,7 @@ class Request:
     archive: InputFile | None = None
     members: list[InputFile] = field(default_factory=list)
     is_partial: bool = False  # the archive has more members than those
-    open: Callable[[InputFile], AbstractContextManager[BinaryIO]] = open_stored
+    open: Opener = open_stored
 
     @property
     def is_build(self) -> bool:
@@ -59,14 +55,17 @@ class Request:
     def read(self, file: InputFile, limit: int = -1) -> bytes:
         """What a small file holds, or nothing if it cannot be read twice."""
         if not file.is_pipe:
-            with suppress(OutOfReach), self.open(file) as stored:
-                return Content(file, stored).decompress().read(limit)
+            with suppress(OutOfReach), open_content(file, self.open) as content:
+                return content.read(limit)
         return b""
 
     def files_near(self, file: InputFile, up: int, name: str = "") -> list[InputFile]:
-        """What `name` reaches from the folder that lies `up` above a file's own, whether the listing has it or not."""
+        """The files at `name` in the folder that lies `up` levels above a file's own, or without `name` all in it.
+
+        This is how a rule finds an index or a log, which the listing itself may not have reached.
+        """
         if self.archive is None:
-            return walk(str(folder_above(file, up).child(name))).files
+            return walk(str(file.address.folder(up).child(name))).files
         folders = file.relative.split("/")[:-1]
         if up > len(folders):
             return []
@@ -77,15 +76,6 @@ class Request:
             for member in self.members
             if not path or member.relative == path or member.relative.startswith(f"{path}/")
         ]
-
-
-def folder_above(file: InputFile, up: int) -> Address:
-    """A file's own folder, or the one that lies `up` above it."""
-    address = Address.parse(file.path)
-    if not address.is_url:
-        return address._replace(path=os.path.normpath(os.path.join(address.path, *[".."] * (up + 1))))
-    scheme, _, within = address.path.partition("://")
-    return address._replace(path=f"{scheme}://" + "".join(f"{part}/" for part in within.split("/")[: -up - 1]))
 
 
 @dataclass
@@ -108,6 +98,7 @@ class Listing:
         return left_out_notes((file.display_name, reason) for file, reason in self.left_out) + self.notes
 
     def check(self) -> None:
+        """Raise the refusals, if there are any."""
         if self.refusals:
             raise TokMapError("\n".join(self.refusals))
 

@@ -8,7 +8,6 @@ from earlier runs. At its end all the names are judged at once, and a note gives
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tokmap.format.file_names import is_own
 from tokmap.inputs.archives import RUN_MEMBERS, Archive
 from tokmap.inputs.comparisons import Comparisons
 from tokmap.inputs.file import InputFile, unpacked
@@ -34,7 +33,9 @@ def select_members(archive: Archive, request: Request) -> Iterator[tuple[list[In
         files = [file for file in listing.files if file.reached_by != "name"]
         past.add(run, files, listing.left_out)
         notes = listing.notes + split_notes(files, request.split)
-        yield files, notes + past.last_notes(archive, request) if is_last else notes
+        if is_last:
+            notes += past.last_notes(archive, request)
+        yield files, notes
 
 
 class _Past:
@@ -63,6 +64,7 @@ class _Past:
         return [file._replace(reached_by="name") for file in dict.fromkeys([*self._table, *namesakes])]
 
     def last_notes(self, archive: Archive, request: Request) -> list[Note]:
+        """What was left out, and what was read though the rules would have doubted it, had they seen all at once."""
         notes = Listing(left_out=self._left_out).all_notes()
         by_names = replace(request, comparisons=Comparisons(may_read=False))
         at_once = _listing_of(self._members, archive, by_names, is_partial=self.count > _REMEMBERED)
@@ -73,9 +75,10 @@ class _Past:
 
 
 def _listing_of(members: list[InputFile], archive: Archive, request: Request, is_partial: bool) -> Listing:
-    """All the rules, for some members of an archive. A refusal is raised."""
+    """Apply all the rules to some members of an archive. A refusal is raised at once."""
     beside = archive.file.beside
-    splits = {file.identity: split for file, split in beside.held_out.items()} if beside else {}  # by chained URLs
+    # A chained URL can hold out a member.
+    splits = {file.identity: split for file, split in beside.held_out.items()} if beside else {}
     inside = replace(
         request,
         is_data=lambda member: is_data_member(member, request),
@@ -85,9 +88,8 @@ def _listing_of(members: list[InputFile], archive: Archive, request: Request, is
         is_partial=is_partial,
         open=archive.peek,
     )
-    files = [member for member in members if not is_own(member.base_name)]
-    listing = Listing(files, folders=folders_of(member.relative for member in members))
-    apply_rules("folder", listing, inside)
-    apply_rules("all", listing, inside)
+    listing = Listing([*members], folders=folders_of(member.relative for member in members))
+    for scope in ("path", "folder", "all"):
+        apply_rules(scope, listing, inside)
     listing.check()
     return listing

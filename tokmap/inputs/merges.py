@@ -16,7 +16,10 @@ _NPY_HEADER = 128  # bytes
 
 
 def merged_files(listing: Listing, request: Request) -> None:
-    """The parts of a merged file leave. If only some of them are held out, the merged file leaves instead."""
+    """Where one file is proved to hold others end to end, those parts are left out.
+
+    If a part is held out or named outright and the merged file is not held out, the merged file is left out instead.
+    """
     by_name = merges_by_name(listing.files)
     for merge, parts in (by_name or merges_by_size(listing.files)).items():
         compare = partial(_compare, merge, parts, request)
@@ -43,7 +46,7 @@ def _compare(merge: InputFile, parts: list[InputFile], request: Request) -> Resu
 
 
 def _gives_way(merge: InputFile, parts: list[InputFile], request: Request) -> bool:
-    """Whether a part must stay in sight of the later rules: it is held out, has a held-out namesake, or was named."""
+    """Whether the merged file must leave and not its parts: one is held out, has a held-out namesake, or was named."""
     held_places = {place for file in request.held_out for place in places_of(file)}
     return not request.is_held_out(merge) and any(
         request.is_held_out(part) or part.reached_by == "name" or not held_places.isdisjoint(places_of(part))
@@ -52,7 +55,10 @@ def _gives_way(merge: InputFile, parts: list[InputFile], request: Request) -> bo
 
 
 def merges_across_paths(listing: Listing, request: Request) -> None:
-    """A merged file and parts that no one folder or glob gave together are all read, unless some are held out."""
+    """A merged file and its parts that were given by different paths are not compared.
+
+    They are all read, with a note if all were named. If only some of them are held out, the build is refused.
+    """
     files = [file for file in listing.files if file.reached_by == "name" or request.held_out]
     placed = {file._replace(relative=places_of(file)[0]): file for file in (*request.held_out, *files)}
     for merge, parts in merges_by_name([*placed]).items():
@@ -75,7 +81,7 @@ def _merge_leak(merge: InputFile, parts: list[InputFile], request: Request) -> s
 
 
 def merges_by_name(files: list[InputFile]) -> dict[InputFile, list[InputFile]]:
-    """Each file that may merge others, with those: their names are its own and a number, and their sizes add up."""
+    """Each file that may be a merge, with its parts: `web.bin` with `web_0.bin` and `web_1.bin`, if sizes add up."""
     named = {file.relative: file for file in files if file.size}
     groups: dict[InputFile, list[InputFile]] = {}
     for name, file in named.items():
@@ -86,7 +92,7 @@ def merges_by_name(files: list[InputFile]) -> dict[InputFile, list[InputFile]]:
 
 
 def merges_by_size(files: list[InputFile]) -> dict[InputFile, list[InputFile]]:
-    """Whatever its name, a file that `cat` may have made of all the others of its kind."""
+    """Each file whose size is that of all the others with its extension together, with those, whatever their names."""
     merges = {}
     for kind in groups_of((file for file in files if file.size), lambda file: file.extensions[-1:] or [""]):
         merge = max(kind, key=lambda file: file.size)
@@ -97,8 +103,10 @@ def merges_by_size(files: list[InputFile]) -> dict[InputFile, list[InputFile]]:
 
 
 def _adds_up(merge: InputFile, parts: list[InputFile]) -> bool:
+    """Whether the parts' sizes add up to the merge's. A merge of numpy arrays keeps only one of their headers."""
     excess = sum(part.size for part in parts) - merge.size
-    return len(parts) > 1 and excess in (0, _NPY_HEADER * (len(parts) - 1) * merge.relative.endswith(".npy"))
+    headers = _NPY_HEADER * (len(parts) - 1) if merge.relative.endswith(".npy") else 0
+    return len(parts) > 1 and excess in (0, headers)
 
 
 def _are_peers(one: InputFile, other: InputFile) -> bool:

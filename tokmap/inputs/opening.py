@@ -6,7 +6,7 @@ A chained URL such as `zip://a.jsonl::s3://bucket/corpus.zip` names a member. It
 import io
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
@@ -23,6 +23,8 @@ from tokmap.remote.retry import NotFound, RemoteError
 if TYPE_CHECKING:
     from tokmap.remote.clients import RemoteFile
 
+Opener = Callable[[InputFile], AbstractContextManager[BinaryIO]]
+
 _BUFFER = 1 << 18
 
 
@@ -30,11 +32,18 @@ def open_stored(file: InputFile) -> AbstractContextManager[BinaryIO]:
     """The file's bytes as they are stored. A file that changes before it is closed is an error."""
     if not is_url(file.path):
         return _open_local(file)
-    if is_member(address := Address.parse(file.path)):
-        return chained_archive(address, file.stamp).open(file)
+    if is_member(file.address):
+        return chained_archive(file.address, file.stamp).open(file)
     from tokmap.remote.files import open_remote
 
     return open_remote(file.path, file.stamp)
+
+
+@contextmanager
+def open_content(file: InputFile, open: Opener = open_stored) -> Iterator[Content]:
+    """What a file holds once it is decompressed."""
+    with open(file) as stored:
+        yield Content(file, stored).decompress()
 
 
 @contextmanager
@@ -76,12 +85,12 @@ def file_at(url: str) -> InputFile:
 
 def remote_file(found: "RemoteFile") -> InputFile:
     """What a store said of a file, as the record that all inputs have."""
-    url = found.url
+    url, on_disk = found.url, Address.parse(found.url).on_disk
     return InputFile(
         url,
         found.size or 0,
         found.stamp,
-        identity=os.path.realpath(url[7:]) if url.startswith("file://") else url.replace("s3a://", "s3://", 1),
+        identity=os.path.realpath(on_disk) if on_disk else url.replace("s3a://", "s3://", 1),
         is_folder=found.is_folder,
         is_versioned=found.is_versioned,
         has_ranges=found.has_ranges,
@@ -97,7 +106,10 @@ def chained_archive(member: Address, stamp: str | None = None) -> "ChainedArchiv
 
 @lru_cache(maxsize=4)
 def _kept_open(format: str, url: str, stamp: str, *owner: int) -> "ChainedArchive":
-    """Or each member would read the archive's index again. Only the `owner` thread moves its position."""
+    """An archive that stays open, or each member would read its index again.
+
+    An open stream has one position, so each `owner`, which is a process and a thread, gets its own.
+    """
     if (file := file_at(url)).stamp != stamp:
         raise _changed(file)
     return ChainedArchive(format, file)
@@ -114,6 +126,8 @@ def _forgotten_on_failure() -> Iterator[None]:
 
 
 class Index(NamedTuple):
+    """The list of an archive's members, as far as it can be read."""
+
     members: list[InputFile]
     damage: list[str]  # the error that ended the list early, if one did
 
@@ -125,13 +139,13 @@ class ChainedArchive:
         from tokmap.remote.stream import RemoteReader
 
         stored: Any
-        if is_member(address := Address.parse(file.path)):
-            stored = chained_archive(address, file.stamp).archive.open(file)
+        if is_member(file.address):
+            stored = chained_archive(file.address, file.stamp).archive.open(file)
         else:
             stored = io.BufferedReader(RemoteReader(file.path, file.stamp), _BUFFER)
         content = Content(file, stored)
         check_stored(content, format)
-        self._format, self._url = format, file.path
+        self._format, self._url, self._on_disk = format, file.path, file.address.on_disk
         self._first_version = self._local_version()
         self.archive: Archive = open_archive(format, content.decompress(), self._path_of)
 
@@ -173,8 +187,8 @@ class ChainedArchive:
 
     def _local_version(self) -> object:
         """What shows a change to an archive on disk. A server names the version in each reply."""
-        if not self._url.startswith("file://"):
+        if (path := self._on_disk) is None:
             return None
         with os_errors(self._url):
-            status = os.stat(os.path.expanduser(self._url.removeprefix("file://")))
+            status = os.stat(os.path.expanduser(path))
         return status.st_size, status.st_mtime_ns

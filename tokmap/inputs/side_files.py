@@ -5,9 +5,10 @@ import posixpath
 import re
 
 from tokmap.errors import TokMapError
+from tokmap.format.file_names import is_own
 from tokmap.inputs.fields import ABSENT, look_up
-from tokmap.inputs.file import InputFile, unpacked
-from tokmap.inputs.listing import HIDDEN, Listing, Request, display_names, folder_above
+from tokmap.inputs.file import ROW_EXTENSIONS, InputFile, unpacked
+from tokmap.inputs.listing import HIDDEN, Listing, Request, display_names
 from tokmap.inputs.splits import SPLIT_WORDS
 from tokmap.notes import Note, abbreviated
 
@@ -35,7 +36,7 @@ _BESIDE_ROWS = re.compile(
     re.IGNORECASE,
 )
 _TABLE_OF_FILES = re.compile(r"(metadata|manifest|checksums?)\.(jsonl|csv|tsv)", re.IGNORECASE)
-_ROWS = re.compile(r".*\.(jsonl|ndjson|jl|jsonlines|csv|tsv|parquet|pq|arrow|feather|wet|json(?=\.))(\.\w+)?", re.I)
+_ROWS = re.compile(rf".*\.(?!json$)({'|'.join(ROW_EXTENSIONS)})(\.\w+)?", re.IGNORECASE)
 _SPARK_PART = re.compile(r"part-\d.*|.*\.parquet")
 _ARRAYS = (".npy", ".npz", ".bin", ".pt", ".pth", ".pkl", ".pickle")
 _SIDE_ARRAY = re.compile(
@@ -47,7 +48,7 @@ _LONGEST_SAMPLE = 1 << 24  # bytes
 
 
 def why_not_data(name: str) -> str | None:
-    """What a relative name says by itself.
+    """Why a file is not data, if its relative name alone shows that.
 
     >>> why_not_data("_temporary/0/part-0.parquet"), why_not_data("md5sums.txt"), why_not_data("_posts/a.md")
     ('left behind by a tool', 'a side file', None)
@@ -86,21 +87,32 @@ def is_side_array(name: str) -> bool:
     return _SIDE_ARRAY.search(posixpath.basename(name).lower()) is not None
 
 
+def cache_files(listing: Listing, request: Request) -> None:
+    """The files of a tokmap cache are never inputs, and are not reported. A cache may lie among its own inputs."""
+    listing.files = [file for file in listing.files if not is_own(file.base_name)]
+
+
 def hidden_files(listing: Listing, request: Request) -> None:
+    """A file or folder whose name starts with a dot is left out, unless a glob spells the dot."""
     listing.leave_out({file: HIDDEN for file in listing.files if file.is_hidden})
 
 
 def links(listing: Listing, request: Request) -> None:
+    """A link in an archive is left out, since what it leads to is a member too, or is not there."""
     listing.leave_out({file: "a link" for file in listing.files if file.is_link})
 
 
 def unknown_kinds(listing: Listing, request: Request) -> None:
+    """A folder gives only the files whose names say a format that can be read. A glob gives all that it matches."""
     unknown = [file for file in listing.files if file.reached_by == "folder" and not request.is_data(file)]
     listing.leave_out({file: why_not_data(file.relative) or "not data of a known kind" for file in unknown})
 
 
 def side_files(listing: Listing, request: Request) -> None:
-    """A glob among prose or code keeps its READMEs, which such a corpus may well want."""
+    """READMEs, checksums, metadata and what tools leave behind are left out.
+
+    A glob among prose or code keeps its READMEs, which such a corpus may well want.
+    """
     reasons = not_data(listing.files)
     prose = [
         file for file, why in reasons.items() if why == SIDE_FILE and file.reached_by == "glob" and _is_prose(file)
@@ -116,7 +128,7 @@ def _is_prose(file: InputFile) -> bool:
 
 
 def side_arrays(listing: Listing, request: Request) -> None:
-    """Masks and the like leave if they lie beside other arrays. Alone, they are what was asked for."""
+    """Arrays of masks, labels or offsets are left out beside other arrays. Alone, they are what was asked for."""
     arrays = [file for file in listing.files if file.relative.endswith(_ARRAYS) and file.base_name != "meta.pkl"]
     if len(beside := [file for file in arrays if is_side_array(file.relative)]) < len(arrays):
         listing.leave_out(dict.fromkeys(beside, "masks, labels or offsets, not tokens"))
@@ -133,14 +145,20 @@ def saved_datasets(listing: Listing, request: Request) -> None:
         inside = [file for file in listing.files if posixpath.dirname(file.relative) == folder]
         listing.leave_out({file: f"not listed in {STATE}" for file in inside if file.relative not in order})
         if request.archive is None:
-            ranked = iter(sorted((file for file in inside if file.relative in order), key=lambda f: order[f.relative]))
-            listing.files = [next(ranked) if file.relative in order else file for file in listing.files]
+            _sort_by(order, listing)
         present = {file.relative for file in (*listing.files, *dict(listing.left_out))}
         gone = [name for name in listed if posixpath.join(folder, name) not in present]
         # A conversion's reader follows the index itself, and says what is wrong with it.
         if gone and sample.reached_by == "folder" and request.is_build and not request.is_partial:
-            names = abbreviated([folder_above(sample, 0).child(name).shown for name in gone])
+            names = abbreviated([sample.address.folder().child(name).shown for name in gone])
             listing.refusals.append(f"{names}: missing, though {STATE} lists it. Fetch or save the dataset again.")
+
+
+def _sort_by(order: dict[str, int], listing: Listing) -> None:
+    """Put the files that `order` names in that order, among the places that they have. The others stay put."""
+    named = [file for file in listing.files if file.relative in order]
+    ranked = iter(sorted(named, key=lambda file: order[file.relative]))
+    listing.files = [next(ranked) if file.relative in order else file for file in listing.files]
 
 
 def _indexed_files(state: bytes) -> list[str] | None:
@@ -160,7 +178,7 @@ def saved_splits(listing: Listing, request: Request) -> None:
                 train = posixpath.join(posixpath.dirname(file.relative), "train")
                 remedy += f", as in {_chained(archive, train)}"
             raise TokMapError(
-                f"{folder_above(file, 0).shown}: holds a dataset's splits, which would be mixed. {remedy}."
+                f"{file.address.folder().shown}: holds a dataset's splits, which would be mixed. {remedy}."
             )
 
 
@@ -170,18 +188,13 @@ def webdataset_samples(listing: Listing, request: Request) -> None:
     if not pairs:
         return
     about, text = pairs[0]
-    try:
-        row = json.loads(request.read(about, _LONGEST_SAMPLE))
-        values = [look_up(row, field) for field in request.fields or ()] if isinstance(row, dict) else None
-    except (ValueError, LookupError, RecursionError):
-        values = None
-    if values is None:  # rows in their own right
+    if (values := _texts_of_sample(about, request)) is None:
         return
     pattern = "**/*." + text.base_name.partition(".")[2]
     if archive := request.archive:
         glob = f"a chained URL, in which a glob can stand for many archives: {_chained(archive, pattern)}"
     else:
-        glob = "the glob " + folder_above(text, text.relative.count("/")).child(pattern).shown
+        glob = "the glob " + text.address.folder(text.relative.count("/")).child(pattern).shown
     remedy = f"To read the texts alone, give {glob}"
     content = request.read(text, _LONGEST_SAMPLE).decode(errors="replace").strip()
     is_doubled = any(isinstance(value, str) and value.strip() == content for value in values)
@@ -193,6 +206,19 @@ def webdataset_samples(listing: Listing, request: Request) -> None:
         names = display_names(about for about, _ in pairs)
         said = f"read, though they may only describe the texts beside them, as in a WebDataset: {names}. {remedy}"
         listing.notes.append(Note("samples", said))
+
+
+def _texts_of_sample(about: InputFile, request: Request) -> list[object] | None:
+    """The values in a JSON file that a build would take for text. None if it holds rows, and so describes nothing."""
+    try:
+        value = json.loads(request.read(about, _LONGEST_SAMPLE))
+        if isinstance(value, dict):
+            return [look_up(value, field) for field in request.fields or ()]
+    except (ValueError, LookupError, RecursionError):
+        return None
+    if not isinstance(value, list):  # a bare label
+        return [ABSENT]
+    return value if value and not isinstance(value[0], dict) else None  # tags or captions
 
 
 def _sample_key(file: InputFile) -> str:

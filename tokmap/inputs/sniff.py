@@ -51,7 +51,7 @@ def check_stored(content: Content, format: str) -> None:
 
 
 def check_not_pointer(name: object, head: bytes) -> None:
-    """`head` is a file's first 1,024 bytes or more."""
+    """Refuse a Git LFS pointer. `head` is the file's first 1,024 bytes or more."""
     if head.startswith(b"version https://git-lfs.github.com/spec/") and len(head) < 1024:
         raise TokMapError(f"{name}: is a Git LFS pointer, not the data. Run `git lfs pull` in its repository.")
 

@@ -2,10 +2,9 @@
 
 import re
 
-from xxhash import xxh3_128
-
 from tokmap.arguments import is_url
 from tokmap.errors import os_errors
+from tokmap.inputs.comparisons import digest_of
 from tokmap.inputs.file import InputFile
 from tokmap.inputs.opening import open_stored
 
@@ -26,13 +25,8 @@ def hashed(file: InputFile) -> InputFile:
 
 def stored_hash(file: InputFile, limit: int | None = None) -> str:
     """The hash of a file's bytes as they are stored, or of its first `limit`."""
-    digest = xxh3_128()
     with os_errors(file.name), open_stored(file) as stream:
-        while chunk := stream.read(limit or 1 << 20):
-            digest.update(chunk)
-            if limit:
-                break
-    return digest.hexdigest()
+        return digest_of(stream, limit)[1].hex()
 
 
 def may_be_hashed(size: int) -> bool:

@@ -15,7 +15,8 @@ from urllib.parse import unquote
 
 from tokmap.arguments import is_url
 from tokmap.inputs.file import InputFile
-from tokmap.inputs.listing import Listing, Request, folder_above
+from tokmap.inputs.listing import Listing, Request
+from tokmap.inputs.opening import is_member
 from tokmap.inputs.side_files import not_data
 from tokmap.notes import Note
 from tokmap.remote.address import Address
@@ -29,13 +30,16 @@ _DEEPEST_PARTITION = 4  # folders, where their names do not show that they are p
 
 
 class _Format(NamedTuple):
+    """One kind of table, and how to judge its log."""
+
     name: str
     log_file: str  # the pattern of the files in the log's folder that matter
-    fault: Callable[[Files, Files, Read], str | None]  # of the log, the table's data files, and a way to read
+    fault: Callable[[Files, Files, Read], str | None]  # given the log and the data files; None if they agree
     reader: str  # Python that gives its current rows
 
 
 def _delta_fault(log: Files, files: Files, read: Read) -> str | None:
+    """Each commit is a numbered file of JSON lines that add or remove files. A checkpoint has the same in Parquet."""
     commits = {_version(file): file for file in log if file.relative.endswith(".json")}
     checkpoints = [file for file in log if file.relative.endswith(".parquet")]
     # Old commits are cleaned up once a checkpoint stands for them.
@@ -158,7 +162,10 @@ def _may_be_parquet(file: InputFile, request: Request) -> bool:
 
 
 def named_table_files(listing: Listing, request: Request) -> None:
-    """Files that are named outright are read, since the table's own library may have chosen them. So may a shell."""
+    """Files that are named outright are read, since the table's own library may have chosen them.
+
+    A shell's glob may have named them instead, so they get a note if their folder would be refused.
+    """
     named = (file for file in listing.files if file.reached_by == "name" and file.format == "parquet")
     samples = {os.path.dirname(file.path): file for file in named if not is_url(file.path) and not request.archive}
     for file in samples.values():
@@ -169,7 +176,14 @@ def named_table_files(listing: Listing, request: Request) -> None:
 
 
 def _faults_above(file: InputFile, up: int, request: Request) -> Iterator[str]:
-    """Look further up while a folder seems to lie in a table: `lang=en`, Iceberg's `data`, or any of Hudi's."""
+    """The refusals for tables that lie above the folder that was given, which is `up` levels above the file's own.
+
+    It looks further up only while a folder seems to lie in a table: `lang=en`, Iceberg's `data`, or any of Hudi's.
+    """
+    if not is_url(file.path):
+        folder = file.address.folder(up).path
+        if (target := os.path.realpath(folder)) != os.path.abspath(folder):  # a link to a partition
+            file = file._replace(path=os.path.join(target, os.path.relpath(file.path, folder)))
     folders = Address.parse(file.path if is_url(file.path) else os.path.abspath(file.path)).parts[-2::-1]
     for at, folder in enumerate(folders[up:], up):
         is_hudi = at < _DEEPEST_PARTITION and _HUDI_FILE.fullmatch(file.base_name)
@@ -197,9 +211,10 @@ def _examine(file: InputFile, up: int, log_name: str, request: Request) -> tuple
         raise
     except Exception:  # a damaged log can have any shape
         fault = "its log cannot be read"
-    path = folder_above(file, up).shown.rstrip("/")
+    path = file.address.folder(up).shown.rstrip("/")
+    is_packed = request.archive or is_member(file.address)
+    reader = format.reader.format(path="UNPACKED" if is_packed else path)
     return True, fault and (
         f"{path}: is {format.name}, and {fault}, so its files are not its rows. Write those out with its own library, "
-        f"as in pyarrow.dataset.write_dataset({format.reader.format(path=path)}, 'rows', format='parquet'), and give "
-        "that folder."
+        f"as in pyarrow.dataset.write_dataset({reader}, 'rows', format='parquet'), and give that folder."
     )

@@ -60,6 +60,7 @@ def choose_folders(
 
 
 def _topmost(root: Path, folders: set[Path]) -> list[Path]:
+    """On the way down from `root` to each of the folders, the first that holds token files or an index of them."""
     chosen = set()
     for folder in folders | {root}:
         downwards = [root / above for above in reversed(folder.relative_to(root).parents)] + [folder]

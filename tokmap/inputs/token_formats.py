@@ -4,13 +4,13 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from tokmap.inputs.archives import ZIP_MAGIC
 from tokmap.inputs.side_files import STATE
 from tokmap.inputs.splits import split_of
 
 JTOK_MAGIC = b"JTOK"
 NPY_MAGIC = b"\x93NUMPY"
 MEGATRON_MAGIC = b"MMIDIDX\0\0"
-ZIP_MAGIC = b"PK\x03\x04"  # what torch.save writes
 LLMC_CORPORA = (20240520, 20240801)
 LLMC_OTHERS = {
     20240326: "GPT-2 weights",
@@ -87,7 +87,7 @@ def format_of(path: Path) -> str | None:
     if path.suffixes[-2:-1] == [".mds"]:  # compressed
         return "mds"
     start = head(path, 16)
-    if path.suffix == ".bin" and start.startswith(ZIP_MAGIC):
+    if path.suffix == ".bin" and start.startswith(ZIP_MAGIC):  # as torch.save writes it
         return "pkl"
     by_magic = (name for magic, name in _BY_MAGIC.items() if start.startswith(magic))
     return next(by_magic, _BY_SUFFIX.get(path.suffix))

@@ -21,6 +21,8 @@ _FEW_FOLDERS = 8  # in object storage, more are quicker to list together with al
 
 
 class Walk(NamedTuple):
+    """All that a path reaches, before any rule has left something out."""
+
     files: list[InputFile]  # sorted by `relative`, code point by code point
     folders: set[str]  # all that were passed on the way, whether they match or not, named as in `relative`
     damage: list[str]  # to the archives that were walked through
@@ -62,7 +64,9 @@ def _walk_archives(address: Address, archives: list[InputFile]) -> Walk:
 
 
 def _reach(address: Address) -> tuple[list[InputFile], set[str]]:
-    cwd, named = "" if address.is_url else os.getcwd(), _look_up(address)
+    """The files that an address reaches, and the folders that were passed on the way."""
+    cwd = "" if address.is_url else os.getcwd()
+    named = _look_up(address)
     if named and not named.is_folder:
         return [_described(named, address.name, "name", False, cwd)], set()
     top, pattern = (named, ()) if named else _glob_start(address)
@@ -96,7 +100,11 @@ def _glob_start(address: Address) -> tuple[InputFile | None, Parts]:
 
 
 def _positions(pattern: Parts, parts: Parts) -> set[int]:
-    """How much of the pattern these parts of a name can have matched."""
+    """How many pieces of the pattern the parts of a name can have matched. With `**` there are several answers.
+
+    >>> _positions(("d", "**", "*.txt"), ("d", "en")), _positions(("d", "**", "*.txt"), ("d", "en", "a.txt"))
+    ({1, 2}, {1, 2, 3})
+    """
 
     def past_stars(positions: set[int]) -> set[int]:
         for at, piece in enumerate(pattern):
@@ -133,7 +141,7 @@ def _is_hidden(pattern: Parts, parts: Parts) -> bool:
 
 def _walk(folder: InputFile, parts: Parts, pattern: Parts, above: Parts) -> Iterator[tuple[Parts, InputFile]]:
     """The files in a folder and in those below it that the pattern may lead into, and the folders not entered."""
-    address = Address.parse(folder.path)
+    address = folder.address
     if is_member(address):
         yield from _all_members(address, folder.stamp)
         return

@@ -17,6 +17,8 @@ _LOSS_MASK = re.compile(r"(?!.*(attention|attn|special_tokens|pad))(.*[-_.])?(la
 
 
 class Fields(NamedTuple):
+    """The names of the fields that hold a row's ids, and any masks beside them."""
+
     ids: str
     mask: str | None
     attention: str | None  # 0 where a token is padding

@@ -21,6 +21,8 @@ _SUFFIXES = {name: each.reader.suffixes for name, each in FORMATS.items()}
 
 
 class Inputs(NamedTuple):
+    """The files that a conversion reads, and what it passed over."""
+
     format: str
     root: Path  # the folder that was given, or the one that holds all the files
     is_one_file: bool

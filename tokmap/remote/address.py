@@ -1,5 +1,6 @@
 """`Address`: a local path or a URL, taken apart in this one place."""
 
+import os
 import re
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -52,6 +53,11 @@ class Address(NamedTuple):
         return self.scheme in ("s3", "s3a")
 
     @property
+    def on_disk(self) -> str | None:
+        """The path of a local file, which a `file://` URL names too. None for any other URL."""
+        return self.within if self.scheme in ("", "file") else None
+
+    @property
     def container(self) -> str | None:
         """The rest of a chain, such as the archive that holds this member. None if it is no chain."""
         return self.ending[2:] if self.ending.startswith("::") else None
@@ -75,6 +81,17 @@ class Address(NamedTuple):
     def child(self, name: str) -> "Address":
         """A file in this folder. The name is put in as it stands, with no escapes added."""
         return self._replace(path=f"{self.path.removesuffix('/')}/{name}" if self.path else name)
+
+    def folder(self, up: int = 0) -> "Address":
+        """The folder that holds this file, or the one that lies `up` levels above that.
+
+        >>> str(Address.parse("s3://bucket/a/b/c.txt").folder(1)), str(Address.parse("c.txt").folder(1))
+        ('s3://bucket/a/', '..')
+        """
+        if not self.is_url:
+            return self._replace(path=os.path.normpath(os.path.join(self.path, *[".."] * (up + 1))))
+        folders = self.within.split("/")[: -up - 1]
+        return self._replace(path=f"{self.scheme}://" + "".join(f"{name}/" for name in folders))
 
     def sibling(self, name: str) -> "Address":
         """Another file in the same folder."""

@@ -12,30 +12,17 @@ from tokmap.arguments import is_url
 from tokmap.errors import TokMapError
 from tokmap.inputs.archives import open_archive
 from tokmap.inputs.comparisons import content_digest
-from tokmap.inputs.content import Content, seekable
 from tokmap.inputs.copies import places_of
 from tokmap.inputs.file import ARCHIVES, COLUMNAR, FilePart, InputFile, partition_values
 from tokmap.inputs.merges import merges_by_name, merges_by_size
-from tokmap.inputs.opening import open_stored
+from tokmap.inputs.opening import open_content, open_stored
 from tokmap.inputs.side_files import why_not_data
 from tokmap.sources.planning import PlannedSource
 from tokmap.sources.source import ReadOptions
 
 _FIRST_KINDS = (
-    "jsonl",
-    "ndjson",
-    "json",
-    "csv",
-    "tsv",
-    "parquet",
-    "pq",
-    "arrow",
-    "feather",
-    "txt",
-    "text",
-    "md",
-    "rst",
-)
+    "jsonl", "ndjson", "json", "csv", "tsv", "parquet", "pq", "arrow", "feather", "txt", "text", "md", "rst",
+)  # fmt: skip
 _COMPARED = 1 << 16  # bytes at their start by which revision 1 took two files for copies
 _END_MARKER = b"\xff\xff\xff\xff\0\0\0\0"  # of an Arrow stream
 
@@ -49,7 +36,7 @@ class Change(NamedTuple):
 
 
 def _had_known_extension(file: InputFile) -> bool:
-    """Whether revision 0 knew it. It read any other file as text, and a folder gave none."""
+    """Whether revision 0 knew the file's extension. It read any other file as text, and a folder gave none."""
     extensions = file.extensions[:-1] if file.compression else file.extensions
     return file.extensions[-1:] != ["tgz"] and "".join(extensions[-1:]) in _FIRST_KINDS
 
@@ -58,20 +45,15 @@ def _has_corrected_types(part: FilePart, options: ReadOptions) -> bool:
     """Whether a table has JSON or INT96 in a column that is used. A condition may use any."""
     if part.format not in COLUMNAR:
         return False
-    import pyarrow.parquet
-
-    from tokmap.inputs.arrow import needs_seeking, open_table
+    from tokmap.inputs.arrow import ParquetFile, table_in
     from tokmap.inputs.arrow_values import json_parser
 
     used = {name.partition(".")[0].casefold() for name in (*options.text_fields, *options.keep)}
-    with open_stored(part.file) as stored:
-        content = Content(part.file, stored).decompress()
-        stream = seekable(content) if needs_seeking(part.format, content.head) else content
-        schema = open_table(part.file.name, part.format, content.head, stream).schema
-        corrected = [field.name for field in schema if json_parser(field.type)]
-        if part.format == "parquet":
-            leaves = pyarrow.parquet.read_metadata(stream).schema
-            corrected += [leaf.path.partition(".")[0] for leaf in leaves if leaf.physical_type == "INT96"]
+    with open_content(part.file) as content:
+        table = table_in(content, part.format)
+        corrected = [field.name for field in table.schema if json_parser(field.type)]
+        if isinstance(table, ParquetFile):
+            corrected += [path.partition(".")[0] for path in table.int96_columns()]
     return any(options.where is not None or name.casefold() in used for name in corrected)
 
 
@@ -139,7 +121,10 @@ def changes_to(part: FilePart, revision: int, options: ReadOptions) -> Iterator[
 
 
 def passed_over(revision: int, source: PlannedSource, held_out: Iterable[InputFile]) -> Callable[[InputFile], bool]:
-    """A test for a file that a source now reads and a build did not: did its rules leave it out, or is it new?"""
+    """A test for the files that a source now reads, and that a build of an earlier revision did not.
+
+    It is true if that revision's rules would have left the file out. If it is false, the file is a new input.
+    """
     beside = [*source.listing.files, *(file for file, _ in source.listing.left_out)]
     if revision != 1:
         return lambda file: revision == 0 and _was_out_of_reach(file, source)
@@ -160,7 +145,7 @@ def passed_over(revision: int, source: PlannedSource, held_out: Iterable[InputFi
         return False
 
     def had_unknown_extension(file: InputFile) -> bool:
-        """Such as df.parquet.snappy."""
+        """Revision 1 did not know names such as df.parquet.snappy."""
         return file.format in COLUMNAR and not file.compression and not _had_known_extension(file)
 
     return lambda file: had_unknown_extension(file) or was_taken_for_a_copy(file)
@@ -181,8 +166,8 @@ def _start(file: InputFile) -> object:
 
 
 def _first_member(archive: InputFile) -> tuple[str, int] | None:
-    with open_stored(archive) as stored:
-        members = open_archive(str(archive.format), Content(archive, stored).decompress()).members()
+    with open_content(archive) as content:
+        members = open_archive(str(archive.format), content).members()
         return next(
             ((one.base_name, one.size) for one in members if one.format and not why_not_data(one.relative)), None
         )

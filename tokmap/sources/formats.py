@@ -23,7 +23,7 @@ _DEEPEST = 4  # archives within archives
 
 
 def whole_of(file: InputFile, options: ReadOptions) -> FilePart:
-    """A given format is that of an archive's members."""
+    """A file as one part, with its format. An archive keeps its own, and a given `format` applies to its members."""
     return FilePart(file, file.format if file.format in ARCHIVES else options.format or file.format or "text")
 
 

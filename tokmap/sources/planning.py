@@ -11,13 +11,13 @@ from tokmap.errors import TokMapError
 from tokmap.inputs.comparisons import Comparisons
 from tokmap.inputs.file import InputFile
 from tokmap.inputs.listing import Listing
+from tokmap.inputs.overlaps import SourceFiles, held_out_from, settle
 from tokmap.inputs.select import select, split_notes
 from tokmap.inputs.splits import HELD_OUT, split_of
 from tokmap.inputs.stamps import is_blind, stamped
 from tokmap.notes import Note, note_texts
 from tokmap.remote.retry import RemoteError
 from tokmap.sources.archives import request_of
-from tokmap.sources.overlaps import SourceFiles, held_out_from, settle
 from tokmap.sources.source import ReadOptions, Source, is_opaque, paths_of, read_options, settings_of
 from tokmap.sources.streams import StreamPart, hub_parts
 from tokmap.sources.struct_nulls import dataset_json_places
@@ -29,6 +29,8 @@ _Lister = Callable[[list[str], ReadOptions], Listing]
 
 
 class MissingInputs(TokMapError):
+    """Some paths gave no file to read."""
+
     def __init__(self, paths: list[str], notes: list[str] | None = None) -> None:
         self.paths, self.notes = paths, notes or []
         listing = "".join(f"\n  {path:.200}" for path in paths) + "".join(f"\n  ({note})" for note in self.notes)
@@ -83,6 +85,8 @@ class PlannedSource:
 
 @dataclass
 class _Inputs:
+    """What was found for one `Source`: files, or else streams of rows."""
+
     source: Source  # the one that is read, which may be a fallback
     listing: Listing = field(default_factory=Listing)
     streams: list[Unit] = field(default_factory=list)  # if it reads no files
@@ -201,7 +205,7 @@ def _find(source: Source, name: str, list_files: _Lister) -> _Inputs:
 
 
 def _try_first_document(inputs: _Inputs, name: str, shard_tokens: int) -> None:
-    """Raises whatever keeps the source from giving one."""
+    """Read a source up to its first document, and so raise whatever keeps it from giving one."""
     path = inputs.source.path
     if isinstance(path, Iterator):  # what is taken from it has to be put back
         rest = chain(list(islice(path, 1)), path)

@@ -21,6 +21,8 @@ _NOTHING = object()
 
 
 class StreamPart(NamedTuple):
+    """Rows that come from no file: one shard of a hub dataset, or all of a Python object."""
+
     name: str
     rows: Callable[[], Iterable[Any]]
     is_users: bool = False  # then its exceptions are the user's own, and pass through unchanged
@@ -76,7 +78,7 @@ def _retried(part: StreamPart, identity: Callable[[Any], object], first_contact:
     can_restart = True
 
     def rest() -> Iterator[Any]:
-        """It takes the first of them, so that each start either fails or gets further."""
+        """The rows not yet given. It fetches the first of them, so that each start either fails or gets further."""
         nonlocal can_restart
         origin = part.rows()
         rows, can_restart = iter(origin), not isinstance(origin, Iterator)

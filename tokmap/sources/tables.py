@@ -7,9 +7,9 @@ import pyarrow
 
 from tokmap.errors import TokMapError
 from tokmap.format.columns import plain
-from tokmap.inputs.arrow import NoEndMarker, ParquetFile, needs_seeking, open_table
+from tokmap.inputs.arrow import NoEndMarker, ParquetFile, table_in
 from tokmap.inputs.arrow_values import python_values
-from tokmap.inputs.content import Content, seekable
+from tokmap.inputs.content import Content
 from tokmap.inputs.fields import ABSENT, Column, look_up, no_field
 from tokmap.inputs.file import FilePart
 from tokmap.sources.batch import BATCH_SIZE, Batch, Origin
@@ -23,8 +23,7 @@ def read_table(part: FilePart, content: Content, options: ReadOptions) -> Iterat
     collector = Collector(options, Origin(part.file.name), part.file)
 
     def batches() -> Iterator[Batch]:
-        stream = seekable(content) if needs_seeking(part.format, content.head) else content
-        table = open_table(part.file.name, part.format, content.head, stream)
+        table = table_in(content, part.format)
         total = 0  # rows; only Parquet says how many
         if isinstance(table, ParquetFile):
             table.narrow(part.index, part.count)
@@ -44,6 +43,7 @@ def read_table(part: FilePart, content: Content, options: ReadOptions) -> Iterat
 
 
 def _add(collector: Collector, rows: Any, first: int) -> None:
+    """Give the collector a record batch, whose first row has the number `first`."""
     options = collector.options
     collector.stored_as(rows.schema)
     try:
@@ -71,13 +71,14 @@ def _add(collector: Collector, rows: Any, first: int) -> None:
 
 
 def _kept(rows: Any, options: ReadOptions) -> dict[str, list[Any]]:
+    """The values of the kept fields as Arrow scalars, which keep their exact types."""
     table = Column(rows.schema)
     found = {name: column.values_in(rows) for name in options.keep if (column := table.find(name)) is not None}
     return {name: list(plain(pyarrow.table({name: values}))[name]) for name, values in found.items()}
 
 
 def _columns(schema: Any, part: FilePart, options: ReadOptions) -> list[str]:
-    """Those to read."""
+    """The columns to read: those that make up a row, and those that are kept."""
     names = schema.names
     try:
         if not _holding(names, options.text_fields):
@@ -98,6 +99,7 @@ def _needed(schema: Any, options: ReadOptions) -> list[str]:
 
 
 def _holding(names: list[str], fields: tuple[str, ...]) -> list[str]:
+    """Those of a table's column `names` that hold these fields: `meta` for the field `meta.lang`."""
     row, columns = {name: name for name in names}, []
     for field in fields:
         found = [look_up(row, key) for key in (field, field.partition(".")[0])]

@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from tokmap.errors import TokMapError, UsageError
 from tokmap.inputs import sniff
-from tokmap.inputs.arrow import NoEndMarker, needs_seeking, open_table
-from tokmap.inputs.content import Content, seekable
+from tokmap.inputs.arrow import NoEndMarker, table_in
+from tokmap.inputs.content import Content
 from tokmap.inputs.fields import name_among
 from tokmap.inputs.file import COLUMNAR, FilePart, InputFile
 from tokmap.inputs.listing import Request
@@ -132,9 +132,7 @@ class _File:
         return content
 
     def _columnar(self, content: Content) -> Iterator[pa.Table]:
-        format = str(self._file.format)
-        stream = seekable(content) if needs_seeking(format, content.head) else content
-        table = open_table(self._file.name, format, content.head, stream)
+        table = table_in(content, str(self._file.format))
         if len(set(table.schema.names)) < len(table.schema.names):
             raise TokMapError(f"{self._file.name}: two of its columns have one name. Rename one.")
         try:

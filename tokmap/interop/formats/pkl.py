@@ -3,6 +3,7 @@
 import re
 import tempfile
 import warnings
+import zipfile
 from array import array
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -11,7 +12,8 @@ import numpy as np
 
 from tokmap.arrays import Int64s, Tokens, edges
 from tokmap.errors import TokMapError, os_errors, require
-from tokmap.inputs.token_formats import ZIP_MAGIC, head
+from tokmap.inputs.archives import ZIP_MAGIC, check_zip_index
+from tokmap.inputs.token_formats import head
 from tokmap.interop.convert_job import (
     NO_STARTS,
     ConvertJob,
@@ -147,6 +149,9 @@ def _spooled(spool: BinaryIO, dtype: str) -> Tokens:
 def _load_torch(path: Path) -> Any:
     torch = require("torch", "torch")
     try:
+        if _is_zip(path):
+            with zipfile.ZipFile(path) as archive:
+                check_zip_index(archive.infolist(), ZIP_MAGIC)
         with warnings.catch_warnings(action="ignore"):  # they advise on torch.load, which the user did not call
             return torch.load(path, map_location="cpu", weights_only=True, mmap=_is_zip(path))
     except Exception as error:  # torch has no error of its own for a damaged file
