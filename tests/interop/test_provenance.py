@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import tokmap
-from tests.support import TOKENIZER, encoded, flat, run, write_jsonl
+from tests.support import TOKENIZER, encoded, flat, manifest, run, write_jsonl
 from tokmap import Source
 
 
@@ -38,6 +38,7 @@ def test_a_merge_records_its_inputs_their_recipes_and_how_views_were_chosen():
     view = tokmap.open("web", source="crawl", version=2, where="score > 3").sample(1.0, seed=2)
     tokmap.merge(["web", view, "web"], "first")
     whole, chosen = tokmap.info("first").merged
+    (crawl,) = (stream for stream in manifest("web")["streams"] if stream["source"] == "crawl")
     recipe = tokmap.info("web").recipe
     all_tokens = tokens("one", "two", "three", "four")
     assert whole == {"path": "web", "version": 3, "documents": 4, "tokens": all_tokens, "times": 2, "recipe": recipe}
@@ -49,6 +50,7 @@ def test_a_merge_records_its_inputs_their_recipes_and_how_views_were_chosen():
         "split": "train",
         "source": "crawl",
         "chosen": ["where score > 3", "a sample of 1.0 with seed 2"],
+        "chosen_from": {"crawl": [shard["hash"] for shard in crawl["shards"]]},
         "recipe": recipe,
     }
     assert tokmap.info(tokmap.merge(["first"], "second").path).merged[0]["merged"] == [whole, chosen]

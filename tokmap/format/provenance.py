@@ -26,5 +26,6 @@ class MergedInput(Struct, kw_only=True, omit_defaults=True):
     split: str | None = None  # None for all, as is `source`
     source: str | None = None
     chosen: list[str] = []  # how a view was made, step by step, such as "where score >= 3"
+    chosen_from: dict[str, list[str]] = {}  # if a view was written to new shards: by source, its old shards' hashes
     recipe: dict[str, Any] | None = None  # of the build that made it
     merged: list["MergedInput"] = []  # if a merge made it

@@ -88,12 +88,18 @@ def _provenance(caches: list[Opened], views: list[CacheView | None]) -> list[Mer
             split=view.split if view else None,
             source=view.source if view else None,
             chosen=escaped(list(view.choices) or ["some documents"]) if view and view.is_chosen else [],
+            chosen_from=_shard_hashes(view) if view and view.is_partial else {},
             recipe=manifest.build.recipe if manifest.build else None,
             merged=manifest.merged or [],
         )
         if (earlier := records.setdefault(msgspec.json.encode(record), record)) is not record:
             earlier.times += 1
     return list(records.values())
+
+
+def _shard_hashes(view: CacheView) -> dict[str, list[str]]:
+    """By source, the shards that a view was chosen from. A run that reads both can then be warned of repeats."""
+    return {stream.source: [shard.hash for shard in stream.shards] for stream in view.base_streams}
 
 
 def _copied(cache: Opened, streams: list[Stream], target: Store) -> Iterator[tuple[Stream, list[ShardEntry]]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, cast
 
 from tokmap.order.schedule import Position, count_steps
@@ -9,8 +10,9 @@ from tokmap.readers.plans.curriculum import CurriculumPlan
 from tokmap.readers.plans.mixture import MixturePlan
 from tokmap.readers.plans.plan import RunPlan, StageSpec
 from tokmap.readers.plans.position import RunPosition
+from tokmap.readers.plans.repeats import EarlierSources
 from tokmap.readers.plans.resume import resume
-from tokmap.readers.plans.sharing import Givers, KnownData
+from tokmap.readers.plans.sharing import KnownData
 from tokmap.readers.plans.state import read_state
 from tokmap.readers.sampling.blends import BlendSegment
 from tokmap.readers.sampling.mixture import MixtureLayout
@@ -19,6 +21,8 @@ from tokmap.readers.view import CacheView
 
 @dataclass(frozen=True)
 class SourcePlan:
+    """What one source gives in one stage of a `Plan`."""
+
     name: str
     tokens: int
     share: float  # of the stage, as it really comes out
@@ -28,6 +32,8 @@ class SourcePlan:
 
 @dataclass(frozen=True)
 class StagePlan:
+    """One stage of a `Plan`."""
+
     name: str
     seq_len: int
     batch_size: int  # over all ranks
@@ -71,7 +77,7 @@ class Plan:
 def curriculum_report(
     names: Sequence[str], plan: CurriculumPlan, batch_size: int, world_size: int, state: Mapping[str, Any] | None
 ) -> Plan:
-    """With a state, what remains from there on."""
+    """The `Plan` of a curriculum whose stages have these names. With a state, it is what remains from there on."""
     at, warnings = Position(), []
     if state is not None:
         resumed = resume(read_state(state), plan, None, may_change=True)
@@ -85,6 +91,7 @@ def curriculum_report(
 
 
 def mixture_report(plan: MixturePlan, batch_size: int, world_size: int) -> Plan:
+    """The `Plan` of a mixture's first epoch."""
     layout = plan.planned
     (stage,) = _stages(["+".join(layout.parts)], plan, [layout.segment], Position(), batch_size, world_size)
     return Plan(0, (replace(stage, notes=(*_cap_notes(layout), *stage.notes)),))
@@ -93,6 +100,7 @@ def mixture_report(plan: MixturePlan, batch_size: int, world_size: int) -> Plan:
 def _stages(
     names: Sequence[str], plan: RunPlan, segments: Sequence[BlendSegment], at: Position, batch_size: int, ranks: int
 ) -> Iterator[StagePlan]:
+    """Each stage's steps, and what its sources give in them, from a position on."""
     counts, consumed, overlaps = plan.position_at(at).sources, at.consumed, _Overlaps(plan)
     passes = {name: count.tokens / (count.supply or 1) for name, count in counts.items()}
     for title, stage, segment in zip(names, plan.stages, segments, strict=True):
@@ -117,12 +125,12 @@ def _stages(
 
 
 class _Overlaps:
-    """Notes each pair of sources that share tokens, at the stage where the second of them first comes."""
+    """Finds the pairs of sources that share tokens. Each gets a note at the first stage by which both have come."""
 
     def __init__(self, plan: RunPlan) -> None:
         self._known = KnownData(plan.caches, {})
         self._earlier: dict[str, list[CacheView]] = {}
-        self._givers = Givers(self._known)
+        self._index = EarlierSources(self._known)
 
     def notes(self, stage: StageSpec) -> Iterator[str]:
         sources: dict[str, list[CacheView]] = {}  # an inner mixture has several caches
@@ -130,17 +138,22 @@ class _Overlaps:
             if name not in self._earlier:
                 sources.setdefault(str(name), []).append(cache)
         for name, ours in sources.items():
-            for other in self._givers.near(ours):
-                theirs = self._earlier[other]
-                if shared := sum(self._known.shared_tokens(one, two) for one in ours for two in theirs):
-                    our_size, their_size = (sum(cache.tokens.num_tokens for cache in some) for some in (ours, theirs))
-                    shared = min(shared, our_size, their_size)  # an inner mixture's own caches may overlap
-                    yield (
-                        f"{name} shares {shared:,} tokens with {other}: {shared / our_size:.0%} of its own, and "
-                        f"{shared / their_size:.0%} of {other}'s. The passes of each leave out what the other serves."
-                    )
+            for other in self._index.near(ours):
+                yield from self._on_pair(name, ours, other, self._earlier[other])
             self._earlier[name] = ours
-            self._givers.add(name, name, [cache.fingerprint for cache in ours])
+            self._index.add(name, name, [cache.fingerprint for cache in ours])
+
+    def _on_pair(self, name: str, ours: list[CacheView], other: str, theirs: list[CacheView]) -> Iterator[str]:
+        pairs = list(product(ours, theirs))
+        if shared := sum(self._known.shared_tokens(one, two) for one, two in pairs):
+            our_size, their_size = (sum(cache.tokens.num_tokens for cache in some) for some in (ours, theirs))
+            shared = min(shared, our_size, their_size)  # an inner mixture's own caches may overlap
+            yield (
+                f"{name} shares {shared:,} tokens with {other}: {shared / our_size:.0%} of its own, and "
+                f"{shared / their_size:.0%} of {other}'s. The passes of each leave out what the other serves."
+            )
+        elif any(self._known.may_be_copies(one, two.fingerprint) for one, two in pairs):
+            yield f"{name} may share tokens with {other}: merge has written documents of the same origin to new shards."
 
 
 def _extent_notes(stage: StageSpec, position: RunPosition) -> Iterator[str]:

@@ -82,6 +82,15 @@ def test_while_a_cap_binds_another_num_samples_is_a_change_of_course(parts):
         assert counts(rows + take(loader(mixture(600), before.state_dict())))["small"] == 40
 
 
+@pytest.mark.parametrize("left", [1, 2, 3, 7])
+def test_once_a_source_is_used_up_the_others_keep_their_weights_in_later_epochs(parts, left):
+    before = loader(Mixture(parts, {"big": 0, "mid": 0, "small": 1}, num_samples=80), batch_size=1)
+    capped = Mixture(parts, {"big": 5, "mid": 3, "small": 20}, num_samples=80, max_passes={"small": 7})
+    going = loader(capped, before.state_dict(step=80 - left), 1)
+    assert len(take(going)) == left
+    assert counts(take(loader(capped, going.state_dict(), 1, on_change="raise"))) == {"big": 50, "mid": 30}
+
+
 weights = st.fixed_dictionaries({"big": st.integers(1, 5), "mid": st.integers(0, 9), "small": st.integers(0, 9)})
 
 

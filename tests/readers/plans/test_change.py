@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 
 import tokmap
 from tests.readers.plans.runs import loader, released_keys, take, warnings_of
-from tests.support import GOLDEN, fuzz, run, write_ids
+from tests.support import GOLDEN, flat, fuzz, run, write_ids
 from tokmap import Curriculum, Mixture, Stage, TokMapDataset, TokMapError, TokMapSampler
 
 SIZES = {"a": 3073, "b": 769, "c": 385, "d": 6145}  # tokens: whole extents, and one more
@@ -196,6 +196,16 @@ def test_what_cannot_be_served_at_a_longer_length_waits_and_the_plan_says_so(cac
     assert_no_early_repeat(rows + take(after))
     shown = run("plan", tmp_path / "plan.toml", "--batch-size", 4, "--state", tmp_path / "state.json").stdout
     assert "it is past" in shown and "20 steps" in shown and "800 tokens that a" in shown and "(0.68 so far)" in shown
+
+
+@pytest.mark.parametrize(("planned", "repeats"), [(1600, False), (3072, True), (None, True)])
+def test_tokens_that_wait_are_said_to_cause_repeats_if_the_plan_reaches_the_next_pass(caches, planned, repeats):
+    old = Curriculum(caches, [Stage("a", 8, tokens=planned)], extent=16) if planned else mixture(caches, {"a": 1})
+    rows = take(before := loader(old), 25)
+    longer = Curriculum(caches, [Stage("a", 8, tokens=832), Stage("a", 16, tokens=1280)])
+    after, (said,) = warnings_of(loader, longer, before.state_dict())
+    assert "wait for its next pass" in said
+    assert ("may repeat" in said) == bool({*flat(rows)} & {*flat(take(after))}) == repeats
 
 
 def test_stages_that_have_not_begun_change_freely_unless_the_extent_does(caches):

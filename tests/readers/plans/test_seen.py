@@ -212,5 +212,11 @@ def test_a_cooldown_on_the_unseen_documents_repeats_nothing_and_gets_no_warning(
 
     assert warnings_of(loader, cooldown(unseen), going.state_dict())[1] == []
     assert ids.isdisjoint(go(cooldown(unseen), going.state_dict(), (2, 1), 15)[1])
+    both = {"web": caches["whole"], "fresh": caches["whole"].select(unseen)}  # web will serve those documents too
+    if kind == "mixture":
+        data = Mixture({name: TokMapDataset(cache, 4) for name, cache in both.items()})
+    else:
+        data = Curriculum(both, [Stage("web", 4, tokens=1), Stage({"web": 1, "fresh": 1}, 4, tokens=120)])
+    assert "shares tokens with web" in warnings_of(loader, data, going.state_dict())[1][0]
     unseen[unseen.argmin()] = True
     assert "may repeat" in warnings_of(loader, cooldown(unseen), going.state_dict())[1][0]

@@ -11,6 +11,7 @@ from tests.readers.plans.runs import loader, released_keys, take, warnings_of
 from tests.support import flat, write_ids
 from tokmap import Curriculum, Mixture, Stage, TokMapDataset
 from tokmap.readers.cache import view_of
+from tokmap.readers.plans import sharing
 from tokmap.readers.plans.shards import shared_tokens
 
 
@@ -109,6 +110,33 @@ def test_the_shards_of_a_source_that_has_left_are_remembered_through_later_chang
         assert not said
     (said,) = warnings_of(loader, kind(d=caches["books"]), going.state_dict())[1]
     assert "d may repeat what came from old" in said
+
+
+@pytest.mark.parametrize("kind", [mixture, curriculum])
+def test_a_view_that_merge_wrote_out_is_warned_of_beside_its_origin_and_nothing_else(caches, tmp_path, kind):
+    written = tokmap.open(tokmap.merge([caches["even"]], tmp_path / "written").path)
+    again = tokmap.open(tokmap.merge([written.path], tmp_path / "again").path, source="web")
+    books = tokmap.open(written, source="books")
+    for one, other in (
+        (written, caches["whole"]),
+        (written, caches["other"]),
+        (again, caches["twice"]),
+        (again, caches["books"]),
+        (again, books),
+    ):
+        is_shared = bool(ids(one) & ids(other))
+        assert bool(repeats_told(kind(a=one), kind(b=other))) == is_shared
+        assert bool(repeats_told(kind(a=other), kind(b=one))) == is_shared
+        assert any("may share tokens" in note for note in kind(a=one, b=other).plan().stages[0].notes) == is_shared
+
+
+def test_many_views_of_one_cache_are_not_compared_pair_by_pair(caches, monkeypatch):
+    compared = []
+    monkeypatch.setattr(sharing, "shared_tokens", lambda *pair: compared.append(pair) or shared_tokens(*pair))
+    views = {f"v{first}": caches["whole"].select(range(first, 120, 30)) for first in range(30)}
+    state = loader(mixture(**views)).state_dict(step=15)
+    _, (told,) = warnings_of(loader, curriculum(**views, new=caches["whole"].select([3, 34])), state)
+    assert "new starts a fresh pass, and shares tokens with v3, v4, so" in told and len(compared) <= len(views)
 
 
 def test_an_earlier_releases_state_is_warned_of_unless_its_data_can_be_found(caches):

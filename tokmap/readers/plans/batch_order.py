@@ -12,7 +12,7 @@ from tokmap.order.schedule import Position, Schedule
 from tokmap.readers.plans.plan import RunPlan
 from tokmap.readers.plans.resume import resume
 from tokmap.readers.plans.saved import loader_order
-from tokmap.readers.plans.seen import seen_documents
+from tokmap.readers.plans.seen import History
 from tokmap.readers.plans.served import Search, Untraced
 from tokmap.readers.plans.sharing import KnownData
 from tokmap.readers.plans.state import State, read_state, write_state
@@ -49,7 +49,7 @@ class BatchOrder:
         self.plan = plan  # as it is followed, which after a change of course is not as it was given
         self._seed, self._rank, self._world_size = seed, rank, world_size
         self._old_shards: dict[str, str] = {}  # from a restored state, for the sources that have left the plan
-        self._is_rewritten = False  # as a state has it
+        self._is_rewritten = False  # see `State.is_rewritten`
         sizes = [stage.size for stage in plan.stages]
         batches = [(stage.batch_size or batch_size) * world_size for stage in plan.stages]
         self._schedule = Schedule(sizes, batches, drop_last, Position())
@@ -60,7 +60,8 @@ class BatchOrder:
                 'to mark them by. Use "xy" or "hf".'
             )
         self._check_stages(len(sizes) - 1)
-        # A stage that a cooldown follows may be cut to nothing. Only a state can show that it is past.
+        # The other stages are checked at the first read or restore. One that a cooldown follows may have been cut to
+        # nothing, and only a state can show that it is past.
         self._is_checked = False
         self.seek(0)
 
@@ -91,6 +92,7 @@ class BatchOrder:
         self._finished = False  # whether a `for` has run to its end at this step
 
     def checked(self, step: int) -> int:
+        """A user's step number. It raises if that step's samples are no longer known."""
         first = self._schedule.start.step
         change = self.plan.change
         if whole("step", step, 0) < (change.step if change else 0):
@@ -106,6 +108,7 @@ class BatchOrder:
         return int(step)
 
     def state_at(self, step: int) -> dict[str, Any]:
+        """The state once so many steps are done."""
         plan, at = self.plan, self._saved_position(step)
         state = State(2 if plan.change else 1, *at, sum(self._schedule.sizes), plan.settings(self._seed))
         if plan.change:
@@ -116,8 +119,11 @@ class BatchOrder:
         return write_state(state)
 
     def _saved_position(self, step: int) -> Position:
+        """The end of a dataset's epoch is saved as the start of the next.
+
+        That of a mixture or curriculum is not, since those can be lengthened.
+        """
         at = self._schedule.position(step)
-        # A mixture or curriculum can be lengthened, so the end of one is not saved as the next epoch's start.
         if not self.plan.stages[0].layout.shuffled and step == self._schedule.end_of(at.epoch):
             return Position(step, at.epoch + 1, 0)
         return at
@@ -126,12 +132,14 @@ class BatchOrder:
         return self.plan.progress(self._schedule.position(step), self._seed)
 
     def seen(self, step: int, source: str | None) -> Bools:
+        """For each document of a source, whether the steps before this one have touched it."""
         target = self.plan.source(source)
         check_boundaries(target, "seen")
-        search = Search(target, KnownData([target, *self.plan.caches], self._old_shards))
+        known = KnownData([target, *self.plan.caches], self._old_shards)
         if self._is_rewritten:
-            return seen_documents(search, [Untraced("an earlier epoch", target.fingerprint)])
-        return seen_documents(search, self.plan.served(self._saved_position(step), self._seed, search))
+            return History([Untraced("an earlier epoch", target.fingerprint)], known).seen(target)
+        served = self.plan.served(self._saved_position(step), self._seed, Search([target], known))
+        return History(served, known).seen(target)
 
     def restore(self, given: object, may_change: bool = False) -> None:
         """Go to a saved state. If this raises, nothing has changed."""

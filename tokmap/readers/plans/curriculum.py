@@ -14,9 +14,10 @@ from tokmap.readers.plans.dealing import Deal, Dealer, in_stage
 from tokmap.readers.plans.extent_pool import position_after
 from tokmap.readers.plans.plan import RunPlan, shuffle_settings
 from tokmap.readers.plans.position import RunPosition, with_sources
+from tokmap.readers.plans.repeats import EarlierSources
 from tokmap.readers.plans.saved import LONE, SavedPlan, check_same, check_seed
 from tokmap.readers.plans.served import Search, Served, Untraced, served_as_datasets
-from tokmap.readers.plans.sharing import Givers, KnownData
+from tokmap.readers.plans.sharing import KnownData
 from tokmap.readers.sampling.blends import ChangedStage
 from tokmap.readers.sampling.extents import DealtLayout, data_of_pool
 from tokmap.readers.sampling.mixture import PassOrder
@@ -24,6 +25,8 @@ from tokmap.readers.sampling.mixture import PassOrder
 
 @dataclass(frozen=True)
 class CurriculumPlan(RunPlan):
+    """The plan of a `Curriculum`. To go on from a change of course, it deals the remaining stages again."""
+
     dealer: Dealer
     current: Deal  # in the epoch of the latest change of course, or in the first
     later: Deal  # in each epoch after that one
@@ -49,7 +52,7 @@ class CurriculumPlan(RunPlan):
         return self.current if epoch == self._origin.epoch else self.later
 
     def take_over(self, saved: SavedPlan, seed: int | None, notes: list[Note]) -> RunPosition:
-        position, dealer = self._taken_position(saved, seed, notes), self.dealer
+        position, dealer = self._saved_position(saved, seed, notes), self.dealer
         check_seed(saved.curriculum_seed, dealer.seed)
         if position.stage >= len(dealer.stages):
             raise TokMapError(
@@ -91,33 +94,37 @@ class CurriculumPlan(RunPlan):
         return self._with_change(change, layouts, current=current, later=later)
 
     def notes(self, saved: SavedPlan, known: KnownData) -> list[Note]:
-        """Those of the deal, and one for each pool that may hold tokens which have come another way by its stage.
+        return [*self.current.notes, *self._repeat_notes(saved, known)]
 
-        What the saved plan already had, at the same stage, is not noted again.
+    def _repeat_notes(self, saved: SavedPlan, known: KnownData) -> Iterator[Note]:
+        """A note for each pool that holds tokens which another pool or dataset will have given by its stage.
+
+        A pair is noted once, and not at all if the saved plan already had both at those stages.
         """
-        origin, planned, notes = self._origin, self.settings(None)["stages"], list(self.current.notes)
-        givers = _givers_before(origin, known)
-        coming: set[str] = set()  # the pools of the stages from the change to the present one
-        added: set[str] = set()  # those of them that the saved plan did not have there
+        origin, planned = self._origin, self.settings(None)["stages"]
+        earlier, history = _sources_before(origin, known), self._history_at_change(known)
+        read_on: set[str] = set()  # the data that is read from the change to the present stage
+        added: set[str] = set()  # the pools of those stages that the saved plan did not have there
         noted: set[tuple[str, str]] = set()
         for number, stage in enumerate(self.current.stages[origin.stage :], origin.stage):
             pools = {name: allocation.pool for name, allocation in stage.allocations.items()}
             kept = {name for name in pools if saved.has_stage_source(number, planned[number], name)}
+            read_on.update(map(data_of_pool, pools.values()))
             for name, pool in pools.items():
-                cache, is_fresh = self.dealer.caches[name], pool not in givers
-                # `deal` has taken over a pass that the same data began as a dataset, or else has noted it.
-                others = [key for key in givers.near([cache]) if key not in (pool, cache.fingerprint)]
+                cache, is_fresh = self.dealer.caches[name], pool not in earlier
+                # If the same data began as a dataset, the deal has taken over its pass, or has a note of its own.
+                others = [key for key in earlier.near([cache]) if key not in (pool, cache.fingerprint)]
                 others = [key for key in others if (pool, key) not in noted and (name not in kept or key in added)]
                 noted.update((pool, key) for key in others)
-                found = givers.notes(name, [cache], others, is_fresh)
-                if found and self._is_unseen_view(cache, known):
-                    found = givers.notes(name, [cache], [key for key in others if key in coming], is_fresh)
-                notes += [in_stage(number, note) for note in found]
-            added.update(pool for name, pool in pools.items() if name not in kept and pool not in givers)
-            coming.update(pools.values())
+                found = earlier.notes_on_shards(name, [cache], others, is_fresh)
+                if found and history.is_unseen_view(cache):  # only data that is still read can repeat it
+                    still_read = [key for key in others if data_of_pool(key) in read_on]
+                    found = earlier.notes_on_shards(name, [cache], still_read, is_fresh)
+                for note in found or earlier.notes_on_copies(name, [cache], others):
+                    yield in_stage(number, note)
+            added.update(pool for name, pool in pools.items() if name not in kept and pool not in earlier)
             for name, pool in pools.items():
-                givers.add(pool, name, [data_of_pool(pool)])
-        return notes
+                earlier.add(pool, name, [data_of_pool(pool)])
 
     def served(self, at: Position, seed: int | None, search: Search) -> Iterator[Served | Untraced]:
         if seed is not None:
@@ -131,14 +138,15 @@ class CurriculumPlan(RunPlan):
             yield from _served_of(self.later, 0, range(origin.epoch + 1, at.epoch), at.epoch, at.consumed)
 
     def _served_before_change(self, search: Search) -> Iterator[Served | Untraced]:
-        """What the position of the change records. If that is less than a source has given, the rest is untraced."""
+        """The samples that the position of the change records. A source that has given more than those is untraced."""
         origin = self._origin
         datasets = {name: count for name, count in origin.sources.items() if count.cut} | origin.taken_over
         yield from served_as_datasets(datasets, origin.mixture_seed, {}, search)
-        untraced: Counter[str | None] = Counter()  # tokens, by fingerprint
-        for sign, counts in ((1, origin.sources), (-1, datasets)):
-            for count in counts.values():
-                untraced[count.data] += sign * count.tokens
+        untraced: Counter[str | None] = Counter()  # by fingerprint, the tokens given that no record accounts for
+        for count in origin.sources.values():
+            untraced[count.data] += count.tokens
+        for count in datasets.values():
+            untraced[count.data] -= count.tokens
         for name, served in origin.served.items():
             if search.concerns(data := data_of_pool(name)) and (cache := search.known.cache(data)):
                 pool, key = self.dealer.pool_named(name, cache), origin.pools[name].key
@@ -156,25 +164,28 @@ class CurriculumPlan(RunPlan):
 
     @property
     def _origin(self) -> RunPosition:
+        """The position that the plan was dealt from: its latest change of course, or the start of the run."""
         return self.change or self.dealer.start
 
 
-def _givers_before(position: RunPosition, known: KnownData) -> Givers:
+def _sources_before(position: RunPosition, known: KnownData) -> EarlierSources:
     """All that has given tokens. A dataset's key is its fingerprint, and a pool's or an inner mixture's its name."""
-    givers, counts = Givers(known), {name: count for name, count in position.sources.items() if count.samples}
+    earlier = EarlierSources(known)
+    counts = {name: count for name, count in position.sources.items() if count.samples}
     names = {count.data: name for name, count in counts.items()}
     for pool in position.pools:
         if (data := data_of_pool(pool)) in names:
-            givers.add(pool, names[data], [data])
+            earlier.add(pool, names[data], [data])
     for name, count in counts.items():
         if count.cut:
-            givers.add(count.data or name, name, count.fingerprints)
-    return givers
+            earlier.add(count.data or name, name, count.fingerprints)
+    return earlier
 
 
 def _served_of(deal: Deal, first: int, epochs: range, epoch: int, consumed: int) -> Iterator[Served]:
     """The samples of the stages from `first` on: in some whole epochs, and among the first `consumed` of one more."""
     for number, layout in enumerate(deal.layouts):
-        for name, count in layout.segment.counts(min(consumed, layout.size)).items() if number >= first else ():
-            yield Served(layout.parts[name], epochs, PassOrder(epoch, None), count)
+        if number >= first:
+            for name, count in layout.segment.counts(min(consumed, layout.size)).items():
+                yield Served(layout.parts[name], epochs, PassOrder(epoch, None), count)
         consumed -= layout.size

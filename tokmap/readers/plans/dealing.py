@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -15,7 +16,7 @@ from tokmap.order.blend import Blend
 from tokmap.order.hashing import key_text, root_key
 from tokmap.readers.plans.extent_pool import DealtStage, at_length
 from tokmap.readers.plans.position import PoolCursor, RunPosition, SourceCount, segment_from
-from tokmap.readers.plans.sharing import REPEATS
+from tokmap.readers.plans.repeats import REPEATS, fresh_pass
 from tokmap.readers.sampling.blends import WeightedLayout
 from tokmap.readers.sampling.extents import BlockRange, DealtLayout, ExtentPool, Pool, RowPool, ShuffledPool, pool_of
 from tokmap.readers.sampling.layout import Layout, Transform
@@ -30,7 +31,7 @@ _SMALLER = "Choose seq_lens with a smaller common multiple, or pass a smaller ex
 
 @dataclass(frozen=True)
 class StageRecord:
-    """What dealing needs of a `Stage`."""
+    """The fields of a `Stage` that decide what it is dealt."""
 
     seq_len: int
     shares: Mapping[str, Fraction]
@@ -45,11 +46,37 @@ class Deal:
 
     stages: list[DealtStage] = field(default_factory=list)
     layouts: list[WeightedLayout] = field(default_factory=list)
-    notes: list[Note] = field(default_factory=list)  # of what could not be carried over from the run so far
+    notes: list[Note] = field(default_factory=list)  # on what could not be carried over from the run so far
+
+
+class _Waiting(NamedTuple):
+    """Tokens that a source was dealt before a change of course, and that a stage cannot serve at its length."""
+
+    stage: int
+    name: str
+    tokens: int
+    seq_len: int
+    pool: Pool
+    dealt: int  # the pool's extents by then
+
+    def note(self, cursors: Mapping[str, PoolCursor]) -> Note:
+        """`cursors` are those at the end of the plan, which show whether it gets as far as the next pass."""
+        text = (
+            f"{self.tokens:,} tokens that {self.name} was dealt cannot be served at seq_len {self.seq_len}, and wait "
+            "for its next pass"
+        )
+        end_of_pass = self.dealt + -self.dealt % self.pool.size
+        if cursors[self.pool.name].dealt <= end_of_pass:
+            return in_stage(self.stage, Note("waits", text))
+        text += ". This plan starts that pass, so what it has given may repeat before they have come"
+        return in_stage(self.stage, Note(REPEATS, text))
 
 
 class Dealer:
-    """A curriculum's caches and stages. `planned` is their deal from the start of a run."""
+    """Decides which extents of its caches each stage of a curriculum gets.
+
+    `planned` is the deal from the start of a run, and `deal` gives the one from any later position.
+    """
 
     def __init__(
         self,
@@ -91,6 +118,7 @@ class Dealer:
     def deal(self, position: RunPosition) -> Deal:
         """Deal the stages from a position on. Those before it are left as planned."""
         deal, cursors, begun = Deal(), dict(position.pools), _begun_as_datasets(position)
+        waiting: list[_Waiting] = []
         if position.stage:
             deal = Deal(self.planned.stages[: position.stage], self.planned.layouts[: position.stage])
         for number, (stage, size) in [*enumerate(zip(self.stages, self.sizes, strict=True))][position.stage :]:
@@ -102,9 +130,9 @@ class Dealer:
                 cursor = cursors.get(pool.name) or PoolCursor(pool_key(self.seed, name, pool.cut))
                 blocks: list[BlockRange] = []
                 if dealt.segment.first < size:  # a stage that has ended leaves the rest to the next
-                    cursor, waiting = at_length(cursor, pool, stage.seq_len)
-                    if waiting:
-                        notes.append(_waits(name, waiting, stage.seq_len))
+                    cursor, tokens = at_length(cursor, pool, stage.seq_len)
+                    if tokens:
+                        waiting.append(_Waiting(number, name, tokens, stage.seq_len, pool, cursor.dealt))
                     for old in begun.pop(pool.cache.fingerprint, ()):
                         dealt.taken_over.append(old)
                         rest = _rest_of_pass(old, position, pool, stage.seq_len, notes)
@@ -115,10 +143,11 @@ class Dealer:
             deal.stages.append(dealt)
             deal.layouts.append(WeightedLayout(parts, dealt.segment))
             deal.notes += [in_stage(number, note) for note in notes]
+        deal.notes += [one.note(cursors) for one in waiting]
         return deal
 
     def pool(self, cache: CacheView, stage: StageRecord, position: RunPosition) -> Pool:
-        """A cache as a stage cuts it. The same data under two names is one pool, and so is dealt out once."""
+        """A cache's pool, as a stage cuts it. The same data under two names is one pool, and is dealt out once."""
         width, extent = stage.seq_len + self.overlap, extent_for(stage.seq_len, position)
         extent = extent if self._fits(cache, extent) else stage.seq_len  # a small cache that joined in mid-run
         key = (cache.fingerprint, stage.mode, extent if stage.overlong is None else width, stage.overlong)
@@ -145,6 +174,7 @@ class Dealer:
         return Transformed(layout, self._transforms[name], self.seed) if name in self._transforms else layout
 
     def _size(self, stage: StageRecord) -> int:
+        """A stage's samples. Without `tokens`, they are as many as take its main cache through one pass."""
         if stage.tokens is not None:
             return stage.tokens // stage.seq_len
         pool = self.pool(self.caches[next(iter(stage.shares))], stage, self.start)
@@ -201,19 +231,6 @@ def _rest_of_pass(name: str, position: RunPosition, pool: Pool, seq_len: int, no
     number, start = divmod(count.place, dataset.size)
     order = pass_order(position.mixture_seed or 0, name, number, count.lead)
     return [BlockRange(seq_len, dataset.size, start, dataset.size, shuffle=order, seed=seed)] if start else []
-
-
-def fresh_pass(name: str, count: SourceCount, cause: str) -> Note:
-    text = (
-        f"{name} starts a fresh pass, since {cause}, so the {count.tokens:,} tokens that it has given may repeat "
-        "before the others have come"
-    )
-    return Note(REPEATS, text)
-
-
-def _waits(name: str, tokens: int, seq_len: int) -> Note:
-    text = f"{tokens:,} tokens that {name} was dealt cannot be served at seq_len {seq_len}, and wait for its next pass"
-    return Note("waits", text)
 
 
 def _until_first_gives(blend: Blend, wanted: int) -> int:

@@ -11,18 +11,20 @@ from tokmap.errors import TokMapError
 from tokmap.notes import Note
 from tokmap.order.schedule import Position
 from tokmap.readers.plans.dataset import MixtureEvaluationPlan, evaluation_stages
-from tokmap.readers.plans.dealing import fresh_pass
 from tokmap.readers.plans.plan import RunPlan, shuffle_settings
 from tokmap.readers.plans.position import RunPosition, SourceCount, counted, empty_counts, segment_from, with_sources
+from tokmap.readers.plans.repeats import EarlierSources, fresh_pass
 from tokmap.readers.plans.saved import SavedPlan, check_same, check_seed, describe_mismatch
 from tokmap.readers.plans.served import Search, Served, Untraced, served_as_datasets
-from tokmap.readers.plans.sharing import Givers, KnownData
+from tokmap.readers.plans.sharing import KnownData
 from tokmap.readers.sampling.layout import Layout
 from tokmap.readers.sampling.mixture import MixtureLayout, Past, pass_order
 
 
 @dataclass(frozen=True)
 class MixturePlan(RunPlan):
+    """The plan of a `Mixture`. To go on from a change of course, it needs only how many samples each source gave."""
+
     planned: MixtureLayout  # from the start of a run
     current: MixtureLayout  # from the latest change of course
     idle: Mapping[str, Layout]  # the datasets that have a weight of 0
@@ -33,11 +35,12 @@ class MixturePlan(RunPlan):
         return shuffle_settings(seed) | size | self.current.settings()
 
     def mismatch(self, saved: SavedPlan, seed: int | None) -> str | None:
-        change, plan = saved.state.change, self
-        uncapped = (settings | {"capped": None} for settings in (saved.settings, self.settings(seed)))
-        if self.planned.caps and change and describe_mismatch(*uncapped) is None:
-            plan = self.lay_out(change)  # whether a cap binds depends on what was given before the change
-        return describe_mismatch(saved.settings, plan.settings(seed))
+        settings, change = self.settings(seed), saved.state.change
+        # Whether a cap binds depends on what was given before the change. So if all else agrees, compare from there.
+        ignored = {"capped": None}
+        if self.planned.caps and change and not describe_mismatch(saved.settings | ignored, settings | ignored):
+            settings = self.lay_out(change).settings(seed)
+        return describe_mismatch(saved.settings, settings)
 
     def served(self, at: Position, seed: int | None, search: Search) -> Iterator[Served | Untraced]:
         if seed is not None or self.stages[0].size != self.planned.size:
@@ -53,7 +56,7 @@ class MixturePlan(RunPlan):
 
     def take_over(self, saved: SavedPlan, seed: int | None, notes: list[Note]) -> RunPosition:
         width, layout = saved.row_width(), self.planned
-        position = self._taken_position(saved, seed, notes)
+        position = self._saved_position(saved, seed, notes)
         if width != layout.width:
             raise TokMapError(
                 f"The row width (seq_len, plus 1 for xy) was {width} and is now {layout.width}, and a mixture has just "
@@ -66,7 +69,7 @@ class MixturePlan(RunPlan):
     def _matched(self, position: RunPosition, notes: list[Note]) -> dict[str, SourceCount]:
         """The counts by this plan's names. A dataset that was renamed finishes its pass in the old order."""
         sources, parts = dict(position.sources), self.planned.parts
-        gone = defaultdict(list)
+        gone = defaultdict(list)  # by fingerprint, the names that have given samples and left the plan
         for old, count in sources.items():
             if old not in parts and count.samples:
                 gone[count.data].append(old)
@@ -89,18 +92,21 @@ class MixturePlan(RunPlan):
 
     def notes(self, saved: SavedPlan, known: KnownData) -> list[Note]:
         """A note for each source that joins the run, if it may hold tokens that another has given."""
-        counts, had, notes = self._with_sources(self.change or RunPosition()).sources, saved.datasets(), []
-        givers = Givers(known)
+        counts, parts = self._with_sources(self.change or RunPosition()).sources, self.planned.parts
+        earlier, history = EarlierSources(known), self._history_at_change(known)
         for name, count in counts.items():
             if count.samples:
-                givers.add(name, name, count.fingerprints)
-        for name, part in self.planned.parts.items():
-            cut, has_given = counts[name].cut, counts[name].samples > 0
-            if not (had.get(name) == cut or (has_given and cut in had.values())):  # the latter was renamed
-                others = [other for other in givers.near(part.caches) if other != name]
-                found = givers.notes(name, part.caches, others, is_fresh=not has_given)
-                if found and not all(self._is_unseen_view(cache, known) for cache in part.caches):
-                    notes += found
+                earlier.add(name, name, count.fingerprints)
+        saved_cuts, notes = saved.datasets(), []
+        for name, part in parts.items():
+            cut, is_fresh = counts[name].cut, not counts[name].samples
+            if saved_cuts.get(name) == cut or (not is_fresh and cut in saved_cuts.values()):
+                continue  # the saved plan had it too, perhaps under another name
+            others = [other for other in earlier.near(part.caches) if other != name]
+            found = earlier.notes_on_shards(name, part.caches, others, is_fresh)
+            if found and all(map(history.is_unseen_view, part.caches)):  # only a source that goes on can repeat it
+                found = earlier.notes_on_shards(name, part.caches, [one for one in others if one in parts], is_fresh)
+            notes += found or earlier.notes_on_copies(name, part.caches, others)
         return notes
 
     @property
@@ -130,4 +136,5 @@ def _under_the_same_name(name: str, count: SourceCount, part: Layout, notes: lis
     ignored = dict.fromkeys(["shuffle_documents", "dataset seed"])
     check_same(name, then | ignored, now | ignored)
     notes.append(fresh_pass(name, count, f"shuffle_documents was turned {'on' if is_shuffled else 'off'}"))
-    return replace(count, cut=now, lead=None, skipped=count.place + -count.place % part.size - count.samples)
+    next_pass = count.place + -count.place % part.size
+    return replace(count, cut=now, lead=None, skipped=next_pass - count.samples)

@@ -13,7 +13,7 @@ from tokmap.notes import Note
 from tokmap.order.schedule import Position
 from tokmap.readers.plans.position import RunPosition
 from tokmap.readers.plans.saved import AFRESH, SavedPlan, describe_mismatch, loader_order
-from tokmap.readers.plans.seen import is_all_unseen
+from tokmap.readers.plans.seen import History
 from tokmap.readers.plans.served import Search, Served, Untraced
 from tokmap.readers.plans.sharing import KnownData, shard_records
 from tokmap.readers.sampling.layout import Layout
@@ -43,9 +43,10 @@ class RunPlan(ABC):
     stages: tuple[StageSpec, ...]
     output: str
     mask_documents: bool
-    named: Mapping[str | None, CacheView]  # its sources, unused ones too; None is the one cache that they all lie in
-    change: RunPosition | None = field(default=None, kw_only=True)  # that it was laid out from
-    course: bytes | None = field(default=None, kw_only=True)  # tells a worker how to lay it out too; see `on_course`
+    # Its sources by name, unused ones too. If they are all one dataset's, that dataset's cache is under None.
+    named: Mapping[str | None, CacheView]
+    change: RunPosition | None = field(default=None, kw_only=True)  # where the run last changed course
+    course: bytes | None = field(default=None, kw_only=True)  # the change, as it is sent to workers; see `on_course`
 
     has_an_end: ClassVar[bool] = False  # whether a run is over after one epoch
     is_blend: ClassVar[bool] = True  # whether it takes its samples from several sources, by weight
@@ -84,6 +85,7 @@ class RunPlan(ABC):
         return saved.state.position
 
     def progress(self, at: Position, seed: int | None) -> dict[str, dict[str, Any]]:
+        """Each source's counts, as `loader.progress` gives them."""
         if self.is_blend and seed is not None:
             raise UsageError(NO_COUNTS)
         return {
@@ -92,7 +94,7 @@ class RunPlan(ABC):
         }
 
     def source(self, name: str | None) -> CacheView:
-        """The documents that `seen` is asked about."""
+        """The cache that a name stands for in `seen`. None will do if there is only one."""
         if name is None and len({cache.fingerprint for cache in self.named.values()}) == 1:
             name = next(iter(self.named))
         if not isinstance(name, str | None) or name not in self.named:
@@ -101,7 +103,7 @@ class RunPlan(ABC):
         return self.named[name]
 
     def served(self, at: Position, seed: int | None, search: Search) -> Iterator[Served | Untraced]:
-        """The samples before this place. Those that cannot concern the search may be left out."""
+        """The samples that come before this position. Those that cannot concern the search may be left out."""
         left = at.consumed
         for number, stage in enumerate(self.stages):
             if stage.size != stage.layout.size:
@@ -118,7 +120,7 @@ class RunPlan(ABC):
 
     @property
     def caches(self) -> list[CacheView]:
-        """All that it knows, read or not."""
+        """Every cache that the plan was given, whether it reads from it or not."""
         return [*self._caches_read, *self.named.values()]
 
     @property
@@ -131,24 +133,25 @@ class RunPlan(ABC):
         return shard_records(self._caches_read)
 
     def shards_of_past_sources(self, records: Mapping[str, str]) -> dict[str, str]:
-        """Those of a state's records that this plan's own do not replace, and that a later change may need."""
+        """Those of a state's shard records whose data has given samples and left the plan. Later states keep them."""
         counts = self.change.sources.values() if self.change else ()
         gone = {data for count in counts if count.samples for data in count.fingerprints}
         gone -= {cache.fingerprint for cache in self._caches_read}
         kept = {" ".join(data for data in key.split() if data in gone): shards for key, shards in records.items()}
         return {key: shards for key, shards in kept.items() if key}
 
-    def _is_unseen_view(self, cache: CacheView, known: KnownData) -> bool:
-        """Whether this is a view of documents that the run had not touched at its change, as `seen` lets one make."""
-        search = Search(cache, known)
-        return cache.is_chosen and is_all_unseen(search, self.served(self.start, None, search))
+    def _history_at_change(self, known: KnownData) -> History:
+        """What the run had taken by its latest change of course, as far as that concerns this plan's views."""
+        views = [cache for cache in self._caches_read if cache.is_chosen]
+        return History(self.served(self.start, None, Search(views, known)), known)
 
     def _with_change(self, change: RunPosition, layouts: Iterable[Layout], **fields: Any) -> Self:
+        """A copy that has changed course, with these layouts for its stages."""
         stages = tuple(replace(stage, layout=one) for stage, one in zip(self.stages, layouts, strict=True))
         return replace(self, stages=stages, change=change, course=msgspec.json.encode(change), **fields)
 
-    def _taken_position(self, saved: SavedPlan, seed: int | None, notes: list[Note]) -> RunPosition:
-        """The saved run's position, once it is clear that its counts say which samples were served."""
+    def _saved_position(self, saved: SavedPlan, seed: int | None, notes: list[Note]) -> RunPosition:
+        """Where the saved run stands. It raises if that run's counts do not tell which samples were served."""
         stage = self.stages[0]
         if seed is not None or not saved.serves_prefixes:
             raise TokMapError(
@@ -163,11 +166,12 @@ class RunPlan(ABC):
 
 
 def shuffle_settings(seed: int | None) -> dict[str, Any]:
+    """The part of a state's settings that comes from the loader."""
     return {"shuffle": seed is not None, "seed": seed}
 
 
 class Data:
-    """What a loader or sampler takes."""
+    """The base class of what a loader or sampler takes: a dataset, a mixture, a curriculum or one of its stages."""
 
     def _plan(self) -> RunPlan:
         raise NotImplementedError

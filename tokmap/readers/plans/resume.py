@@ -14,12 +14,14 @@ from tokmap.readers.plans.compat import EQUAL_WEIGHTS, FIRST_RELEASE, as_first_r
 from tokmap.readers.plans.plan import RunPlan
 from tokmap.readers.plans.position import RunPosition
 from tokmap.readers.plans.saved import SavedPlan, saved_plan
-from tokmap.readers.plans.sharing import KnownData, shard_records
+from tokmap.readers.plans.sharing import KnownData, shard_record
 from tokmap.readers.plans.state import State, not_a_state
 from tokmap.readers.versions import earlier_fingerprints
 
 
 class Resumed(NamedTuple):
+    """The outcome of loading a state: the plan to follow, the position in it, and what the user should be told."""
+
     plan: RunPlan
     at: Position
     notes: list[Note]  # to warn of
@@ -43,14 +45,15 @@ def resume(state: State, plan: RunPlan, seed: int | None, may_change: bool) -> R
 def _versions_needed(state: State, plan: RunPlan) -> Iterator[str]:
     """Advice for each of a plan's caches that has grown since the state was saved with it."""
     caches = {cache.fingerprint: cache for cache in plan.caches}
+    # The settings may be damaged, so fingerprints are looked for in their text.
     named = set(re.findall("[0-9a-f]{16}", repr((state.settings, state.now))))
     lacking = named - caches.keys()
-    their_shards = {shards for key, shards in state.shards.items() if not lacking.isdisjoint(key.split())}
+    records = {record for key, record in state.shards.items() if not lacking.isdisjoint(key.split())}
     for cache in (cache for data, cache in caches.items() if data not in named):
+        # A random `sample` of an earlier version had other documents, so a view is also known by its shards.
+        by_shards = cache.is_chosen and shard_record(cache) not in records
         for earlier, fingerprint in earlier_fingerprints(cache):
-            # A sample would have been another one then, so only its shards can tell.
-            has_their_shards = cache.is_chosen and their_shards & {*shard_records([earlier]).values()}
-            if fingerprint in lacking or (has_their_shards and not their_shards & {*shard_records([cache]).values()}):
+            if fingerprint in lacking or (by_shards and shard_record(earlier) in records):
                 yield f"{cache.path} has grown since this state was saved. Open it with version={earlier.version}."
                 break
 
@@ -93,6 +96,7 @@ def _same_course(saved: SavedPlan, plan: RunPlan, seed: int | None) -> Resumed:
 
 
 def _new_course(saved: SavedPlan, plan: RunPlan, seed: int | None) -> Resumed:
+    """Change course: take over the saved run's position, and lay the plan out from there."""
     notes: list[Note] = []
     with _reading_settings():
         try:
@@ -106,6 +110,7 @@ def _new_course(saved: SavedPlan, plan: RunPlan, seed: int | None) -> Resumed:
 
 @contextmanager
 def _reading_settings() -> Iterator[None]:
+    """Report whatever goes wrong with a state's settings, which have no schema, as damage to the state."""
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, StopIteration) as error:

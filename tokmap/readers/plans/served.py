@@ -1,7 +1,7 @@
-"""`Served`: the samples that a run has taken from one layout. `seen.py` finds their documents."""
+"""The samples that a run has taken so far, as a plan lists them. `seen.py` finds their documents."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ _MOST_SAMPLES, _MOST_TOKENS = 1 << 15, 1 << 24
 
 
 class Served(NamedTuple):
-    """Some whole passes over a layout, and then the first `more` samples of another."""
+    """The samples taken from one layout: some whole passes, and then the first `more` samples of another pass."""
 
     layout: Layout
     passes: range
@@ -28,7 +28,10 @@ class Served(NamedTuple):
 
     @property
     def work(self) -> tuple[int, int]:
-        """The samples to look up, in whole passes and in the last. One pass will do if all have the same samples."""
+        """How many samples must be looked up in the whole passes, and how many in the last.
+
+        If every pass has the same samples, one whole pass stands for them all.
+        """
         if self.passes and not (self.layout.needs_epoch or self.layout.shuffled):
             return self.layout.size, 0
         return len(self.passes) * self.layout.size, self.more
@@ -45,10 +48,11 @@ class Served(NamedTuple):
 
     @property
     def _step(self) -> int:
+        """Samples at a time. It is a multiple of 8, for the bits of `_last_pass`."""
         return max(min(_MOST_SAMPLES, _MOST_TOKENS // self.layout.width) // 8, 1) * 8
 
     def _last_pass(self) -> Iterator[Int64s]:
-        """Its samples. If they are many, they are sorted first, since neighbours are much quicker to look up."""
+        """The last pass's samples. Many are sorted first, with a bit for each: neighbours are quicker to look up."""
         size, starts = self.layout.size, range(0, self.more, self._step)
         pieces = (self.order.samples(np.arange(at, min(at + self._step, self.more)), size) for at in starts)
         if self.order.key is None or self.more < size // 64:
@@ -64,18 +68,18 @@ class Served(NamedTuple):
 
 
 class Search(NamedTuple):
-    """The source whose documents are asked for, and what is known of all others."""
+    """The caches whose documents are asked about. It lets a plan pass over the sources that cannot hold any."""
 
-    target: CacheView
+    targets: Sequence[CacheView]
     known: KnownData
 
     def concerns(self, data: str) -> bool:
-        """Whether this data may hold any of the target's tokens."""
-        return self.known.shares(self.target, data) is not False
+        """Whether this data may hold any of the targets' tokens."""
+        return any(self.known.shares(target, data) is not False for target in self.targets)
 
 
 class Untraced(NamedTuple):
-    """Data that has given tokens in an order which the state no longer holds."""
+    """A source that has given tokens in an order which the state no longer holds."""
 
     name: str
     data: str  # its fingerprint
@@ -84,9 +88,9 @@ class Untraced(NamedTuple):
 def served_as_datasets(
     counts: Mapping[str, SourceCount], seed: int | None, layouts: Mapping[str, Layout], search: Search
 ) -> Iterator[Served | Untraced]:
-    """What sources have given in the order of a dataset or of the mixture with this seed.
+    """The samples that sources have given as a lone dataset, or as parts of the mixture with this seed.
 
-    `layouts` are those that the plan still has.
+    `layouts` are those that the plan still has. The others are made again from their counts' settings.
     """
     for name, count in counts.items():
         if not count.samples or not any(map(search.concerns, count.fingerprints)):

@@ -5,7 +5,7 @@ views, its sources, its copies, its earlier versions, and the caches that it was
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -14,11 +14,14 @@ from tokmap.format.manifest import ShardEntry
 from tokmap.readers.view import CacheView
 
 _AT_ONCE = 1 << 20  # documents
-_Key = tuple[str, int]  # a stream may have equal shards, so: a hash, and how often that has come before in the stream
+_Key = tuple[str, int]  # a shard's hash, and how many equal shards come before it in its stream
 
 
 class Marks:
-    """A bool for each document of a cache's base. Any cache with the same shards can set them."""
+    """A bool for each document of a cache's base, which can be set through any cache that has the same shards.
+
+    The base of a view is the whole split or source that it was chosen from. Any other cache is its own base.
+    """
 
     def __init__(self, cache: CacheView) -> None:
         self.in_base = np.zeros(int(cache.base_documents[-1]), bool)
@@ -54,6 +57,31 @@ def shared_tokens(one: CacheView, other: CacheView) -> int:
     return total
 
 
+def disjoint_groups(views: Sequence[CacheView]) -> dict[str, int]:
+    """A number for each view of one base, by fingerprint. Views with the same number have no document in common."""
+    groups: dict[str, int] = {}
+    while views:
+        number, is_taken = len(groups), np.zeros(int(views[0].base_documents[-1]), bool)
+        for view in views:
+            if not any(is_taken[numbers].any() for _, numbers in pieces_of(view)):
+                groups[view.fingerprint] = number
+                for _, numbers in pieces_of(view):
+                    is_taken[numbers] = True
+        views = [view for view in views if view.fingerprint not in groups]
+    return groups
+
+
+def origin_hashes(cache: CacheView) -> list[str]:
+    """If `merge` wrote any of its sources out from views: the hashes of the shards that those were chosen from."""
+    inputs, hashes = list(cache.opened.manifest.merged or []), []
+    while inputs:
+        merged = inputs.pop()
+        inputs += merged.merged
+        if merged.split == cache.split:
+            hashes += [one for stream in cache.base_streams for one in merged.chosen_from.get(stream.source, ())]
+    return sorted(set(hashes))
+
+
 def hashes_of(cache: CacheView) -> list[str]:
     """The hashes of all the shards of its base."""
     return [shard.hash for stream in cache.base_streams for shard in stream.shards]
@@ -75,7 +103,7 @@ def pieces_of(cache: CacheView) -> Iterator[tuple[range, Int64s]]:
 
 
 def _in_base(cache: CacheView, marks: Bools | None) -> Bools:
-    """From a bool for each of its documents, or None for all true, a bool for each of its base's."""
+    """Turn a bool for each document of a cache into one for each document of its base. None stands for all true."""
     if not cache.is_chosen:
         return np.ones(cache.tokens.num_documents, bool) if marks is None else marks
     in_base = np.zeros(int(cache.base_documents[-1]), bool)

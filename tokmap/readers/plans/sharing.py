@@ -1,131 +1,126 @@
-"""Whether a source may repeat what others have given. That is worked out from the data, never from names."""
+"""`KnownData`: which data holds the same tokens. That is worked out from shards and documents, never from names.
+
+Throughout this package, `data` is the fingerprint of a cache or a view, which is how a state names it.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple, Self
 
-from tokmap.notes import Note
-from tokmap.readers.plans.shards import hashes_in_use, hashes_of, shared_tokens
+from tokmap.readers.plans.shards import disjoint_groups, hashes_in_use, hashes_of, origin_hashes, shared_tokens
 from tokmap.readers.view import CacheView
 
-REPEATS = "repeats"  # the kind of a note that tokens may come again before their pass is over
 _DIGITS = 10  # of a shard's hash in a state. A chance match costs a needless warning, and no more.
-_MOST_NAMED = 3
+_FEW_VIEWS = 4  # of one cache, which are compared pair by pair
+
+
+class ShardSet(NamedTuple):
+    """The shards that some data draws on, each by the start of its hash."""
+
+    own: frozenset[str]
+    origins: frozenset[str]  # if `merge` wrote it out from views: the shards of those
+
+    @classmethod
+    def parse(cls, record: str) -> Self:
+        own, _, origins = record.partition(" ")
+        return cls(_split(own), _split(origins))
+
+
+def shard_record(cache: CacheView) -> str:
+    """A cache's `ShardSet` as a state stores it: its own hashes end to end, and then a space and any origins."""
+    return f"{_joined(hashes_of(cache))} {_joined(origin_hashes(cache))}".rstrip()
 
 
 def shard_records(caches: Iterable[CacheView]) -> dict[str, str]:
     """What a state keeps, so that a later plan can tell what it shares with caches that it no longer has.
 
-    A value is the starts of some shards' hashes, end to end. Its key lists the fingerprints that draw on those shards.
+    The views of one cache have the same record. It is stored once, under all their fingerprints.
     """
     users = defaultdict(list)
     for data, cache in {cache.fingerprint: cache for cache in caches}.items():
-        users["".join(_short(hashes_of(cache)))].append(data)
-    return {" ".join(fingerprints): shards for shards, fingerprints in users.items()}
+        users[shard_record(cache)].append(data)
+    return {" ".join(fingerprints): record for record, fingerprints in users.items()}
 
 
 class KnownData:
-    """What a plan can find out about the fingerprints in a state."""
+    """What can be found out about fingerprints, from a plan's caches and a state's records of shards."""
 
     def __init__(self, caches: Sequence[CacheView], records: Mapping[str, str]) -> None:
         self._caches = {cache.fingerprint: cache for cache in caches}
-        self._records = {data: shards for key, shards in records.items() for data in key.split()}
-        self._hashes: dict[str, set[str] | None] = {}
-        self._shared: dict[frozenset[str], int] = {}
+        self._records = {data: record for key, record in records.items() for data in key.split()}
+        self._parsed: dict[str, ShardSet] = {}  # by record
+        self._shared: dict[frozenset[str], int] = {}  # tokens, by a pair of fingerprints
+        self._groups: dict[str, dict[str, int]] = {}  # by base: the `disjoint_groups` of its views
 
     def cache(self, data: str) -> CacheView | None:
         """The data itself, if the plan has it, or if it is a whole split or source of a cache that the plan has."""
-        return self._caches.get(data) or self._neighbours.get(data)
+        return self._caches.get(data) or self._splits_and_sources.get(data)
 
-    def hashes(self, data: str) -> set[str] | None:
-        """The starts of the hashes of the shards that this data draws on, or None if they are not known."""
-        if data not in self._hashes:
-            if (text := self._records.get(data)) is not None:
-                self._hashes[data] = {text[at : at + _DIGITS] for at in range(0, len(text), _DIGITS)}
-            else:
-                cache = self.cache(data)
-                self._hashes[data] = set(_short(hashes_of(cache))) if cache else None
-        return self._hashes[data]
+    def shards(self, data: str) -> ShardSet | None:
+        """The shards that this data draws on, or None if they are not known."""
+        if data not in self._records:
+            if (cache := self.cache(data)) is None:
+                return None
+            self._records[data] = shard_record(cache)
+        record = self._records[data]
+        if record not in self._parsed:
+            self._parsed[record] = ShardSet.parse(record)
+        return self._parsed[record]
 
     def shares(self, cache: CacheView, data: str) -> bool | None:
-        """Whether one of the plan's caches holds any of this data's tokens. None if that cannot be told."""
-        if (theirs := self.hashes(data)) is None:
+        """Whether one of the plan's caches has stored tokens in common with this data. None if that cannot be told."""
+        ours, theirs = self.shards(cache.fingerprint), self.shards(data)
+        if ours is None or theirs is None:
             return None
-        if theirs.isdisjoint(self.hashes(cache.fingerprint) or ()):
+        if theirs.own.isdisjoint(ours.own):
             return False
         if (other := self.cache(data)) is None:  # it may be a view, whose documents a state does not list
-            return False if theirs.isdisjoint(_short(hashes_in_use(cache))) else None
-        is_plain = data == cache.fingerprint or not (cache.is_chosen or other.is_chosen)
-        return is_plain or self.shared_tokens(cache, other) > 0
+            return False if theirs.own.isdisjoint(_split(_joined(hashes_in_use(cache)))) else None
+        if data == cache.fingerprint or not (cache.is_chosen or other.is_chosen):
+            return True
+        return self.shared_tokens(cache, other) > 0
+
+    def may_be_copies(self, cache: CacheView, data: str) -> bool:
+        """Whether one of the two was written out from a view of the other, or both from views of the same shards."""
+        ours, theirs = self.shards(cache.fingerprint), self.shards(data)
+        if ours is None or theirs is None:
+            return False
+        if ours.origins & theirs.own or ours.own & theirs.origins:
+            return True
+        return bool(ours.origins & theirs.origins) and ours.own.isdisjoint(theirs.own)  # else they are one cache
 
     def shared_tokens(self, one: CacheView, other: CacheView) -> int:
         """How many tokens two of the known caches both hold."""
+        if self._are_in_one_group(one, other):
+            return 0
         if (pair := frozenset([one.fingerprint, other.fingerprint])) not in self._shared:
             self._shared[pair] = shared_tokens(one, other)
         return self._shared[pair]
 
+    def _are_in_one_group(self, one: CacheView, other: CacheView) -> bool:
+        """Hundreds of views of a cache, such as one for each topic, would take hours to compare pair by pair."""
+        base = one.base_fingerprint
+        if base not in self._groups:
+            views = [cache for cache in self._caches.values() if cache.is_partial and cache.base_fingerprint == base]
+            self._groups[base] = disjoint_groups(views) if len(views) > _FEW_VIEWS else {}
+        groups, ours, theirs = self._groups[base], one.fingerprint, other.fingerprint
+        return ours != theirs and ours in groups and groups[ours] == groups.get(theirs)
+
     @cached_property
-    def _neighbours(self) -> dict[str, CacheView]:
+    def _splits_and_sources(self) -> dict[str, CacheView]:
+        """By fingerprint, every whole split and source of the plan's caches, at each of their versions."""
         found = []
-        places = {(cache.path, cache.version): cache for cache in self._caches.values()}.values()
-        for opened in (cache.opened.at_version(at) for cache in places for at in range(1, cache.version + 1)):
-            found += [CacheView(opened, split, None) for split in opened.manifest.splits()]
-            found += [CacheView(opened, stream.split, stream.source) for stream in opened.manifest.streams]
+        for cache in {(cache.path, cache.version): cache for cache in self._caches.values()}.values():
+            for opened in map(cache.opened.at_version, range(1, cache.version + 1)):
+                found += [CacheView(opened, split, None) for split in opened.manifest.splits()]
+                found += [CacheView(opened, stream.split, stream.source) for stream in opened.manifest.streams]
         return {cache.fingerprint: cache for cache in found}
 
 
-class Givers:
-    """Sources that have given tokens, or will have by some stage. Their shards find them quickly among thousands."""
-
-    def __init__(self, known: KnownData) -> None:
-        self._known = known
-        self._givers: dict[str, tuple[int, str, Sequence[str]]] = {}  # by key: its number, name and fingerprints
-        self._by_shard: dict[str | None, list[str]] = defaultdict(list)  # None has those whose shards are not known
-
-    def __contains__(self, key: str) -> bool:
-        return key in self._givers
-
-    def add(self, key: str, name: str, fingerprints: Sequence[str]) -> None:
-        if key not in self._givers:
-            self._givers[key] = len(self._givers), name, fingerprints
-            for hashes in map(self._known.hashes, fingerprints):
-                for shard in [None] if hashes is None else hashes:
-                    self._by_shard[shard].append(key)
-
-    def near(self, caches: Iterable[CacheView]) -> list[str]:
-        """The keys of those that may have a shard in common with these caches, in the order of `add`."""
-        shards = [None, *(shard for cache in caches for shard in self._known.hashes(cache.fingerprint) or ())]
-        return sorted({key for shard in shards for key in self._by_shard.get(shard, ())}, key=self._givers.__getitem__)
-
-    def notes(self, name: str, caches: Sequence[CacheView], keys: Iterable[str], is_fresh: bool) -> list[Note]:
-        """Warnings for a source with these caches, unless it certainly holds none of these givers' tokens."""
-        sure: dict[str, None] = {}  # names, each once and in order
-        unsure: dict[str, None] = {}
-        for _, giver, fingerprints in map(self._givers.__getitem__, keys):
-            answers = {self._known.shares(cache, data) for cache in caches for data in fingerprints}
-            if True in answers:
-                sure[giver] = None
-            elif None in answers:
-                unsure[giver] = None
-        subject, texts = f"{name} starts a fresh pass, and" if is_fresh else name, []
-        if name in sure:
-            del sure[name]
-            texts.append(f"{subject} is cut in another way than before, so what it has given may repeat")
-        if sure:
-            texts.append(f"{subject} shares tokens with {_listed(sure)}, so what came from there may repeat")
-        if unsure:
-            texts.append(
-                f"{name} may repeat what came from {_listed(unsure)}, since the state does not say which documents "
-                "were read there. That can be checked if the plan still lists that data, even unused"
-            )
-        return [Note(REPEATS, text) for text in texts]
+def _joined(hashes: Iterable[str]) -> str:
+    return "".join(one[:_DIGITS] for one in hashes)
 
 
-def _short(hashes: Iterable[str]) -> list[str]:
-    return [one[:_DIGITS] for one in hashes]
-
-
-def _listed(names: Iterable[str]) -> str:
-    every = list(names)
-    more = f" and {len(every) - _MOST_NAMED:,} more" if len(every) > _MOST_NAMED else ""
-    return ", ".join(every[:_MOST_NAMED]) + more
+def _split(text: str) -> frozenset[str]:
+    return frozenset(text[at : at + _DIGITS] for at in range(0, len(text), _DIGITS))

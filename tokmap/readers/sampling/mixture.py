@@ -1,6 +1,7 @@
 """`MixtureLayout`: a blend without end, in which each source makes pass after pass in orders of its own."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from fractions import Fraction
 from typing import Annotated, Any, NamedTuple
 
@@ -12,7 +13,7 @@ from tokmap.errors import TokMapError
 from tokmap.order.caps import within_room
 from tokmap.order.hashing import child_keys, key_from, key_text, root_key
 from tokmap.order.permutation import permute
-from tokmap.readers.sampling.blends import BlendSegment, WeightedLayout, blend_settings
+from tokmap.readers.sampling.blends import BlendSegment, WeightedLayout, blend_settings, normalised
 from tokmap.readers.sampling.layout import Layout, Spans
 
 Count = Annotated[int, Meta(ge=0)]
@@ -55,23 +56,20 @@ class MixtureLayout(WeightedLayout):
         self.seed, self.may_repeat, self.caps, self.weights = seed, may_repeat, caps, segment.shares
         self._pasts = {name: pasts[name] if pasts else Past() for name in parts}
         end = (segment.first // segment.size + 1) * segment.size  # of the epoch that it starts in
-        self.capped = self._capped(segment, end)
-        if self.capped:
-            shares = {name: Fraction(count, end - segment.first) for name, count in self.capped.items()}
-            segment = BlendSegment(segment.seq_len, segment.size, shares, segment.first)
-        super().__init__(parts, segment)
+        held_back = self._within_caps(segment, end)
+        self.capped = held_back.counts(end) if held_back else None  # if a cap binds: each part's samples until then
+        super().__init__(parts, held_back or segment)
         self._sizes = np.array([part.size for part in parts.values()], np.int64)
         self._keys = np.concatenate([root_key(seed, "mixture", name) for name in parts])
         self._places = np.array([past.place for past in self._pasts.values()], np.int64)
         self._leads = {at: past.lead for at, past in enumerate(self._pasts.values()) if past.lead}
         self._check_supply(end)
 
-    def _capped(self, segment: BlendSegment, end: int) -> dict[str, int] | None:
-        """What each part gives until the sample `end`, if the weights would take any past its cap."""
+    def _within_caps(self, segment: BlendSegment, end: int) -> BlendSegment | None:
+        """The blend that keeps each part within its cap until the sample `end`. None if the weights already do."""
         total = end - segment.first
         room = {name: max(cap - self._pasts[name].samples, 0) for name, cap in self.caps.items()}
-        counts = segment.counts(end) if room else {}
-        if all(counts[name] <= room[name] for name in room):
+        if not room or _fits(segment, end, room):
             return None
         rooms = [room.get(name, total) for name in segment.shares]
         if sum(rooms) < total:
@@ -80,7 +78,15 @@ class MixtureLayout(WeightedLayout):
                 + (f"the rest of this epoch needs {total:,}. " if segment.first else f"num_samples is {total:,}. ")
                 + "Lower num_samples, raise max_passes, or add a source."
             )
-        return dict(zip(segment.shares, within_room(list(segment.shares.values()), rooms, total), strict=True))
+        if segment.first:
+            # If leaving out the parts that are used up will do, later epochs can follow. They need the others' exact
+            # weights, and not those weights rounded to the few samples that this epoch may have left.
+            weights = {name: Fraction() if room.get(name) == 0 else share for name, share in segment.shares.items()}
+            if _fits(without_full := replace(segment, shares=normalised(weights), owed=()), end, room):
+                return without_full
+        counts = within_room(list(segment.shares.values()), rooms, total)
+        shares = {name: Fraction(count, total) for name, count in zip(segment.shares, counts, strict=True)}
+        return replace(segment, shares=shares, owed=())
 
     def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
         if self.caps or not self.may_repeat:  # at the start of the epoch that would run out, not somewhere inside it
@@ -99,7 +105,9 @@ class MixtureLayout(WeightedLayout):
 
     def _check_supply(self, samples: int) -> None:
         """Refuse to go as far as this sample if a part would then repeat, or pass its cap."""
-        for name, count in self.segment.counts(samples).items() if self.caps or not self.may_repeat else ():
+        if self.may_repeat and not self.caps:
+            return
+        for name, count in self.segment.counts(samples).items():
             size, (given, place, _) = self.parts[name].size, self._pasts[name]
             if not self.may_repeat and place + count > size:
                 raise TokMapError(
@@ -116,6 +124,11 @@ class MixtureLayout(WeightedLayout):
     def settings(self) -> dict[str, Any]:
         settings = {"mixture seed": self.seed} | blend_settings(self.parts, self.weights)
         return settings | ({"capped": {"num_samples": self.size, "samples": self.capped}} if self.capped else {})
+
+
+def _fits(segment: BlendSegment, end: int, room: Mapping[str, int]) -> bool:
+    counts = segment.counts(end)
+    return all(counts[name] <= most for name, most in room.items())
 
 
 def pass_order(seed: int, name: str, number: int, lead: PassOrder | None) -> PassOrder:
