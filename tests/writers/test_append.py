@@ -4,8 +4,11 @@ import gzip
 import json
 import os
 import shutil
+import zipfile
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import tokmap
@@ -109,31 +112,95 @@ def test_each_file_is_compared_by_the_kind_of_stamp_that_it_was_recorded_with(mo
         append()
 
 
-def compress(keep):
-    Path("crawl/m.jsonl.gz").write_bytes(gzip.compress(Path("crawl/m.jsonl").read_bytes()))
-    return "crawl/m.jsonl.gz" if keep else os.remove("crawl/m.jsonl")
+def write_as(name):
+    """The rows of crawl/m.jsonl in another file, of the kind that its name says."""
+    path, data = Path(name), Path("crawl/m.jsonl").read_bytes()
+    path.parent.mkdir(exist_ok=True)
+    if path.suffix == ".parquet":
+        pq.write_table(pa.table({"text": OLD}), path)
+    elif path.suffix == ".zip":
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("m.jsonl", data)
+    else:
+        path.write_bytes(gzip.compress(data) if path.suffix == ".gz" else data)
+    return name
+
+
+def replace_with(name):
+    write_as(name)
+    os.remove("crawl/m.jsonl")
+    return name
+
+
+def link(name):
+    os.symlink("crawl/m.jsonl", name)
+    return name
 
 
 @pytest.mark.parametrize(
-    "change",
+    ("change", "name"),
     [
-        lambda: os.rename("crawl/m.jsonl", "crawl/renamed.jsonl"),
-        lambda: shutil.copy("crawl/m.jsonl", "crawl/copy.jsonl") and None,
-        lambda: os.symlink("crawl/m.jsonl", "link.jsonl") or "link.jsonl",
-        lambda: shutil.copytree("crawl", "mirror"),
-        lambda: compress(keep=False),
-        lambda: compress(keep=True),
+        (lambda name: shutil.move("crawl/m.jsonl", name), "crawl/renamed.jsonl"),
+        (link, "link.jsonl"),
+        *((write_as, name) for name in ("crawl/copy.jsonl", "mirror/m.jsonl", "crawl/m.jsonl.gz", "z/m.jsonl.gz")),
+        (write_as, "crawl.zip"),
+        *((replace_with, name) for name in ("crawl/m.jsonl.gz", "z/m.jsonl.gz", "crawl/m.parquet", "crawl/m.zip")),
     ],
 )
-def test_a_file_that_may_have_been_read_under_another_path_is_an_error_with_a_way_on(either_stamp, change):
+def test_a_file_that_may_have_been_read_under_another_path_is_an_error_with_a_way_on(either_stamp, change, name):
     build()
-    given = change() or "crawl"
+    given = change(name)
     with pytest.raises(TokMapError, match=r"may be crawl/m.jsonl.*give only the new files.*--source"):
         append(given)
-    append(
-        {"again": given if given != "crawl" else max(Path("crawl").iterdir(), key=lambda one: one.name != "m.jsonl")}
-    )
+    append({"again": given})
     assert documents("out", source="again") == encoded(OLD)
+
+
+def test_a_copy_that_has_gained_rows_in_another_folder_is_an_error(either_stamp):
+    build()
+    with pytest.raises(TokMapError, match="later/m.jsonl: may be crawl/m.jsonl.*starts with all of that one"):
+        append(arrive("later/m.jsonl", OLD + NEW))
+    append(arrive("later/m.jsonl", OLD[:-1] + NEW))
+    assert documents("out") == encoded(OLD + OLD[:-1] + NEW)
+
+
+@pytest.mark.parametrize(
+    ("first", "then"),
+    [("all.zip", "all/m.jsonl"), ("all.zip", "zip://m.jsonl::all.zip"), ("zip://*.jsonl::all.zip", "all.zip")],
+)
+def test_an_archive_and_its_members_are_not_both_read(first, then):
+    write_as("all.zip"), write_as("all/m.jsonl")
+    build(first)
+    with pytest.raises(TokMapError, match="may be .*all.zip"):
+        append(then)
+
+
+@pytest.mark.parametrize("name", ["later/m.jsonl.gz", "crawl/m.parquet", "crawl/m/0.jsonl", "crawl2.zip"])
+def test_other_rows_under_a_like_name_are_new_while_the_old_file_is_there(either_stamp, name):
+    write_as(name)
+    arrive("crawl/m.jsonl", NEW)
+    build("crawl/m.jsonl")
+    append(name)
+    assert documents("out") == encoded(NEW + OLD)
+
+
+def test_a_file_that_has_moved_is_followed_to_its_new_path(either_stamp):
+    build(os.path.abspath("crawl"))
+    os.rename("crawl", "moved")
+    arrive("moved/a.jsonl")
+    append("moved")
+    arrive("moved/m.jsonl", [*OLD, "more"])
+    with pytest.raises(TokMapError, match="moved/m.jsonl: has changed"):
+        append("moved")
+
+
+def test_a_changed_file_that_was_read_by_its_bare_name_in_another_folder_is_not_taken_for_new(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.chdir("crawl")
+        build("m.jsonl", "../out")
+    arrive("crawl/m.jsonl", [*OLD, "more"])
+    with pytest.raises(TokMapError, match="crawl/m.jsonl: may be m.jsonl"):
+        append()
 
 
 def test_a_file_that_now_hides_the_copy_that_was_read_is_an_error():
@@ -207,10 +274,13 @@ def test_what_is_held_out_is_never_trained_on_and_the_reverse():
         append(Source("crawl/m.jsonl", split="val"))
 
 
-def test_a_file_that_another_source_has_read_is_read_again_with_a_warning():
+def test_a_file_that_another_source_has_read_is_read_again_only_under_a_name_and_with_a_warning():
     build({"web": "crawl"})
-    with pytest.warns(UserWarning, match="train/web has read m.jsonl too"):
+    with pytest.raises(TokMapError, match="m.jsonl: read already by the source 'web'.*--source web"):
         append()
+    with pytest.warns(UserWarning, match="train/web has read m.jsonl too"):
+        append({"twice": "crawl"})
+    assert documents("out") == encoded(OLD + OLD)
 
 
 def test_other_settings_are_refused_for_old_files_and_warned_of_for_new_ones():
@@ -342,6 +412,33 @@ def test_a_cache_that_a_writer_made_can_be_added_to():
     TokMapWriter("out", "out", mode="a", parse_special=True).add_docs(["last"])
     assert (documents("out"), tokmap.open("out").version) == (encoded(["first", *OLD, "last"]), 3)
     assert append().reused
+
+
+def test_a_merged_cache_passes_on_the_validation_rule_and_the_template_that_its_inputs_share():
+    files = [write_chats(Path(f"{n}.jsonl"), conversations(20, seed=n)) for n in range(3)]
+    options = {"tokenizer": write_tokenizer(Path("chat")), "chat_template": TEMPLATES["trims"], "val": 0.4, "seed": 2}
+    parts = [build(Source(files[n], chat=True), f"part{n}", **options).path for n in range(2)]
+    tokmap.merge([tokmap.merge(parts[:1], "first").path, parts[1]], "out")
+    with pytest.raises(TokMapError, match="val was 0.4"):
+        append(Source(files[2], chat=True), val=0.1)
+    with pytest.warns(UserWarning, match="does not say which files it holds"):
+        append(Source(files[2], chat=True))
+    whole = build(Source(files, chat=True), "whole", **options).path
+    assert (documents("out"), documents("out", "val")) == (documents(whole), documents(whole, "val"))
+
+
+def test_a_cache_with_no_one_validation_rule_says_that_it_holds_nothing_out():
+    tokmap.merge([build(out=f"part{seed}", val=0.3, seed=seed).path for seed in range(2)], "out")
+    val = documents("out", "val")
+    with pytest.warns(UserWarning, match="does not say which files it holds"):
+        assert "no training document is moved to validation" in str(append(arrive()))
+    assert documents("out", "val") == val
+
+
+def test_a_validation_split_of_a_fixed_size_cannot_be_started_by_an_append():
+    TokMapWriter("out", TOKENIZER).add_docs(["first"])
+    with pytest.raises(TokMapError, match="has no validation split"):
+        append(val_tokens=50)
 
 
 def test_a_cache_of_bare_ids_takes_no_text():

@@ -1,13 +1,13 @@
 """Any sequence of appends gives what one build of the same files would, and leaves every earlier version as it was."""
 
 import os
+import pickle
 import random
 import signal
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import pytest
 from hypothesis import example, given
@@ -18,17 +18,33 @@ import tokmap
 from tests.chat import conversations, write_chats, write_tokenizer
 from tests.support import LONG, TOKENIZER, documents, encoded, fuzz, litter, texts, wait_for, write_jsonl
 from tokmap import Source, TokMapDataset, TokMapLoader
-from tokmap.writers.jobs import unit
+from tokmap.storage.remote import ObjectStore
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has a loss mask")
 
-# One build or append: its new files as (source, rows), how they are given, who runs it, and when it is first stopped.
+# One build or append: its new files as (source, rows), how they are given, who runs it, and when it is first killed.
 STEPS = st.tuples(
     st.lists(st.tuples(st.sampled_from(["web", "code", "chat"]), st.integers(12, 60)), min_size=1, max_size=3),
     st.sampled_from(["folder", "new files"]),
     st.sampled_from(["here", "threads", *["processes"] * (LONG > 1)]),
-    st.none() | st.integers(1, 5),
+    st.none() | st.integers(1, 40),
 )
+# Runs the build that it is sent, and kills itself once it has stored so many files.
+KILLED = """
+import os, pickle, signal, sys, tokmap
+from tokmap.storage.folder import FolderStore
+
+out, sources, options, puts = pickle.load(sys.stdin.buffer)
+left, put = iter(range(puts, -10_000, -1)), FolderStore.put
+
+def put_then_die(*arguments):
+    put(*arguments)
+    if next(left) == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+FolderStore.put = put_then_die
+tokmap.build(out, sources, append=True, **options)
+"""
 
 
 def write_file(folder, source, count, number):
@@ -46,18 +62,10 @@ def sources_of(paths):
     return {name: Source(given, chat=name == "chat", keep="id") for name, given in paths.items()}
 
 
-def stop_once(build, saves):
-    """Press Ctrl-C once so many shards are in the journal, if there are that many."""
-    left, save = iter(range(saves, -1000, -1)), unit.save_result
-
-    def save_then_stop(*arguments):
-        save(*arguments)
-        if next(left) == 1:
-            raise KeyboardInterrupt
-
-    with pytest.MonkeyPatch.context() as patch, suppress(KeyboardInterrupt):
-        patch.setattr(unit, "save_result", save_then_stop)
-        build()
+def kill_once(out, sources, options, puts):
+    """Append in a process that dies by SIGKILL after storing so many files, if there are that many."""
+    child = subprocess.run([sys.executable, "-c", KILLED], input=pickle.dumps((out, sources, options, puts)))
+    assert child.returncode in (0, -signal.SIGKILL)
 
 
 def contents(path, **options):
@@ -83,14 +91,14 @@ def tokenizer(tmp_path_factory):
 
 
 @pytest.mark.slow
-@fuzz(4)
-@example([([("web", 40)], "folder", "here", None), ([("chat", 30), ("web", 50)], "folder", "processes", 2)] * 2, 0.3)
+@fuzz(3)
+@example([([("web", 40)], "folder", "here", None), ([("chat", 30), ("web", 50)], "folder", "processes", 12)] * 2, 0.3)
 @given(st.lists(STEPS, min_size=2, max_size=4), st.sampled_from([None, 0.4]))
 def test_appends_give_the_documents_of_one_build_and_keep_every_version(tmp_path_factory, tokenizer, steps, val):
     folder = tmp_path_factory.mktemp("appends")
     out, files, versions = folder / "out", {}, []
     settings = {"tokenizer": tokenizer, "val": val, "seed": 7, "shard_tokens": 500, "engine": "reference"}
-    for new, form, runner, saves in steps:
+    for new, form, runner, puts in steps:
         arrived = {}
         for source, count in new:
             number = sum(map(len, [*files.values(), *arrived.values()]))
@@ -102,8 +110,8 @@ def test_appends_give_the_documents_of_one_build_and_keep_every_version(tmp_path
         # The first chat rows need the tokenizer itself, for its template.
         options = {"tokenizer": tokenizer} if files.get("chat", []) == arrived.get("chat") else {}
         options = options if versions else settings
-        if saves:
-            stop_once(lambda: tokmap.build(out, given, append=True, **options), saves)  # noqa: B023
+        if puts:
+            kill_once(out, given, options, puts)
         with ThreadPoolExecutor(3) as threads:
             running = {"here": {}, "threads": {"executor": threads}, "processes": {"workers": 2}}[runner]
             tokmap.build(out, given, append=True, **options, **running)
@@ -145,14 +153,48 @@ def test_an_append_killed_at_random_moments_ends_as_an_unbroken_one(tmp_path, se
 
 
 @pytest.mark.slow
-def test_a_run_whose_workers_are_spawned_after_an_append_is_not_disturbed(tmp_path):
-    out = tokmap.build(tmp_path / "out", write_jsonl(tmp_path / "a.jsonl", texts(40)), tokenizer=TOKENIZER).path
-    cache = tokmap.open(out, where="_tokens > 9")
+def test_a_run_with_spawned_workers_is_not_disturbed_by_appends_or_new_columns(tmp_path):
+    files = [write_jsonl(tmp_path / f"{seed}.jsonl", texts(60, seed)) for seed in range(3)]
+    out = tokmap.build(tmp_path / "out", files[0], tokenizer=TOKENIZER, shard_tokens=200).path
+    tokmap.add_columns(out, {"score": [at % 3 for at in range(60)]})
+    cache = tokmap.open(out, where="score > 0")
     dataset = TokMapDataset(cache, 16)
     expected = [x.tolist() for x, _ in DataLoader(dataset, 4)]
-    tokmap.build(out, write_jsonl(tmp_path / "b.jsonl", ["more"]), append=True)
-    assert [x.tolist() for x, _ in DataLoader(dataset, 4, num_workers=1, multiprocessing_context="spawn")] == expected
-    assert tokmap.verify(cache).ok
+
+    tokmap.build(out, files[1], append=True)  # before the worker opens the cache
+    run = iter(DataLoader(dataset, 4, num_workers=1, multiprocessing_context="spawn"))
+    first, _ = next(run)
+    tokmap.build(out, files[2], append=True)  # and while it has yet to map most of the shards
+    tokmap.add_columns(out, {"flag": [True] * 180})
+    assert [first.tolist(), *(x.tolist() for x, _ in run)] == expected
+    assert (tokmap.verify(cache).ok, cache.version, tokmap.open(out).version) == (True, 1, 3)
+
+
+@pytest.mark.slow
+def test_on_s3_an_append_that_fails_at_any_upload_leaves_the_old_cache_and_is_then_finished(s3, bucket, tmp_path):
+    old, new = texts(6), texts(8, seed=1)
+    url, put = f"{bucket}/cache", ObjectStore.put
+    tokmap.build(url, write_jsonl(tmp_path / "a.jsonl", old), tokenizer=TOKENIZER, shard_tokens=250)
+    more, failures = write_jsonl(tmp_path / "b.jsonl", new), 0
+
+    def put_or_fail(store, staged, name):
+        if name not in tried:  # so each attempt gets one file further
+            tried.add(name)
+            raise tokmap.TokMapError("the upload failed")
+        put(store, staged, name)
+
+    tried = set()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ObjectStore, "put", put_or_fail)
+        while documents(url) == encoded(old):
+            try:
+                tokmap.build(url, more, append=True)
+            except tokmap.TokMapError:
+                failures += 1
+                assert failures == len(tried)
+    assert failures > 5
+    assert (documents(url), tokmap.open(url).version) == (encoded(old + new), 2)
+    assert len(s3.find(url)) == tokmap.verify(url).files + 1
 
 
 def test_columns_that_were_added_later_are_kept_and_are_null_for_new_documents(tmp_path):

@@ -15,6 +15,8 @@ from tokmap.errors import TokMapError, UsageError
 
 
 class _Commands(click.Group):
+    """The group of all commands, which turns an error into a message and an exit status."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # in the order of use, not of the alphabet
 

@@ -14,7 +14,7 @@ _NOT_SHOWN = ("path", "hub", "share", "max_tokens", "unspent")  # of a source's 
 
 
 def history_lines(facts: "Info") -> Iterator[str]:
-    """Each line has its heading, or a blank one if it goes on from the line above."""
+    """The cache's versions, what it was merged from, and what it was built from, each under its heading."""
     sections = {
         "version": [str(facts.cache_version), *(_versions(facts.versions) if facts.cache_version > 1 else ())],
         "merged": list(_merged(facts.merged)),

@@ -31,6 +31,8 @@ def listening(style: str) -> Iterator[Callable[[dict[str, Any]], object] | None]
 
 
 class _Log:
+    """Prints the progress as a line of JSON, every few seconds and at the end."""
+
     def __init__(self) -> None:
         self._due = 0.0
 

@@ -11,7 +11,10 @@ _FLAG = "--val-input"
 
 
 class BuildCommand(Command):
-    """Holds out the files that follow the option if their names say so, and refuses those that may be either."""
+    """The `build` command, which looks at the files that follow `--val-input`.
+
+    It holds them out too if their names say so, and refuses those that may be meant for either split.
+    """
 
     def parse_args(self, ctx: Context, args: list[str]) -> list[str]:
         words = list(args)

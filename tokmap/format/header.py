@@ -25,6 +25,8 @@ _KNOWN = (*_MANDATORY, "mask")
 
 
 class Section(NamedTuple):
+    """One entry of a header's section table: where a part of the shard lies."""
+
     dtype: int
     offset: int
     length: int
@@ -36,6 +38,8 @@ class Section(NamedTuple):
 
 
 class Header(NamedTuple):
+    """A shard's counts, and where each of its sections lies."""
+
     width: int  # bytes per token
     tokens: int
     documents: int

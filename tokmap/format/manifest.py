@@ -26,6 +26,8 @@ Boundaries = Literal["exact", "inferred", "none"]
 
 
 class FileEntry(Struct, frozen=True, gc=False):
+    """A file of a cache, which is named by the hash of its content."""
+
     # The pattern keeps a manifest from naming anything outside its folder.
     name: Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\.[a-z.]{1,32}\Z")]
     size: Count
@@ -33,6 +35,8 @@ class FileEntry(Struct, frozen=True, gc=False):
 
 
 class ColumnsFile(FileEntry, frozen=True, gc=False):
+    """The Parquet file with the columns of one shard's documents."""
+
     types: dict[str, str]  # Arrow's name for the type of each column
 
     def __hash__(self) -> int:
@@ -40,6 +44,8 @@ class ColumnsFile(FileEntry, frozen=True, gc=False):
 
 
 class ShardEntry(FileEntry, frozen=True, gc=False, omit_defaults=True):
+    """A shard, with its counts, its columns and the version that added it."""
+
     tokens: Count
     documents: Count
     trained: Count | None = None  # tokens, if the shard has a mask
@@ -68,6 +74,8 @@ class TokenizerInfo(Struct, frozen=True, kw_only=True):
 
 
 class TokenizerFile(FileEntry, frozen=True):
+    """The file in which a cache keeps its tokenizer."""
+
     kind: str  # "tokenizers", "tiktoken", "sentencepiece" or "vocabulary"
 
 
@@ -102,12 +110,16 @@ class BuildRecord(Struct, kw_only=True):
 
 
 class _Opening(Struct):
+    """The keys of a manifest that say whether this tokmap can read the rest."""
+
     format: Literal["tokmap"]
     version: int
     requires: list[str]
 
 
 class Manifest(Struct, kw_only=True):
+    """All that a cache holds: its tokenizer, how it was made, and its streams with their shards."""
+
     tokenizer: TokenizerInfo
     tokenizer_file: TokenizerFile | None = None
     metadata: dict[str, Any] = {}

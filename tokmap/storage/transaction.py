@@ -12,6 +12,8 @@ from tokmap.storage.opening import open_store
 
 
 class Transaction:
+    """A cache that is held for writing. It ends in one `commit`, or else is rolled back."""
+
     def __init__(self, store: Store) -> None:
         self.store = store
         self.committed = False

@@ -20,13 +20,19 @@ _FAULTS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
 class ColumnMaker:
-    """It remembers the types so far, so that a clash is reported at the row that brings it."""
+    """Makes a table of columns for each batch of rows.
+
+    It remembers the types so far, so that a clash is reported at the row that brings it.
+    """
 
     def __init__(self, keep: Sequence[str], remedy: str = _ONE_TYPE) -> None:
         self._types, self._remedy = dict.fromkeys(keep, pa.null()), remedy
 
     def of_batch(self, batch: Batch, count: int) -> pa.Table:
-        """For its first `count` texts. The rows of a part that starts in mid-file are negative, until `renumbered`."""
+        """The columns of a batch's first `count` texts, with `_file` and `_row`.
+
+        A part that starts in the middle of a file cannot know its row numbers. Those are negative until `renumbered`.
+        """
         firsts = np.minimum([at for at, _ in batch.origins], count).astype(np.int64)
         runs = np.diff(firsts, append=count)
         signs = np.array([-1 if origin.lines_before else 1 for _, origin in batch.origins], np.int64).repeat(runs)
@@ -62,7 +68,7 @@ class ColumnMaker:
 
 
 def _array(values: list[Any], earlier: Any) -> Any:
-    """In a type that holds the earlier values too. A table's values are scalars, which know their own."""
+    """The values as a column, in a type that holds the `earlier` type too. Arrow's scalars bring their own."""
     arrays: list[Any] = []
     for kind, run in groupby(values, lambda value: value.type if isinstance(value, pa.Scalar) else None):
         some = list(run)
@@ -86,7 +92,7 @@ def _inferred(values: list[Any]) -> Any:
 
 
 def _storable(value: Any) -> Any:
-    """Parquet holds neither a lone surrogate nor an object that has no fields."""
+    """A value without what Parquet cannot hold: lone surrogates, and objects that have no fields."""
     if isinstance(value, Mapping):
         return {key: _storable(item) for key, item in value.items()} or None
     if isinstance(value, list):

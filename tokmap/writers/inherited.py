@@ -1,5 +1,6 @@
 """The settings that an append takes from the cache. One that is given too must match."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from tokmap.encoders.identity import identify
 from tokmap.encoders.loading import read_tokenizer
 from tokmap.errors import TokMapError, UsageError
 from tokmap.format.manifest import Manifest, escaped
+from tokmap.format.provenance import MergedInput
 from tokmap.writers.options import STORED, BuildOptions
 
 _SPLITTING = ("val", "val_tokens", "val_tail", "seed")
@@ -20,18 +22,26 @@ _FROM_THE_CACHE = "An append takes that from the cache, so leave it out, or buil
 
 def inherited_options(options: BuildOptions, existing: Manifest, place: str) -> BuildOptions:
     """The options, with the cache's own in place of those that are at their defaults."""
-    if existing.build is None:
-        return options
-    recipe, defaults = existing.build.recipe, BuildOptions(options.path)
-    has_budget = any(one["budget"] for several in recipe["sources"].values() for one in several)
-    fixed = (*_SPLITTING, "parse_special", *(["stop"] if has_budget else []))
-    given = options.stored() | {"parse_special": options.parse_special, "engine": options.engine}
-    taken = {name: recipe[name] for name in (*STORED, "parse_special", "engine")}
-    for name in taken:
-        if getattr(options, name) != getattr(defaults, name):
-            for found in differences(recipe[name], given[name]) if name in fixed else ():
-                raise TokMapError(f"{place}: {found.describe(name)}. {_FROM_THE_CACHE}")
-            taken[name] = getattr(options, name)
+    if existing.build:
+        recipe = existing.build.recipe
+        theirs = {name: recipe[name] for name in (*STORED, "parse_special", "engine")}
+        has_budget = any(source["budget"] for several in recipe["sources"].values() for source in several)
+    else:
+        theirs = _agreed({name: recipe[name] for name in _SPLITTING} for recipe in _merged_recipes(existing)) or {}
+        has_budget = False
+    if not theirs and (options.val_tokens or options.val_tail) and "val" not in existing.splits():
+        raise TokMapError(
+            f"{place}: has no validation split, and in an append val_tokens and val_tail draw none. Use val (--val)."
+        )
+    must_match = (*_SPLITTING, "parse_special", *(["stop"] if has_budget else []))
+    defaults = BuildOptions(options.path)
+    given = options.stored() | {"parse_special": options.parse_special}
+    taken = {}
+    for name, value in theirs.items():
+        if getattr(options, name) == getattr(defaults, name):
+            taken[name] = value
+        elif name in must_match and (found := next(differences(value, given[name]), None)):
+            raise TokMapError(f"{place}: {found.describe(name)}. {_FROM_THE_CACHE}")
     return replace(options, **taken)
 
 
@@ -44,12 +54,12 @@ def inherited_encoder(options: BuildOptions, existing: Manifest, place: str) -> 
             "cache of their own, and mix or merge the two."
         )
     tokenizer = read_tokenizer(options.path if options.tokenizer is None else options.tokenizer, options.parse_special)
-    bos, eos = (
-        own if given == "auto" else given for given, own in ((options.bos, stored.bos), (options.eos, stored.eos))
-    )
+    bos = stored.bos if options.bos == "auto" else options.bos
+    eos = stored.eos if options.eos == "auto" else options.eos
     # Where no recipe says whether special tokens were parsed, the fingerprint does.
-    for parse_special in dict.fromkeys([options.parse_special, options.parse_special or not existing.build]):
-        tokenizer = tokenizer if parse_special == tokenizer.parse_special else tokenizer.parsing(parse_special)
+    for parse_special in [options.parse_special] if existing.build or options.parse_special else [False, True]:
+        if parse_special != tokenizer.parse_special:
+            tokenizer = tokenizer.parsing(parse_special)
         try:
             encoder = as_stored(Encoder(tokenizer, identify(tokenizer, bos, eos), options.engine), stored, bos, eos)
         except UsageError:  # another vocabulary may not reach to the cache's separators
@@ -64,11 +74,29 @@ def inherited_encoder(options: BuildOptions, existing: Manifest, place: str) -> 
     )
 
 
-def inherited_chat(options: BuildOptions, given: ChatSettings, stored: dict[str, Any], place: str) -> ChatSettings:
-    """The cache's template, its variables and its date. `given` is what the options alone would come to."""
-    own = msgspec.convert(stored, ChatSettings)
+def inherited_chat(options: BuildOptions, given: ChatSettings, existing: Manifest, place: str) -> ChatSettings:
+    """The cache's template, its variables and its date, if it has any. `given` is what the options alone come to."""
+    recipes = [existing.build.recipe] if existing.build and "chat" in existing.build.recipe else []
+    stored = [recipe["chat"] for recipe in recipes or _merged_recipes(existing) if "chat" in recipe]
+    if not _agreed([chat["templates"], chat["options"]] for chat in stored):
+        return given
+    own = msgspec.convert(stored[-1], ChatSettings)
     if options.chat_template is not None and escaped(given.templates["default"]) not in own.templates.values():
         raise TokMapError(f"{place}: chat_template is not the template that the cache has. {_FROM_THE_CACHE}")
     if options.chat_options is not None and escaped(given.options) != own.options:
         raise TokMapError(f"{place}: chat_options was {own.options} and is now {given.options}. {_FROM_THE_CACHE}")
     return own
+
+
+def _merged_recipes(manifest: Manifest | MergedInput) -> Iterator[dict[str, Any]]:
+    """The recipes of all the builds that were merged into a cache, at any depth."""
+    for one in manifest.merged or ():
+        if one.recipe:
+            yield one.recipe
+        yield from _merged_recipes(one)
+
+
+def _agreed(values: Iterable[Any]) -> Any:
+    """The value that they all have. None if they differ, or if there are none."""
+    first, *rest = [*values] or [None]
+    return first if all(value == first for value in rest) else None

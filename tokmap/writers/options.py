@@ -22,7 +22,7 @@ STORED = ("stop", "strict", "val", "val_tokens", "val_tail", "seed", "shard_toke
 
 @dataclass
 class BuildOptions:
-    """The fields have the names, defaults and meanings of `build`'s arguments. Sizes and shares are made exact."""
+    """The arguments of `build`, under the same names and with the same defaults. Sizes and shares are made exact."""
 
     path: PathLike
     sources: object = None

@@ -26,11 +26,11 @@ from tokmap.writers.options import BuildOptions
 from tokmap.writers.record import RecordedInputs, SourceRecord
 
 DATE = entry_name("date")  # the journal entry in which an unfinished build of chat rows keeps its date
-COMPARED = entry_name("compared")  # and the one in which it keeps which files were found to be copies
+COMPARED = entry_name("compared")  # the entry in which it keeps which files were found to be copies
 
 
 class Growth(NamedTuple):
-    """What an append knows, beyond its jobs."""
+    """What only an append has: its entry for the manifest, and what it tells the user of the files that it found."""
 
     record: Append | None  # None if the cache is up to date
     notes: list[Note]

@@ -5,10 +5,12 @@ names and stamps for each `Source`, in the recipe's order, and then the records 
 """
 
 import json
+from collections.abc import Container
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
+from tokmap.differences import differences
 from tokmap.format.manifest import BuildRecord, escaped
 from tokmap.inputs.splits import HELD_OUT, split_of
 from tokmap.sources.planning import PlannedSource
@@ -16,16 +18,16 @@ from tokmap.storage.base import Store
 
 Stamps = list[tuple[str, str]]  # each file's name and stamp
 
-RULES = "reading_rules"  # the key under which a recipe records their revision
-UNSPENT = "unspent"  # and that under which a source's settings record what is left of a budget that it has not met
-BUDGETING = ("budget", "share", "max_tokens", UNSPENT)
+RULES = "reading_rules"  # a recipe's key for the revision of the rules by which its files were read
+UNSPENT = "unspent"  # a source's key for what is left of a budget that it has not met
+_BUDGETING = ("budget", "share", "max_tokens", UNSPENT)
 # These say where the rows are, and what is an error. They leave the documents of a file that was read as they are.
 _LENIENT = ("path", "fallback", "on_error", "max_doc_bytes")
 
 
 @dataclass(eq=False)
 class SourceRecord:
-    """One `Source` of a build. Several may have one name."""
+    """What a cache recorded of one `Source`: its settings and its files. Several may have one name."""
 
     name: str
     settings: dict[str, Any]  # its arguments that are not at their defaults, and its `budget`
@@ -61,9 +63,14 @@ class SourceRecord:
     @cached_property
     def reading(self) -> dict[str, Any]:
         """The settings that decide which documents a file gives."""
-        reading = {key: value for key, value in self.settings.items() if key not in (*BUDGETING, *_LENIENT)}
+        reading = {key: value for key, value in self.settings.items() if key not in (*_BUDGETING, *_LENIENT)}
         field = reading.get("field", "text")
         return reading | {"field": field[0] if isinstance(field, list) and len(field) == 1 else field}
+
+    def other_settings(self, later: "SourceRecord", ignored: Container[object] = ()) -> str:
+        """How a later `Source` differs from this one in reading a file, in words. It is empty if it does not."""
+        found = (one for one in differences(self.reading, later.reading) if one.path[0] not in ignored)
+        return "; ".join(one.describe(".".join(map(str, one.path))) for one in found)
 
     def has_rows_of(self, other: "SourceRecord") -> bool:
         """Whether the two take the same rows from a file."""
@@ -89,7 +96,7 @@ class SourceRecord:
 
 @dataclass
 class RecordedInputs:
-    """All the `Source`s of a build."""
+    """What a cache recorded of all its `Source`s, and of the files that were compared to find copies."""
 
     sources: list[SourceRecord] = field(default_factory=list)
     compared: list[list[str]] = field(default_factory=list)  # the records of `Comparisons`
@@ -105,13 +112,26 @@ class RecordedInputs:
         ]
         return cls(sources, compared)
 
+    def with_comparisons(self, records: list[list[str]]) -> "RecordedInputs":
+        """The same sources, in a list of their own, with these records of comparisons too."""
+        distinct = dict.fromkeys(map(tuple, [*self.compared, *records]))
+        return RecordedInputs(list(self.sources), [*map(list, distinct)])
+
+    def add(self, new: SourceRecord, earlier: SourceRecord | None) -> SourceRecord:
+        """Enter an append's files in the record that they go on from, or else as a new one. Give that record."""
+        if earlier is None:
+            self.sources.append(new)
+            return new
+        earlier.add(new)
+        return earlier
+
     def settings(self) -> dict[str, Any]:
         """Their part of a recipe."""
         by_name = self._by_name()
         return {"order": list(by_name), "sources": {name: [one.settings for one in by_name[name]] for name in by_name}}
 
     def pack(self) -> bytes:
-        """The side file."""
+        """The bytes of the side file."""
         stamps = [source.stamps for several in self._by_name().values() for source in several]
         return json.dumps([*stamps, *([{"compared": self.compared}] if self.compared else [])], indent=0).encode()
 
@@ -123,5 +143,5 @@ class RecordedInputs:
 
 
 def revision_of(build: BuildRecord) -> int:
-    """The revision of the reading rules under which it was made."""
+    """The revision of the reading rules under which a cache was built."""
     return int(build.recipe.get(RULES, 0))

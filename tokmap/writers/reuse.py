@@ -9,11 +9,10 @@ from tokmap.differences import Difference, differences
 from tokmap.errors import TokMapError
 from tokmap.format.manifest import Manifest
 from tokmap.inputs.file import partition_values
-from tokmap.inputs.stamps import is_hash
 from tokmap.notes import abbreviated
 from tokmap.remote.address import Address
-from tokmap.sources.revision import REVISION
-from tokmap.writers.compat import compare_listings, reading_doubts
+from tokmap.sources.planning import PlannedSource
+from tokmap.writers.compat import Comparison, compare_listings, reading_doubts
 from tokmap.writers.preparation import Prepared
 from tokmap.writers.record import RULES, UNSPENT, Stamps, revision_of
 from tokmap.writers.unread import ReadInputs
@@ -22,6 +21,8 @@ _AFRESH = "Pass overwrite=True (--overwrite) to build it again."
 
 
 class Verdict(NamedTuple):
+    """How a build differs from the cache that is at its path."""
+
     changes: list[str]  # without any, the cache is reused
     doubts: list[str]  # why it may not be what a fresh build would give, all the same
 
@@ -38,40 +39,38 @@ def examine(prepared: Prepared, existing: Manifest) -> Verdict:
         return Verdict(["it was not made by a build"], [])
     revision = revision_of(build)
     changes = ["documents were appended to it"] if build.amended else []
-    listed: dict[str, list[str]] = {}
-    doubts = []
+    listings: list[tuple[PlannedSource, Comparison]] = []
     if build.appends:
-        changes += _changed_settings(
-            build.recipe, prepared.recipe | {key: build.recipe[key] for key in ("order", "sources")}
-        )
+        its_sources = {key: build.recipe[key] for key in ("order", "sources")}  # those are compared file by file
+        changes += _changed_settings(build.recipe, prepared.recipe | its_sources)
         changes += _changes_to_a_grown_cache(prepared)
     else:
         changes += _changed_settings(build.recipe, prepared.recipe)
         for job, record in zip(prepared.jobs, prepared.recorded.sources, strict=False):
-            then, now = record.stamps, job.source.stamps
-            if revision != REVISION:
-                then, now, disagreements = compare_listings(prepared, job.source, then, revision)
-                listed.setdefault(job.source.name, []).extend(disagreements)
-                sized = [name for name, stamp in now if stamp.isdecimal() and not is_hash(stamp)]
-                if sized and not job.source.blind:
-                    doubts.append(f"{job.source.name}: only the size of {abbreviated(sized)} was recorded to compare")
+            listings.append((job.source, compare_listings(prepared, job.source, record.stamps, revision)))
+        for _, (then, now, _) in listings:
             changes += _changed_files(then, now, with_keys=revision > 0)
     for job in prepared.jobs:
-        source = job.source
+        if not job.is_repeatable:
+            changes.append(f"{job.source.name} involves an iterable or code, and has no Source(version=...)")
+    if changes or lost:
+        return Verdict(changes + lost, [])
+    doubts = [*_blind_spots(prepared), *reading_doubts(prepared, existing, revision, listings)]
+    return Verdict([], [f"{doubt}. {_AFRESH}" for doubt in doubts])
+
+
+def _blind_spots(prepared: Prepared) -> Iterator[str]:
+    """A warning for each source whose files could have changed with no sign of it."""
+    for source in (job.source for job in prepared.jobs):
         if source.blind and not source.is_versioned:
-            doubts.append(
+            yield (
                 f"{source.name}: a change to {abbreviated(source.blind)} cannot be detected, since the server gives no "
                 "ETag or date. The cache is taken to be up to date"
             )
-        if not job.is_repeatable:
-            changes.append(f"{source.name} involves an iterable or code, and has no Source(version=...)")
-    if revision != REVISION and not (changes or lost):
-        doubts += reading_doubts(prepared, existing, revision, listed)
-    return Verdict(changes + lost, [f"{doubt}. {_AFRESH}" for doubt in doubts])
 
 
 def _changes_to_a_grown_cache(prepared: Prepared) -> Iterator[str]:
-    """It is up to date if the inputs are exactly all that it has read, in whatever order the appends brought them."""
+    """How the inputs differ from all that the cache has read. The order in which appends brought them is no matter."""
     read = ReadInputs(prepared.recorded.sources, prepared.comparisons)
     for source in (job.source for job in prepared.jobs):
         try:

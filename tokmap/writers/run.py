@@ -37,8 +37,7 @@ def run_build(prepared: Prepared) -> Summary:
         manifest = _starting_manifest(prepared, held)
         try:
             _tokenize(prepared, manifest, held.store)
-            outdated = [record.shortfall() for record in prepared.records]
-            earlier = [note for note in manifest.build.notes if note not in outdated] if manifest.build else []
+            earlier = _notes_that_still_hold(prepared, manifest)
             warnings = note_texts([*_settle_budgets(prepared), *(growth.warnings if growth else ())])
             dropped = [(job.source.name, job.dropped_text()) for job in jobs]
             notes = note_texts([*(note for job in jobs for note in job.notes()), *encoder.notes(dropped), *warnings])
@@ -53,9 +52,7 @@ def run_build(prepared: Prepared) -> Summary:
     for note in warnings:
         warn(note)
     if growth:
-        documents, tokens = sum(one.documents for one in added.streams), sum(one.tokens for one in added.streams)
-        gain = f"added {tokens:,} tokens in {documents:,} documents, so the cache is at version {manifest.last_version}"
-        notes = note_texts([gain, *growth.notes, *notes])
+        notes = note_texts([_gain(added, manifest), *growth.notes, *notes])
     notes += _about_the_run(prepared)
     return summarise(held.store.place, manifest, engine=encoder.engine, engine_reason=encoder.reason, notes=notes)
 
@@ -90,6 +87,18 @@ def _new_streams(prepared: Prepared, store: Store) -> Manifest:
     if not prepared.growth:
         refuse_empty(added, prepared.options, drew_val, store.place)
     return added
+
+
+def _gain(added: Manifest, manifest: Manifest) -> str:
+    """The note on what an append added."""
+    documents, tokens = sum(one.documents for one in added.streams), sum(one.tokens for one in added.streams)
+    return f"added {tokens:,} tokens in {documents:,} documents, so the cache is at version {manifest.last_version}"
+
+
+def _notes_that_still_hold(prepared: Prepared, manifest: Manifest) -> list[str]:
+    """The notes of a cache that grows, less those on the shortfalls that this append makes smaller."""
+    outdated = [record.shortfall() for record in prepared.records]
+    return [note for note in manifest.build.notes if note not in outdated] if manifest.build else []
 
 
 def _about_the_run(prepared: Prepared) -> Iterator[str]:
@@ -132,7 +141,8 @@ def _settle_budgets(prepared: Prepared) -> list[str]:
 def _build_record(prepared: Prepared, manifest: Manifest, store: Store, notes: list[str]) -> BuildRecord:
     """How the cache was made, this build included. A cache that grows keeps the revision of its first documents."""
     recipe = prepared.recipe | prepared.inputs.settings()
-    recipe |= {} if manifest.build else {RULES: REVISION}
+    if manifest.build is None:
+        recipe[RULES] = REVISION
     inputs, growth = store.attach(prepared.inputs.pack(), ".inputs.json"), prepared.growth
     record = manifest.build or BuildRecord(recipe=recipe, inputs=inputs, amended=growth is not None)
     record = replace(record, recipe=recipe, inputs=inputs, notes=notes)
@@ -141,9 +151,8 @@ def _build_record(prepared: Prepared, manifest: Manifest, store: Store, notes: l
         record.named_tokens = dict(tokenizer.named_tokens)
     if growth and growth.record and prepared.jobs:
         made_a_version = manifest.last_version > growth.record.version
-        append = replace(
-            growth.record, version=manifest.last_version, inputs=growth.record.inputs if made_a_version else {}
-        )
+        append = replace(growth.record, version=manifest.last_version)
+        append.inputs = append.inputs if made_a_version else {}
         record.appends = [*(record.appends or ()), append]
     return record
 
@@ -154,14 +163,13 @@ def _mark(record: BuildRecord) -> bytes:
 
 
 def _keep_finished_work(held: Transaction, jobs: list[SourceJob]) -> None:
-    """After a failure: leave the journal if a rerun could use it. Otherwise all is rolled back."""
+    """After a failure, leave the journal if a rerun could use it. Otherwise have the transaction roll all back."""
     held.keep_work = True
     with suppress(TokMapError):
         names = held.store.names()
         journaled = {name: job for job in jobs for name in job.journal_names() if name in names}
         works = {name: load_result(held.store, name) for name in journaled}
-        if UNFINISHED not in held.found and not any(
-            work.tokens and journaled[name].is_resumable for name, work in works.items()
-        ):
+        is_of_use = any(work.tokens and journaled[name].is_resumable for name, work in works.items())
+        if not is_of_use and UNFINISHED not in held.found:
             held.keep_work = False
             held.store.added |= {*works, *(file.name for work in works.values() for file in work.files())}

@@ -9,6 +9,8 @@ from tokmap.notes import Note, note_texts
 
 @dataclass(frozen=True)
 class StreamSummary:
+    """What one source of one split holds, and how many of its rows were skipped, by reason."""
+
     split: str
     source: str
     documents: int

@@ -20,6 +20,8 @@ _PAGE, _OFFSET = 4096, 8  # bytes of a shard's header, and for each document
 
 @dataclass(frozen=True)
 class FirstDocument:
+    """One of the first documents of a source, as it would be stored."""
+
     place: str
     text: str  # decoded from its ids, separators included
     tokens: int | None  # None for one that is too long to tokenize for this
@@ -28,6 +30,8 @@ class FirstDocument:
 
 @dataclass(frozen=True)
 class SourcePreview:
+    """What a build would take from one `Source`, and about how much that is."""
+
     split: str
     source: str
     files: dict[str, int]  # those taken, and their sizes
@@ -44,6 +48,8 @@ class SourcePreview:
 
 @dataclass(frozen=True)
 class Preview:
+    """The result of a dry run. Its fields are the keys of `--dry-run --json`."""
+
     path: str
     sources: list[SourcePreview]
     tokens: int | None  # in all
@@ -53,7 +59,7 @@ class Preview:
 
 
 def preview(**arguments: Any) -> Preview:
-    """Takes the arguments of `build`."""
+    """Make a dry run of `build` with these arguments."""
     prepared = prepare_build(BuildOptions(**arguments), is_dry_run=True)
     notes = _about_existing(prepared)
     if prepared.writes:
@@ -62,26 +68,26 @@ def preview(**arguments: Any) -> Preview:
     options = prepared.options
     train = _total([source.tokens for source in sources if source.split == "train"])
     share = options.val or options.val_tail
+    moved = round(train * share) if share and train is not None else options.val_tokens
     return Preview(
         prepared.store.place,
         sources,
         _total([source.tokens for source in sources]),
         _total([source.disk for source in sources]),
-        round(train * share) if share and train is not None else options.val_tokens,
+        moved if sources else None,
         notes,
     )
 
 
 def _about_existing(prepared: Prepared) -> list[str]:
+    """The notes on what the build would do to a cache that is at its path."""
     store = prepared.store
     about_growth = note_texts([*prepared.growth.notes, *prepared.growth.warnings]) if prepared.growth else []
     if prepared.existing is None:
         return []
     if prepared.writes:
-        return [
-            f"{store.place} is at version {prepared.existing.last_version}, and this would add to it",
-            *about_growth,
-        ]
+        version = prepared.existing.last_version
+        return [f"{store.place} is at version {version}, and this would add to it", *about_growth]
     changes, doubts = examine(prepared, prepared.existing)
     if changes:
         return [f"{store.place} holds a cache that differs ({changes[0]}), so the build needs --overwrite"]

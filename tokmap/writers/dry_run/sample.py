@@ -36,6 +36,8 @@ _WOULD_STOP = "would stop"  # the kind of the note about a fault
 
 
 class First(NamedTuple):
+    """One of the first documents of a source, and where it came from."""
+
     place: str
     encoded: Documents
     is_whole: bool  # of a very long text, only the two ends are tokenized
@@ -43,6 +45,8 @@ class First(NamedTuple):
 
 @dataclass
 class Sample:
+    """What was learned of a source by reading a little of it."""
+
     first: list[First] = field(default_factory=list)
     tokens: float = 0  # of the whole source, as are `documents`
     documents: float = 0
@@ -55,7 +59,7 @@ class Sample:
 
 @dataclass
 class _Reading:
-    """What one place gave."""
+    """What reading at one place in a source gave."""
 
     tokens: float = 0
     documents: int = 0
@@ -65,7 +69,10 @@ class _Reading:
 
 
 def sample_of(job: SourceJob, encoder: Encoder) -> Sample:
-    """A fault before the first document is raised. Any other is noted, since a budget may end the build before it."""
+    """Read a little of a source.
+
+    A fault before the first document is raised. Any other is noted, since a budget may end the build before it.
+    """
     sampler = _Sampler(job, encoder)
     sampler.take_first()
     kinds: dict[object, list[FilePart]] = {}
@@ -84,6 +91,8 @@ def sample_of(job: SourceJob, encoder: Encoder) -> Sample:
 
 
 class _Sampler:
+    """Reads a source at a few places, and fills in its `Sample`."""
+
     def __init__(self, job: SourceJob, encoder: Encoder) -> None:
         self.sample = Sample()
         self._job, self._options = job, replace(job.options.read, is_sample=True)

@@ -17,7 +17,7 @@ from tokmap.storage.base import Store
 
 
 class Segment(Struct):
-    """Whole documents: about one shard's worth."""
+    """About one shard's worth of whole documents, which a rerun keeps or makes again as one."""
 
     shards: list[ShardEntry]
     held_out: list[ShardEntry]  # by `val`
@@ -25,6 +25,8 @@ class Segment(Struct):
 
 
 class UnitResult(Struct):
+    """What a unit has stored so far, and how it ended if it has. It is the unit's entry in the journal."""
+
     segments: list[Segment] = []
     documents: int = 0
     tokens: int = 0

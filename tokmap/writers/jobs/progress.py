@@ -9,6 +9,8 @@ _INTERVAL = 0.1  # seconds
 
 
 class Reporter:
+    """Tells a listener how far a build has come, now and then."""
+
     def __init__(self, jobs: list[SourceJob], listener: Listener | None) -> None:
         self._jobs, self._listener = jobs, listener
         self._started, self._last = time.monotonic(), 0.0

@@ -29,6 +29,8 @@ def _worth_a_pool(encoder: Encoder) -> int:
 
 
 class Scheduler:
+    """Starts the units of a build's jobs, and hands each result back to its job."""
+
     def __init__(self, jobs: list[SourceJob], store: Store, encoder: Encoder, report: Callable[[], None]) -> None:
         self._jobs, self._store, self._encoder, self._report = jobs, store, encoder, report
         self._present = store.sizes()
@@ -68,7 +70,7 @@ class Scheduler:
         return lambda job, index, task: executor.submit(run_packed, pack(setup, task))
 
     def _run_on_threads(self, jobs: list[SourceJob]) -> None:
-        """A unit to each thread is a fifth faster than sharing out the batches of one unit at a time.
+        """Give each thread a unit, which is a fifth faster than sharing out the batches of one unit at a time.
 
         Few threads tokenize, since each has a cache of words to fill. Others wait for the disk meanwhile.
         """
@@ -130,5 +132,5 @@ class Scheduler:
             return error
 
     def _drain(self) -> None:
-        """A user's executor cannot kill its tasks, and they must not write once the lock is gone."""
+        """Wait for the tasks that are running. An executor cannot kill them, and none may outlive the lock."""
         wait([future for future in self._running if not future.cancel()])

@@ -47,6 +47,8 @@ class _TokenizerFacts:
 
 
 class SourceJob:
+    """The progress of one `Source`: which of its units to start next, and the results that it has accepted."""
+
     def __init__(
         self,
         source: PlannedSource,
@@ -65,8 +67,8 @@ class SourceJob:
         choosing = options.stop, options.shard_tokens, options.seed, val, keep_hashes
         self.options = UnitOptions(reading, *choosing, chat, held_out)
         has_code, self._parse_special = encoder.tokenizer.has_code, encoder.tokenizer.parse_special
-        self.is_repeatable = source.is_versioned or not (source.is_opaque or has_code)
-        self.is_local = source.is_live or source.is_opaque or has_code
+        self.is_repeatable = source.is_versioned or not (source.is_opaque or has_code)  # gives the same again
+        self.is_local = source.is_live or source.is_opaque or has_code  # cannot be sent to a worker
         self.is_resumable = self.is_repeatable and (source.is_versioned or not source.blind)
         # What was finished without meeting a bad row is what skipping them would give. The reverse does not hold.
         unskipping = [pair for pair in source.identity if pair[0] != "on_error"]
@@ -189,7 +191,7 @@ class SourceJob:
         return [part for part in self.source.units[index] if isinstance(part, FilePart)]
 
     def journal_names(self) -> list[str]:
-        """Of the units that have been started."""
+        """The names of the journal entries of the units that have been started."""
         return [self.journal_name(index) for index in range(self._next)]
 
     def totals(self) -> tuple[int, int, int]:
@@ -246,7 +248,7 @@ class SourceJob:
         return dict(sorted(sum((Counter(work.skipped) for work in self.accepted), Counter()).items()))
 
     def notes(self) -> list[str]:
-        """Those of planning, and the first of those that reading gave."""
+        """The notes from planning the source, and the first few from reading it."""
         read = list(dict.fromkeys(note for work in self.accepted for note in work.notes))
         more = [f"{self.source.name}: {len(read) - _NOTES:,} more notes like these"] if len(read) > _NOTES else []
         return note_texts([*self.source.notes, *read[:_NOTES], *more])

@@ -44,6 +44,8 @@ class UnitOptions:
 
 @dataclass(frozen=True)
 class Task:
+    """One unit of input, with all that a worker needs to run it."""
+
     store: Store
     entry: str  # in the journal
     unit: Unit
@@ -55,7 +57,10 @@ class Task:
 def run_unit(
     task: Task, encoder: Encoder, report: Report = lambda work: None, tokenizing: Executor | None = None
 ) -> UnitResult:
-    """With `tokenizing`, one thread of that pool does all the work but waiting for the last shard to be stored."""
+    """Run a unit to its end, or to its budget.
+
+    With `tokenizing`, one thread of that pool does all the work but waiting for the last shard to be stored.
+    """
     with (
         Sink(task.store, encoder.info, task.options.shard_tokens) as kept,
         Sink(task.store, encoder.info, task.options.shard_tokens) as held_out,
@@ -143,7 +148,10 @@ def text_hashes(texts: list[str], seed: int) -> Keys:
 
 
 class _SegmentWriter:
-    """Ends a segment before the document that would overfill a shard, wherever the batches happen to end."""
+    """Writes a unit's documents to shards, and journals each segment as it ends.
+
+    A segment ends before the document that would overfill a shard, wherever the batches happen to end.
+    """
 
     def __init__(self, task: Task, rows: RowEncoder, kept: Sink, held_out: Sink) -> None:
         self.work = replace(task.done, segments=list(task.done.segments), progress=0)
