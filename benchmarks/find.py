@@ -18,13 +18,21 @@ import numpy as np
 import tokmap
 from benchmarks.harness import TOKMAP, Report, arguments, medians, process, read_files, seconds, tokenizer_file
 
-ONE_TEXT = "the permission notice shall be included in no copies"
+# Each is searched for alone, and the time is their mean.
+ONE_TEXT = (
+    "the permission notice shall be included in no copies",
+    "Which planet has the longest day?",
+    "def quicksort(array, low, high): return",
+    "it is not in the same way",
+    "A baker paints 16 - 3 - 4 = 9 lanterns a day, and sells each for $2 at the market by the ferry.",
+)
 # The first search loads the tokenizer and maps the shards.
 _TIME_ONE_TEXT = """
 import sys, timeit, tokmap
 cache = tokmap.open(sys.argv[1])
 cache.find(sys.argv[2])
-print(min(timeit.repeat(lambda: cache.find(sys.argv[2]), number=1, repeat=3)))
+times = [min(timeit.repeat(lambda: cache.find(text), number=1, repeat=3)) for text in sys.argv[2:]]
+print(sum(times) / len(times))
 """
 
 
@@ -39,12 +47,12 @@ def test_set(cache: tokmap.TokMap) -> list[str]:
 
 
 def one_text(cache: Path, **environment: str) -> float:
-    command = [sys.executable, "-P", "-c", _TIME_ONE_TEXT, cache, ONE_TEXT]
+    command = [sys.executable, "-P", "-c", _TIME_ONE_TEXT, cache, *ONE_TEXT]
     return float(subprocess.check_output(command, env=os.environ | environment))
 
 
 def measure(rows: Path, times: int, queries: list[str], scratch: Path, report: Report) -> float:
-    """It returns the time of the search for overlaps, and fills `queries` if that is empty."""
+    """Report on `times` the corpus, and give the time of the search for overlaps. The first call fills `queries`."""
     path = scratch / "cache"
 
     def build() -> float:
@@ -55,7 +63,8 @@ def measure(rows: Path, times: int, queries: list[str], scratch: Path, report: R
     rounds = 3 if times == 1 else 1
     taken = medians({"the build": build}, rounds)
     cache = tokmap.open(path)
-    queries += [] if queries else test_set(cache)
+    if not queries:
+        queries += test_set(cache)
     read_files(path)
     parts = [cache.tokens(at, min(at + 2**27, cache.num_tokens)) for at in range(0, cache.num_tokens, 2**27)]
     taken |= medians(

@@ -1,3 +1,4 @@
+import itertools
 import json
 import pickle
 import shutil
@@ -35,6 +36,7 @@ from tests.support import (
 from tokmap import TokMapDataset, TokMapError, TokMapLoader, TokMapSampler
 from tokmap.interop.columns import placing, values
 from tokmap.readers.choosing import columns
+from tokmap.storage.remote import ObjectStore
 
 SCORES = [0.5, 1.5, 2.5, 3.5, 4.5, 5.5, 6.5]
 pytestmark = pytest.mark.filterwarnings("ignore:.*have changed")
@@ -240,6 +242,7 @@ def test_values_that_would_make_those_of_another_shard_unreadable_are_refused(pa
     assert column(path, "hash") == [first, *[None] * 6]
 
 
+@pytest.mark.slow
 def test_an_open_cache_picks_up_the_columns_of_another_process(path, tmp_path):
     caches = [tokmap.open(path) for _ in range(8)]
     place = TokMapLoader(TokMapDataset(caches[0], 2), 1, shuffle=False).locate(0)[0]
@@ -346,6 +349,37 @@ def test_on_s3_the_first_of_two_writers_wins_and_an_open_cache_follows(path, buc
         tokmap.add_columns(url, overtaken())
     assert cache.columns().column_names[:4] == ["id", "url", "score", "early"]
     assert tokmap.verify(url).files + 1 == len(s3.ls(url))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("got_through", [False, True], ids=["not sent", "answer lost"])
+@pytest.mark.filterwarnings("ignore:The cache is complete")
+def test_on_s3_a_write_that_fails_leaves_the_old_columns_or_the_new(tmp_path, bucket, s3, got_through):
+    local, outcomes = write_documents(tmp_path / "local", {"a": [record([[1], [2]], x=[0, 0])]}, 9, 1), set()
+    url = tokmap.merge([local], f"{bucket}/cache").path
+    for nth in itertools.count(1):
+        old, new, calls = column(url, "x"), [nth, -nth], []
+
+        def failing(real, nth=nth, calls=calls):
+            def call(*arguments):
+                calls.append(real)
+                if len(calls) < nth or (len(calls) == nth and got_through):
+                    real(*arguments)
+                if len(calls) >= nth:
+                    raise TokMapError("The link is down.")
+
+            return call
+
+        with pytest.MonkeyPatch.context() as patch, suppress(TokMapError):
+            for name in ("put", "commit", "remove"):
+                patch.setattr(ObjectStore, name, failing(getattr(ObjectStore, name)))
+            tokmap.add_columns(url, {"x": new}, overwrite=True)
+        if len(calls) < nth:
+            break
+        outcomes.add([old, new].index(column(url, "x")))
+        tokmap.add_columns(url, {"x": new}, overwrite=True)
+        assert (column(url, "x"), tokmap.verify(url).files + 1) == (new, len(s3.ls(url)))
+    assert outcomes == {0, 1}
 
 
 def test_memory_without_on_does_not_grow_with_the_cache(tmp_path):

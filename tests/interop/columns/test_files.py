@@ -15,7 +15,17 @@ from tokmap.interop.columns import files
 ROWS = [{"id": number, "score": number / 2 if number else None, "ok": number > 4} for number in range(7)]
 CSV = "id,score,ok\n" + "".join(f"{row['id']},{row['score'] or ''},{row['ok']}\n" for row in ROWS)
 JSONL = "".join(json.dumps(row) + "\n" for row in ROWS)
+
+
+def write_with_an_empty_batch(file):
+    batch = pa.RecordBatch.from_pylist(ROWS)
+    with pa.ipc.new_stream(file, batch.schema) as writer:
+        for part in (batch[:0], batch, batch[:0]):
+            writer.write_batch(part)
+
+
 SAVED = {
+    "stream.arrow": write_with_an_empty_batch,
     "a.parquet": lambda file: pd.DataFrame(ROWS, index=list("abcdefg")).to_parquet(file),
     "a.arrow": lambda file: pyarrow.feather.write_feather(pa.Table.from_pylist(ROWS), file),
     "a.jsonl": lambda file: file.write_text(JSONL),
@@ -56,6 +66,9 @@ def test_a_file_as_people_save_it_gives_the_same_columns(path, tmp_path, name, o
         (["1", "2", "007"], ["1", "2", "007"], "line 4 holds '007'"),
         (["1", '"0,5"', "2"], ["1", "0,5", "2"], "line 3 holds '0,5'"),
         (["0.5", "1", "9007199254740993"], ["0.5", "1", "9007199254740993"], "line 4"),
+        (["250", "", "3.000"], [250.0, None, 3.0], "points mark thousands"),
+        (["1.250", "0.500", "3"], [1.25, 0.5, 3.0], None),
+        (["1.250", "2.500", "3.000"], [1.25, 2.5, 3.0], None),
         (["", "", ""], [None] * 3, None),
     ],
 )
@@ -63,7 +76,7 @@ def test_a_column_of_a_csv_is_a_number_only_if_every_cell_plainly_is(path, tmp_p
     (tmp_path / "a.csv").write_text("ID,x\n" + "".join(f"{at},{cell}\n" for at, cell in enumerate(cells)))
     notes = tokmap.add_columns(path, tmp_path / "a.csv", on="id").notes
     assert repr(column(path, "x")[:3]) == repr(stored)
-    assert [note in one for one in notes if "as text" in one] == [True] * bool(note)
+    assert [note in one for one in notes if one.startswith("x ") and "was given" not in one] == [True] * bool(note)
 
 
 def test_a_csv_leaves_a_column_of_text_as_text(path, tmp_path):

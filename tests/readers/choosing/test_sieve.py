@@ -1,3 +1,5 @@
+"""The sieve against texts that were cut into tokens in ways that no tokenizer would choose."""
+
 import itertools
 import random
 

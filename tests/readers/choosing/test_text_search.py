@@ -42,7 +42,10 @@ def sentence(draw, count):
     return "".join(word + draw.choice(["", " ", " "]) for word in draw.choices(WORDS, k=count))
 
 
-@pytest.fixture(scope="module", params=TOKENIZERS)
+@pytest.fixture(
+    scope="module",
+    params=[name if name == "bytes" else pytest.param(name, marks=pytest.mark.slow) for name in TOKENIZERS],
+)
 def corpus(request, tmp_path_factory):
     """Texts; ids that were tokenized a few characters at a time, some with a stray id; and an empty document."""
     path, draw = tmp_path_factory.mktemp("corpus"), random.Random(0)
@@ -150,6 +153,7 @@ def test_short_queries_are_left_out_and_counted(tmp_path):
             opened.find(query, overlap=overlap)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "query", "overlap", "warns"),
     [

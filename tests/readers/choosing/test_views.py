@@ -55,6 +55,7 @@ def batches(loader):
 documents = st.lists(st.tuples(st.integers(0, 12), st.booleans()), max_size=10)
 
 
+@pytest.mark.slow
 @fuzz(25)
 @given(st.tuples(documents, documents), st.booleans(), st.integers(5, 60))
 def test_in_every_reading_and_after_a_resume(sources, is_masked, shard_tokens):

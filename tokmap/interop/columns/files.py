@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -38,13 +38,13 @@ _SAVE = "Save it as Parquet, or as JSONL or CSV in UTF-8, under a name that says
 
 
 def read_files(paths: list[str], on: Sequence[str], texts: Sequence[str], notes: list[str]) -> Iterator[pa.Table]:
-    """As `read_values`."""
+    """The rows of these files, folders and globs as tables of cells. The arguments are those of `read_values`."""
     files = _listed(paths, on, notes)
     columns: dict[str, TextColumn] = {}
     with tempfile.TemporaryFile() as spool:
         # A CSV's columns get their types from all of their cells, so its rows wait on disk until those are known.
         sizes = {
-            file: [spool.write(_packed(table)) for table in _File(file, on, notes).csv_tables(columns)]
+            file: [spool.write(_packed(table)) for table in _File(file, on).csv_tables(columns)]
             for file in files
             if file.format == "csv"
         }
@@ -53,13 +53,14 @@ def read_files(paths: list[str], on: Sequence[str], texts: Sequence[str], notes:
         spool.seek(0)
         for file in files:
             if file not in sizes:
-                yield from _File(file, on, notes).tables()
+                yield from _File(file, on).tables()
             for size in sizes.get(file, ()):
-                table = pa.ipc.open_stream(spool.read(size)).read_all()
-                cells = zip(table.column_names, table.columns, strict=True)
-                yield as_given(
-                    pa.table({name: typed[name].typed(one) if name in typed else one for name, one in cells})
-                )
+                yield as_given(_with_types(pa.ipc.open_stream(spool.read(size)).read_all(), typed))
+
+
+def _with_types(texts: pa.Table, columns: dict[str, TextColumn]) -> pa.Table:
+    cells = zip(texts.column_names, texts.columns, strict=True)
+    return pa.table({name: columns[name].typed(one) if name in columns else one for name, one in cells})
 
 
 def _listed(paths: list[str], on: Sequence[str], notes: list[str]) -> list[InputFile]:
@@ -69,14 +70,20 @@ def _listed(paths: list[str], on: Sequence[str], notes: list[str]) -> list[Input
     if listing.missing:
         raise TokMapError(f"{listing.missing[0]}: no Parquet, JSONL or CSV file is there. Check the path.")
     notes += note_texts(listing.all_notes())
-    for file, following in zip(listing.files, listing.files[1:], strict=False) if not on else ():
+    if not on:
+        _check_order(listing.files)
+    return listing.files
+
+
+def _check_order(files: list[InputFile]) -> None:
+    """Refuse a folder or glob that lists part-10 before part-2."""
+    for file, following in pairwise(files):
         one, other = (in_natural_order(Path(each.relative)) for each in (file, following))
         if following.reached_by != "name" and file.relative < following.relative and one > other:
             raise UsageError(
                 f"{file.name} comes before {following.name} by its letters, and after it by its number. Without on=, "
                 "the order decides which document gets each value, so list the files one by one, in their order."
             )
-    return listing.files
 
 
 def _packed(table: pa.Table) -> pa.Buffer:
@@ -87,26 +94,28 @@ def _packed(table: pa.Table) -> pa.Buffer:
 
 
 class _Strict(Collector):
-    """No row of values can be skipped, and a build's remedies are options that `add_columns` lacks."""
+    """A collector that refuses every bad row. A build's own would suggest options that `add_columns` lacks."""
 
     def reject(self, number: int, reason: str, cause: str, remedy: str) -> None:
         raise TokMapError(f"{self.place(number)}: {cause}. {_SAVE if reason == 'bad bytes' else 'Fix that row'}.")
 
 
 class _File:
-    def __init__(self, file: InputFile, on: Sequence[str], notes: list[str]) -> None:
-        self._file, self._on, self._notes = file, on, notes
+    """Reads one file of values."""
+
+    def __init__(self, file: InputFile, on: Sequence[str]) -> None:
+        self._file, self._on = file, on
         self._options = replace(read_options(Source(file.path)), fields=tuple(on), quoting="standard")
         self._collector = _Strict(self._options, Origin(file.name, "line"))
 
     def tables(self) -> Iterator[pa.Table]:
-        """Of a file whose values have types."""
+        """The cells of a Parquet, Arrow or JSON file, whose values have types of their own."""
         with open_stored(self._file) as stored:
             content = self._content(stored)
             yield from self._columnar(content) if self._file.format in COLUMNAR else self._json_tables(content)
 
     def csv_tables(self, columns: dict[str, TextColumn]) -> Iterator[pa.Table]:
-        """Tables of text. Each column is shown to its entry in `columns`."""
+        """The rows of a CSV as tables of text. Each column is shown to its entry in `columns`."""
         with open_stored(self._file) as stored:
             part = FilePart(self._file, "csv")
             rows = csv_rows(part, Records(part, self._content(stored), self._options), self._collector, is_table=True)
@@ -137,7 +146,8 @@ class _File:
             raise TokMapError(f"{self._file.name}: two of its columns have one name. Rename one.")
         try:
             for batch in table.batches(table.schema.names, _BYTES, _TABLE_ROWS):
-                yield as_given(self._with_keys(pa.table(batch)))
+                if len(batch):
+                    yield as_given(self._with_keys(pa.table(batch)))
         except NoEndMarker as fault:
             raise TokMapError(f"{fault}. Fetch or write it again.") from None
 
@@ -158,7 +168,7 @@ class _File:
             yield as_given(table, {new: np.array([old not in row for _, row in some]) for new, old in renamed})
 
     def _with_keys(self, table: pa.Table) -> pa.Table:
-        """With the columns to join on under the names that the cache has for them, whatever their case here."""
+        """The table with the columns to join on named as in the cache, whatever their case in the file."""
         names = table.column_names
         for key in self._on:
             if (name := name_among(names, key, self._file.name)) is None:
