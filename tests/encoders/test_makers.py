@@ -19,6 +19,7 @@ from tests.encoders.vocabularies import (
     bpe,
     byte_level,
     encoder_of,
+    mostly_slow,
     needs_0x,
     ranks,
     sentencepiece_model,
@@ -107,7 +108,7 @@ def test_a_cache_from_before_qwen_s_ranks_composed_is_reused_appended_to_and_sea
     assert [match.document for match in tokmap.open(out).find("un cafe\u0301 noir")] == [0, 1]
 
 
-@pytest.mark.parametrize("shape", FAST | SLOW)
+@pytest.mark.parametrize("shape", mostly_slow(FAST | SLOW))
 def test_a_long_text_has_the_same_ids_in_pieces(shape, monkeypatch):
     text = "".join(f"{tangle} {words}" for tangle, words in zip(tangles(300, seed=4), texts(300), strict=True))
     whole = encoder_of((FAST | SLOW)[shape](), "reference")

@@ -224,3 +224,9 @@ FAST = {name: lambda make=make: as_file(make()) for name, make in _FAST_FILES.it
     "tekken": lambda: encoding(bytelevel.TEKKEN),
 }
 SLOW = {name: lambda make=make: as_file(make()) for name, make in _SLOW_FILES.items()}
+
+
+def mostly_slow(shapes):
+    """These shapes as parameters. The quick run takes one for each way in which the fast engine is set up."""
+    quick = ("bytes", "digits", "qwen 2", "gemma")
+    return [pytest.param(shape, marks=() if shape in quick else pytest.mark.slow) for shape in shapes]

@@ -74,6 +74,7 @@ def test_a_mapping_names_the_fields_of_any_other_shape(build):
             Source("a.jsonl", **{"chat": True} | wrong)
 
 
+@pytest.mark.slow
 def test_a_mapping_is_the_same_as_flags_and_in_a_recipe(tmp_path, tokenizer):
     rows = write_chats(tmp_path / "sft.jsonl", [{"q": "Why?", "a": "So."}])
     fields = ["--field", "user=q", "--field", "assistant=a"]

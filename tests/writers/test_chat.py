@@ -143,10 +143,8 @@ def everything(path):
     return [(c.row(at)["_row"], c[at].tolist(), c.mask(at).tolist()) for c in caches for at in range(len(c))]
 
 
-@pytest.mark.parametrize(
-    "options",
-    [{"val": 0.3}, {"val_tokens": 2000}, {"max_tokens": 5000}, pytest.param({"workers": 2}, marks=pytest.mark.slow)],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{"val": 0.3}, {"val_tokens": 2000}, {"max_tokens": 5000}, {"workers": 2}])
 def test_masks_survive_units_budgets_and_splits(tmp_path, build, options):
     build(conversations(80), {"train_on": "each"})
     build(conversations(80), {"train_on": "each"}, shard_tokens=700, **options)
@@ -191,6 +189,7 @@ def test_a_writer_takes_rows(tmp_path):
             writer.add_docs([{"input_ids": [5, 6]} | bad])
 
 
+@pytest.mark.slow
 def test_the_command_shows_the_trained_text_before_it_builds(tmp_path):
     (tmp_path / "chat.jinja").write_text(TEMPLATES["reads the clock"])
     rows = write_chats(tmp_path / "sft.jsonl", [turns("question", "answer")])

@@ -13,6 +13,7 @@ from tests.encoders.vocabularies import (
     byte_level,
     encoder_of,
     encoding,
+    mostly_slow,
     sentencepiece_model,
     split,
     step,
@@ -45,18 +46,26 @@ def differences(given, texts, parse_special=False):
 
 
 @pytest.mark.parametrize("parse_special", [False, True])
-@pytest.mark.parametrize("shape", FAST | SIBLINGS)
+@pytest.mark.parametrize("shape", mostly_slow(FAST | SIBLINGS))
 def test_tangled_text_gives_the_ids_of_the_reference(shape, parse_special):
     texts = [*tangles(3000 * LONG, seed=2), "\u180e's", "e'ſ'LLS", *(" " * length + "x" for length in range(70))]
     long_ones = ["".join(text for text in texts if not set(text) & set("\u180eſ\x04")), " " * 5000 + "x"]
     assert differences((FAST | SIBLINGS)[shape](), texts + long_ones, parse_special)[:5] == []
 
 
+def sampled_code_points(offset):
+    """All before the ideographs, and every 11th from there on, so that any 11 offsets in a row cover them all.
+
+    Of the planes that Unicode keeps empty or private, it has fewer.
+    """
+    used = [*range(0x3400, 0xD800), *range(0xE000, 0x34000), *range(0xE0000, 0xE1000)]
+    return [*range(0x3400), *used[offset % 11 :: 11], *range(0x34000 + offset, 0x110000, 251)]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("shape", FAST | (SIBLINGS if LONG > 1 else {}))
 def test_every_code_point_gives_the_ids_of_the_reference(shape):
-    """The default run leaves out the planes that Unicode keeps empty or private, but for a sample."""
-    codes = [code for code in CODE_POINTS if LONG > 1 or code < 0x34000 or code >> 12 == 0xE0 or code % 251 == 0]
+    codes = CODE_POINTS if LONG > 1 else sampled_code_points([*FAST].index(shape))
     # The reference is slow, so the default run also tries fewer surroundings.
     context = "x{0}7{0}-{0}'s  {0}\u0323 A{0}a\n{0}  1{0}{0}" if LONG > 1 else "x{0}7{0}-{0}\u0323"
     texts = ["".join(context.format(chr(code)) for code in codes[at : at + 8]) for at in range(0, len(codes), 8)]
@@ -64,7 +73,7 @@ def test_every_code_point_gives_the_ids_of_the_reference(shape):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("shape", ["bytes, NFC", "qwen 2"])
+@pytest.mark.parametrize("shape", ["bytes, NFC", "qwen 2"] if LONG > 1 else ["qwen 2"])
 def test_composing_characters_gives_the_ids_of_the_reference(shape):
     decomposed = [unicodedata.normalize("NFD", chr(code)) for code in CODE_POINTS]
     marks = [f"a{chr(code)}\u0334 a\u0345{chr(code)}" for code in CODE_POINTS if code < 0x20000]
