@@ -45,7 +45,7 @@ CHAT_NOTES = {
     TYPED_SPECIAL: "had a special token typed in a text, which stayed text. parse_special=True makes it the token",
     NO_STOP: "had a trained reply that does not end in a trained stop token, so the model does not learn to stop there",
     NO_PROMPT: "had only replies in the field {name}, and no prompt or messages to put before them",
-    UNTRAINED: "had nothing to train, and were left out",
+    UNTRAINED: "had nothing to train, and so gave no document",
 }
 
 Message = dict[str, Any]

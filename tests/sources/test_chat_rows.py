@@ -92,6 +92,8 @@ def test_a_row_that_is_labelled_false_is_skipped_unless_the_label_is_named(build
     assert "1 conversation had a label that may mean false" in build.summary.notes[0]
     assert [runs for _, runs in build(rows[:2], where="label == false")] == [["False"]]
     assert len(build(rows[:2], keep="label")) == 2
+    as_arrays = datasets.Dataset.from_list(rows[:2]).with_format("numpy")
+    assert [runs for _, runs in build(as_arrays)] == [["True"]]
 
 
 def test_a_preference_row_is_refused_unless_it_is_clear_which_reply_to_train(build):

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 from msgspec.structs import replace
 
 from tokmap.conversation import UNTRAINED, BrokenRow, Completion, to_text
@@ -73,7 +72,7 @@ class ChatFields:
         `as_released` is the row as earlier releases got it from its table or dataset, if that differs.
         """
         beside = self._beside(row)
-        if "label" in beside and isinstance(beside["label"], bool | np.bool_) and not beside["label"]:
+        if beside.get("label") is False:
             return UNTRAINED
         released, chat = (None, self._mapped(row, beside)) if self.mapping else any_shape(row, self.messages)
         if _is_reply(beside.get("chosen")) and _is_reply(beside.get("rejected")):
@@ -104,6 +103,10 @@ class ChatFields:
                 beside[name] = value
         if self.names_label:
             beside.pop("label", None)
+        elif getattr(beside.get("label"), "shape", None) == ():  # a scalar of numpy or torch
+            beside["label"] = beside["label"].item()
+        if "conversations" in row and "messages" in row and self.messages == MESSAGE_FIELDS:
+            beside["conversations"] = row["conversations"]  # the messages come first, and may lack its text
         return beside
 
     def _mapped(self, row: Row, beside: dict[str, Any]) -> Chat | None:
@@ -122,8 +125,8 @@ class ChatFields:
         if is_named or (chat and ends_in(chat, chosen)):
             return
         raise BrokenRow(
-            'has a "chosen" and a "rejected" reply, and no messages that end in the chosen one. To train that, pass '
-            'field="chosen" (--field chosen)'
+            'has a "chosen" and a "rejected" reply, and no messages that end in the chosen one. To train that, build '
+            'with field="chosen" (--field chosen)'
         )
 
 

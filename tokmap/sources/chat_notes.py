@@ -38,7 +38,7 @@ def notes_on(chat: Chat, beside: Row) -> Iterator[str]:
     else:
         texts = [text_of(message) for message in chat.messages]
         yield from _on_conversation(chat, beside, texts)
-    for name in TEXT_FIELDS:
+    for name in (*TEXT_FIELDS, "conversations"):
         if name in beside and not _is_among(beside[name], texts):
             yield named(UNUSED_FIELD, name)
 
