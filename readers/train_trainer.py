@@ -33,7 +33,7 @@ def main(cache: str, output_dir: str, steps: str = "200") -> None:
         report_to="none",
     )
     trainer = TokMapTrainer(LlamaForCausalLM(config), arguments, train_dataset=dataset)
-    trainer.train(resume_from_checkpoint=any(Path(output_dir).glob("checkpoint-*")))
+    trainer.train(resume_from_checkpoint=any(Path(output_dir).glob("checkpoint-*/trainer_state.json")))
 
 
 if __name__ == "__main__":

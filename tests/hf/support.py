@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 import torch
 import transformers
-from tokenizers import Tokenizer, models
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 import tokmap
 from tokmap.hf import TokMapTrainer
@@ -73,6 +73,7 @@ def tiny(family="llama", **settings):
 
 def tokenizer():
     words = Tokenizer(models.WordLevel({str(number): number for number in range(VOCAB)}, unk_token="0"))
+    words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=words, pad_token=str(PAD), eos_token=str(EOS), mask_token=str(MASK)
     )

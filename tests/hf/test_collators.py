@@ -5,7 +5,7 @@ import torch
 import transformers
 from torch.utils.data import default_collate
 
-from tests.hf.support import MASK, VOCAB, loss_alone, rows, tiny, tokenizer, trainer_of, warnings_of_documents
+from tests.hf.support import MASK, VOCAB, WIDTH, loss_alone, rows, tiny, tokenizer, trainer_of, warnings_of_documents
 from tokmap import TokMapDataset, TokMapError
 
 pytestmark = pytest.mark.slow
@@ -70,6 +70,7 @@ def causal_pairs(samples):
         (for_seq2seq(), {}, "DataCollatorForSeq2Seq adds an attention_mask"),
         (transformers.DataCollatorWithFlattening(), {}, "DataCollatorWithFlattening (drops or replaces|cannot take)"),
         (flattening, {}, "flattening drops or replaces"),
+        (flattening, {"mode": "documents", "mask_documents": False}, "flattening joins or drops rows"),
         (without_positions, {}, "without_positions drops or replaces the position_ids"),
         (in_place, {}, "in_place trains"),
         (shifting, {}, "shifting trains"),
@@ -104,7 +105,6 @@ def test_padding_alone_is_a_mask_and_every_batch_is_checked(plain):
         (masking_pairs, {}),
         (for_seq2seq(), {"mode": "documents"}),
         (for_seq2seq(pad_to_multiple_of=16), {"mode": "documents", "mask_documents": False}),
-        (flattening, {"mode": "documents", "mask_documents": False}),
     ],
 )
 def test_one_that_keeps_them_gives_the_loss_of_the_documents_alone(chat, collator, options):
@@ -121,6 +121,17 @@ def test_the_model_is_tried_with_what_the_collator_adds(chat):
         with warnings_of_documents() as texts:
             trainer_of(model, rows(chat), collator).evaluate()
         assert len(texts) == count
+
+
+def test_a_mask_that_a_subclass_of_the_dataset_adds_is_warned_of(chat):
+    class Masked(TokMapDataset):
+        def __getitem__(self, index):
+            return super().__getitem__(index) | {"attention_mask": torch.ones(WIDTH, dtype=torch.long)}
+
+    data = Masked(chat, WIDTH, mode="packed", output="hf", mask_documents=True)
+    with pytest.warns(UserWarning, match="__getitem__ adds an attention_mask"):
+        loss = trainer_of(tiny(), data).train().training_loss
+    assert loss != pytest.approx(loss_alone(tiny(), chat), rel=1e-3)
 
 
 @pytest.mark.parametrize("mode", ["blocks", "random"])

@@ -5,11 +5,13 @@ import random
 import numpy as np
 import pytest
 import torch
+import transformers
 
 from tests.hf.support import FAMILIES, VOCAB, inputs_to, loss_alone, rows, tiny, trainer_of, warnings_of_documents
 from tests.support import LONG, write_ids
-from tokmap import Curriculum, Stage
+from tokmap import Curriculum, Stage, TokMapError
 from tokmap.hf import TokMapTrainer, isolation
+from tokmap.readers.plans.plan import plan_of
 
 pytestmark = pytest.mark.slow
 
@@ -93,7 +95,7 @@ def test_it_is_tried_on_a_real_row_with_each_module_put_back_in_its_mode(chat):
     model, data = tiny().train(), rows(chat)
     model.lm_head.eval()
     calls, modes = inputs_to(model), [module.training for module in model.modules()]
-    trainer_of(model, data)._try_model(data, 2)
+    trainer_of(model, data)._try_model(data, plan_of(data), 2)
     assert calls[0]["input_ids"][0].tolist() in [row["input_ids"].tolist() for row in data]
     assert modes == [module.training for module in model.modules()]
     assert all(weights.grad is None for weights in model.parameters())
@@ -104,6 +106,43 @@ def test_a_later_stage_and_a_rare_border_are_found_before_the_first_step(chat, t
     assert warned(tiny("lfm2"), Curriculum({"a": chat}, stages, output="hf", mask_documents=True))
     rare = write_ids(tmp_path / "rare", [[5] * 48, [6] * 32 * 5000], VOCAB)
     assert warned(tiny("lfm2"), rows(rare, "blocks")) and not warned(tiny(), rows(rare, "blocks"))
+
+
+def test_a_border_that_only_an_evaluation_or_a_later_epoch_has_is_found(tmp_path):
+    path = write_ids(tmp_path / "aligned", [[5] * 32] * 4, VOCAB)
+    assert not warned(tiny("lfm2"), rows(path, "blocks"))
+    with pytest.warns(UserWarning, match="does not keep"):
+        trainer_of(tiny("lfm2"), rows(path, "blocks")).evaluate()
+    long = write_ids(tmp_path / "long", [[5] * 4000] * 2, VOCAB)
+    assert warned(tiny("lfm2"), rows(long, "random", num_samples=2))
+
+
+def test_a_key_value_cache_is_refused_and_that_of_an_inner_model_is_turned_off(chat):
+    trainer = trainer_of(tiny(), rows(chat))
+    trainer.model.config.use_cache = True
+    with pytest.raises(TokMapError, match="use_cache = False"):
+        trainer.train()
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    vision = transformers.CLIPVisionConfig(image_size=8, patch_size=4, **sizes)
+    config = transformers.LlavaConfig(vision_config=vision, text_config=tiny(use_cache=True).config)
+    model = transformers.LlavaForConditionalGeneration(config)
+    wanted = pytest.approx(loss_alone(model, chat), rel=1e-5)
+    with warnings_of_documents() as texts:
+        assert trainer_of(model, rows(chat)).evaluate()["eval_loss"] == wanted
+    assert not texts
+
+
+@pytest.mark.parametrize(("family", "leaks"), [("llama", False), ("lfm2", True)])
+def test_a_model_of_ones_own_that_returns_a_tuple_is_tried_too(chat, family, leaks):
+    class Own(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = tiny(family)
+
+        def forward(self, input_ids, labels, position_ids):
+            return self.inner(input_ids, labels=labels, position_ids=position_ids).to_tuple()
+
+    assert warned(Own(), rows(chat)) == leaks
 
 
 def test_padding_is_not_taken_for_a_second_document(tmp_path):

@@ -8,7 +8,7 @@ from pathlib import Path
 import datasets
 import pytest
 from peft import LoraConfig, get_peft_model
-from trl import SFTConfig
+from trl import SFTConfig, SFTTrainer
 from trl.trainer.sft_trainer import DataCollatorForLanguageModeling
 
 from tests.hf.support import (
@@ -93,6 +93,30 @@ def test_a_curriculum_trains_beside_held_out_data_of_either_kind(plain, settings
     wanted = pytest.approx(loss_alone(tiny(), plain), rel=1e-5)
     assert [scores[f"eval{name}_loss"] for name in ("", "_ours", "_theirs")] == [wanted] * 3
     assert sft(tiny(), data, eval_dataset=held_out, max_steps=-1, **settings).train().global_step == 3
+
+
+@pytest.mark.parametrize(
+    ("row", "settings"),
+    [
+        ({"prompt": "5 6 7 ", "completion": "8 9 "}, {}),
+        (
+            {"messages": [{"role": "user", "content": "5 6 7"}, {"role": "assistant", "content": "8 9"}]},
+            {"assistant_only_loss": True},
+        ),
+    ],
+)
+def test_held_out_text_is_scored_on_the_tokens_that_trl_alone_scores(chat, row, settings):
+    words, held_out = tokenizer(), datasets.Dataset.from_list([row])
+    words.chat_template = (
+        "{% for m in messages %}{% if m.role == 'user' %}{{ m.content }} "
+        "{% else %}{% generation %}{{ m.content }} 1{% endgeneration %}{% endif %}{% endfor %}"
+    )
+    config = arguments(kind=SFTConfig, bf16=False, **settings)
+    ours, theirs = (
+        kind(tiny(), config, None, data, held_out, words).eval_dataset[0]["labels"]
+        for kind, data in ((TokMapSFTTrainer, rows(chat)), (SFTTrainer, held_out))
+    )
+    assert ours == theirs == [-100, -100, -100, 8, 9, EOS]
 
 
 def test_what_would_change_the_rows_or_their_targets_is_refused(plain, chat):

@@ -28,7 +28,7 @@ def read_state(path: Path) -> Any:
 
 
 def latest_checkpoint(output_dir: str) -> Path | None:
-    """The latest one that is whole, since a run may be killed while it saves. Failing that, the latest of all."""
+    """The latest checkpoint that is whole, since a run may be killed while it saves. If none is, the latest of all."""
     found = [path for path in Path(output_dir).glob("checkpoint-*/") if re.fullmatch(r"checkpoint-\d+", path.name)]
     found.sort(key=lambda path: int(path.name.removeprefix("checkpoint-")), reverse=True)
     for checkpoint in found:

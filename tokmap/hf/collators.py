@@ -1,30 +1,32 @@
 """The check that a user's collator keeps a batch's masks. It compares what went in with what came out."""
 
 from collections import Counter
-from collections.abc import Mapping
 from typing import Any
 
 from tokmap.errors import UsageError
 from tokmap.readers.batches import IGNORE
 from tokmap.readers.pytorch.optional import torch
 
-Tensors = Mapping[str, Any]
+Batch = dict[str, Any]
 
 
-def check_collated(collator: Any, given: Tensors, collated: Tensors, is_shared: bool) -> None:
-    """Refuses a collator that trains more, or joins documents. `is_shared` says whether a row may hold several."""
+def check_collated(collator: Any, given: Batch, collated: Batch, modes: frozenset[str]) -> None:
+    """Refuses a collator that trains more tokens than rows of these modes do, or that joins their documents."""
+    has_positions = "position_ids" in given
     if _trains_more(given, collated):
         fault = "trains tokens that the data leaves untrained, such as prompts or padding"
-    elif "position_ids" in given and _loses_positions(given, collated):
+    elif has_positions and _loses_positions(given, collated):
         fault = "drops or replaces the position_ids that keep documents apart"
-    elif is_shared and _mask_joins_documents(collated):
+    elif has_positions and modes != {"documents"} and mask_joins_documents(collated):
         fault = "adds an attention_mask, which overrides the position_ids that keep documents apart"
+    elif "documents" in modes and _has_fewer_rows(given, collated):
+        fault = 'joins or drops rows, where mode="documents" gives each document a row of its own'
     else:
         return
-    raise refusal(collator, fault)
+    raise collator_error(collator, fault)
 
 
-def refusal(collator: Any, fault: str) -> UsageError:
+def collator_error(collator: Any, fault: str) -> UsageError:
     function = getattr(collator, "func", collator)  # of a `partial`
     return UsageError(
         f"The data collator {getattr(function, '__name__', type(function).__name__)} {fault}. The rows are padded and "
@@ -32,7 +34,11 @@ def refusal(collator: Any, fault: str) -> UsageError:
     )
 
 
-def _trains_more(given: Tensors, collated: Tensors) -> bool:
+def _trains_more(given: Batch, collated: Batch) -> bool:
+    """Whether there is a target now that was none before. A row's first label does not count, as it is never predicted.
+
+    Labels are compared place by place while the tokens stay where they were. Otherwise the targets are counted.
+    """
     if given.get("labels") is None:
         return False
     labels, shifted = collated.get("labels"), collated.get("shift_labels")
@@ -53,7 +59,8 @@ def _trains_more(given: Tensors, collated: Tensors) -> bool:
     return bool(_counted(labels[..., 1:]) - _counted(given["labels"]))
 
 
-def _loses_positions(given: Tensors, collated: Tensors) -> bool:
+def _loses_positions(given: Batch, collated: Batch) -> bool:
+    """Whether `position_ids` are gone, or any target has another position than it had."""
     if collated.get("position_ids") is None:
         return True
     positions = torch.as_tensor(collated["position_ids"])
@@ -68,12 +75,16 @@ def _loses_positions(given: Tensors, collated: Tensors) -> bool:
     return bool(_counted(labels[..., 1:], positions[..., 1:]) - _counted(given["labels"], given["position_ids"]))
 
 
-def _mask_joins_documents(collated: Tensors) -> bool:
-    """With a mask over tokens, transformers ignores the positions. A mask over pairs of tokens may be right."""
-    if collated.get("attention_mask") is None:
+def mask_joins_documents(batch: Batch) -> bool:
+    """Whether the batch has an `attention_mask` that lets a document see the one before it.
+
+    Any mask over tokens does, since transformers then ignores `position_ids`. A mask over pairs of tokens does if it
+    lets a document's first token see the token before. Other forms are left to the trial of the model.
+    """
+    if batch.get("attention_mask") is None:
         return False
-    mask, positions = collated["attention_mask"], torch.as_tensor(collated["position_ids"])
-    if not torch.is_tensor(mask) or positions.ndim != 2:  # such as one for each kind of layer
+    mask, positions = batch["attention_mask"], torch.as_tensor(batch["position_ids"])
+    if not torch.is_tensor(mask) or positions.ndim != 2:  # such as a mask for each kind of layer
         return False
     if mask.ndim != 4:
         return True
@@ -82,12 +93,16 @@ def _mask_joins_documents(collated: Tensors) -> bool:
     return bool((is_open & (positions[:, None, 1:] == 0)).any())
 
 
-def _has_moved(given: Tensors, collated: Tensors) -> bool:
+def _has_fewer_rows(given: Batch, collated: Batch) -> bool:
+    return "input_ids" in given and "input_ids" in collated and len(collated["input_ids"]) < len(given["input_ids"])
+
+
+def _has_moved(given: Batch, collated: Batch) -> bool:
     """Whether tokens may stand in other places now, as after sorting, padding or flattening."""
     return "input_ids" not in collated or not torch.as_tensor(collated["input_ids"]).cpu().equal(given["input_ids"])
 
 
 def _counted(labels: Any, *beside: Any) -> Counter[tuple[int, ...]]:
-    """How often each target occurs, together with its values in the other arrays. It holds wherever they are moved."""
+    """How often each target occurs with its values in the other arrays. Moving tokens about does not change that."""
     is_target = labels != IGNORE
     return Counter(zip(*(values[is_target].tolist() for values in (labels, *beside)), strict=True))

@@ -7,7 +7,7 @@ gradient can be taken, the earlier tokens are changed, and the later logits comp
 
 import copy
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -15,27 +15,31 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tokmap.errors import TokMapError, warn
-from tokmap.hf.feed import Batch, Feed
+from tokmap.hf.collators import Batch
+from tokmap.hf.feed import Feed
 from tokmap.readers.batches import IGNORE, read_rows, to_batch
-from tokmap.readers.plans.plan import Data, StageSpec, plan_of
+from tokmap.readers.plans.plan import RunPlan, StageSpec
 from tokmap.readers.pytorch.optional import torch
 
-_SEARCHED, _AT_ONCE = 512, 16  # rows of a stage
+_SEARCHED = 512  # rows of each stage that are searched for a border between documents
+_AT_ONCE = 16  # rows that the search reads at a time
 _REACH = 64  # tokens on each side of the border, so that the check needs little memory at any seq_len
 _REMEDY = 'Use mode="documents", which gives each document a row of its own.'
 
 
 class Trial(NamedTuple):
-    """Part of a row, in which the tokens from `border` on are of later documents than those before."""
+    """The part of a row that a model is tried on. A new document starts at `border`."""
 
     row: Batch
     border: int
     modes: frozenset[str]
 
 
-def find_trial(data: Data) -> Trial | None:
-    """The same on every rank, and found without a loader. None if no row holds two documents that are to be apart."""
-    plan = plan_of(data)
+def find_trial(plan: RunPlan) -> Trial | None:
+    """A row of the plan with two documents that are to be kept apart, or None if there is no such row.
+
+    Every rank finds the same one, and no loader moves.
+    """
     if not plan.mask_documents or plan.output != "hf":
         return None
     trials = (_trial_in(stage) for stage in plan.stages if stage.modes != {"documents"})
@@ -52,23 +56,25 @@ def _trial_in(stage: StageSpec) -> Trial | None:
         is_real = np.arange(layout.width) < spans.filled(layout.width)[:, None]
         for row, column in np.argwhere(((batch["position_ids"] == 0) & is_real)[:, 1:])[:1].tolist():
             return Trial(*_around(batch, row, column + 1), stage.modes)
-    if layout.size <= _SEARCHED or layout.width < 2:
+    has_other_rows = layout.size > _SEARCHED or layout.needs_epoch
+    if not has_other_rows or not layout.size or layout.width < 2:
         return None
-    border = layout.width // 2  # rows of several documents are rare here, if there are any, so one is made
+    border = layout.width // 2  # one of the other rows may have a border, so a real row is given one
     batch["position_ids"][0, border:] = np.arange(layout.width - border)
     batch["labels"][0, border] = IGNORE
     return Trial(*_around(batch, 0, border), stage.modes)
 
 
 def _around(batch: Batch, number: int, border: int) -> tuple[Batch, int]:
+    """The tokens of row `number` that are near a border, and the border's place among them."""
     start = max(border - _REACH, 0)
     row = {name: torch.from_numpy(values[number, start : border + _REACH]) for name, values in batch.items()}
     row["position_ids"][: border - start] = torch.arange(border - start)
     return row, border - start
 
 
-def check_isolation(trainer: Any, feed: Feed, trial: Trial, rows: int, options: Batch) -> None:
-    """Warns unless the model isolates documents, in batches of `rows` rows and when called with these `options`."""
+def check_isolation(trainer: Any, feed: Feed, trial: Trial, rows: int) -> None:
+    """Warns unless the trainer's model keeps documents apart in batches of so many rows."""
     is_sharded = _is_sharded(trainer)
     # DistributedDataParallel is left out, as it keeps state between calls. A wrapper that holds shards is needed.
     model = trainer.model_wrapped if is_sharded else trainer.model
@@ -76,11 +82,12 @@ def check_isolation(trainer: Any, feed: Feed, trial: Trial, rows: int, options: 
         feed = replace(feed, collator=copy.deepcopy(feed.collator, {id(trainer.model): trainer.model}))
 
     def run(row: Batch) -> Any:
-        """The first row's logits."""
+        """The row's logits. It is run beside a copy, as flash attention treats a batch of one row differently."""
         batch = {name: values.repeat(min(rows, 1 if feed.devices > 1 else 2), 1) for name, values in row.items()}
         inputs = trainer._prepare_inputs(feed.inputs(batch, trial.modes))  # noqa: SLF001
         with trainer.compute_loss_context_manager():
-            logits = model(**{**inputs, **options})["logits"]
+            outputs = model(**inputs)
+        logits = outputs["logits"] if isinstance(outputs, Mapping) else outputs[1]  # a tuple starts with the loss
         return logits[0, -inputs["input_ids"].shape[1] :].float()  # less any virtual tokens of prompt tuning
 
     name = type(getattr(trainer.model, "get_base_model", lambda: trainer.model)()).__name__
@@ -121,9 +128,10 @@ def _by_gradient(model: Any, run: Callable[[Batch], Any], trial: Trial) -> bool 
 
 
 def _by_logits(run: Callable[[Batch], Any], trial: Trial, tolerance: float) -> bool:
-    """Runs the rows `first, later, other` and `other, later, first`, and compares the logits of `later`.
+    """Whether the later logits change when other tokens take the place of the first document.
 
-    Both hold the same tokens, so each expert gets as many in both, and rounds in the same way.
+    It runs the rows `first, later, other` and `other, later, first`, and compares the logits of `later`. Both rows hold
+    the same tokens, so each expert of a mixture gets as many in both, and rounds in the same way.
     """
     border, width = trial.border, len(trial.row["input_ids"])
     first, later = ({name: values[part] for name, values in trial.row.items()} for part in np.s_[:border, border:])

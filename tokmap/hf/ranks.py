@@ -4,15 +4,19 @@ from typing import Any, NamedTuple
 
 
 class Ranks(NamedTuple):
-    """The processes come in groups that each run one copy of the model. The ranks of a group are consecutive.
+    """This process's place among the groups of consecutive ranks that each run one copy of the model.
 
     Under tensor and context parallelism, all ranks of a group are given the same micro-batch. Under DeepSpeed's
     sequence parallelism (Ulysses) each brings another, and the group then works through those in order of rank.
+
+    For example, take 8 processes with tensor parallelism of 2 and sequence parallelism of 2. `alike` is 2, a group has
+    4 ranks, and the loader's `world_size` is 2. Process 6 reads as the loader's rank 1, and has turn 1: it brings the
+    second, fourth and sixth micro-batch, as process 7 does.
     """
 
     process: int
     processes: int
-    alike: int  # consecutive ranks that are given the same rows
+    alike: int  # how many consecutive ranks are given the same rows
     sequence: int  # the size of sequence parallelism
     multiple: int  # what the width of a batch must be divisible by, to be split among a group
 

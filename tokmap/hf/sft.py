@@ -1,10 +1,11 @@
 """`TokMapSFTTrainer`: TRL's `SFTTrainer`, fed as `TokMapTrainer` is."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tokmap.errors import TokMapError, UsageError, require
-from tokmap.hf.feed import Feed
+from tokmap.hf.feed import Feed, has_loss_mask
 from tokmap.hf.trainer import TokMapTrainer, overridden
 from tokmap.readers.plans.plan import Data, plan_of
 
@@ -30,6 +31,7 @@ class TokMapSFTTrainer(TokMapTrainer, SFTTrainer):
     """
 
     _turns_cache_off = True
+    _stand_in: Any = None  # what TRL was given in place of the training data
 
     def __init__(
         self,
@@ -42,20 +44,20 @@ class TokMapSFTTrainer(TokMapTrainer, SFTTrainer):
         **named: Any,
     ) -> None:
         held_out = eval_dataset.values() if isinstance(eval_dataset, dict) else [eval_dataset]
-        is_evaluated = any(isinstance(data, Data) for data in held_out)
-        _refuse_packing(args, isinstance(train_dataset, Data), is_evaluated)
-        if isinstance(train_dataset, Data):
+        trains_on_cache = isinstance(train_dataset, Data)
+        evaluates_cache = any(isinstance(data, Data) for data in held_out)
+        _refuse_packing(args, trains_on_cache, evaluates_cache)
+        if trains_on_cache:
             _check_targets(args, train_dataset)
-        theirs, settings = train_dataset, {}
-        if isinstance(train_dataset, Data) and named.get("formatting_func"):
-            raise UsageError("formatting_func makes text, and a cache holds tokens already. Leave it out.")
-        if isinstance(train_dataset, Data) or (train_dataset is None and is_evaluated):
-            # TRL demands a dataset of its own kind, and looks at its first row. It would call that no conversation.
-            theirs = require("datasets", "datasets").Dataset.from_dict({"input_ids": [[0]], "labels": [[0]]})
-            settings = {"assistant_only_loss": False} if getattr(args, "assistant_only_loss", False) else {}
-        self._stand_in = None if theirs is train_dataset else theirs
+            if named.get("formatting_func"):
+                raise UsageError("formatting_func makes text, and a cache holds tokens already. Leave it out.")
+        given, settings = train_dataset, {}
+        if trains_on_cache or (train_dataset is None and evaluates_cache):
+            given = self._stand_in = _stand_in(held_out)
+            if getattr(args, "assistant_only_loss", False) and "input_ids" in next(iter(given)):
+                settings = {"assistant_only_loss": False}  # TRL would refuse it for rows that are tokenized already
         with overridden(args, **settings):
-            super().__init__(model, args, data_collator, theirs, eval_dataset, *more, **named)
+            super().__init__(model, args, data_collator, given, eval_dataset, *more, **named)
         if self._stand_in is not None:
             self.train_dataset = train_dataset
         self._trl_collator = self.data_collator if data_collator is None else None
@@ -75,6 +77,18 @@ class TokMapSFTTrainer(TokMapTrainer, SFTTrainer):
         return replace(feed, collator=None) if self.data_collator is self._trl_collator else feed
 
 
+def _stand_in(held_out: Iterable[Any]) -> Any:
+    """A `datasets` object of one row, since TRL demands one for its training data.
+
+    That row decides which tokens TRL scores in the data that it prepares itself. So it is from such data, if any is
+    held out.
+    """
+    for data in held_out:
+        if data is not None and not isinstance(data, Data):
+            return data.take(1)
+    return require("datasets", "datasets").Dataset.from_dict({"input_ids": [[0]], "labels": [[0]]})
+
+
 def _refuse_packing(args: Any, in_training: bool, in_evaluation: bool) -> None:
     packing, eval_packing = getattr(args, "packing", False), getattr(args, "eval_packing", None)
     if (in_training and packing) or (in_evaluation and (packing if eval_packing is None else eval_packing)):
@@ -86,7 +100,7 @@ def _refuse_packing(args: Any, in_training: bool, in_evaluation: bool) -> None:
 
 def _check_targets(args: Any, data: Data) -> None:
     """Refuses the settings that ask TRL to train other tokens than the cache's loss mask does."""
-    has_mask = any(cache.tokens.has_mask for stage in plan_of(data).stages for cache in stage.layout.caches)
+    has_mask = has_loss_mask(plan_of(data))
     for name in ("assistant_only_loss", "completion_only_loss"):
         if getattr(args, name, None) and not has_mask:
             raise UsageError(

@@ -1,20 +1,25 @@
 """A loader whose steps are the optimizer's, and the micro-batches that a `Trainer` draws from it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import chain, islice, repeat
 from typing import Any
 
 from tokmap.arrays import Int64s
-from tokmap.hf.feed import Batch, Feed, has_masks, pinned
+from tokmap.hf.collators import Batch
+from tokmap.hf.feed import Feed, has_masks
 from tokmap.readers.plans.plan import Data, RunPlan
 from tokmap.readers.pytorch.loader import TokMapLoader
+from tokmap.readers.pytorch.optional import torch
 from tokmap.readers.pytorch.samples import is_customised
 
 
 class Steps(TokMapLoader):
-    """A loader whose step is that of the optimizer, so that the samples do not depend on how it is divided."""
+    """A loader whose step is that of the optimizer: `parts` micro-batches of `batch_size` rows.
+
+    So a step has the same samples, however gradient accumulation divides it.
+    """
 
     def __init__(self, data: Data, batch_size: int, parts: int, **options: Any) -> None:
         self.parts = parts
@@ -22,6 +27,10 @@ class Steps(TokMapLoader):
         self.is_curriculum = self._order.plan.has_an_end
         self.has_masks = has_masks(self._order.plan)
         self.samples = sum(stage.size for stage in self._order.plan.stages)
+
+    @property
+    def run_plan(self) -> RunPlan:
+        return self._order.plan
 
     def _plan_of(self, dataset: Data) -> RunPlan:
         plan = super()._plan_of(dataset)
@@ -31,11 +40,12 @@ class Steps(TokMapLoader):
         return replace(plan, stages=tuple(stages))
 
     def step_after(self, epochs: float) -> int:
+        """The step at which so many epochs are done, which may be a fraction. It is never before the present step."""
         whole = math.ceil(epochs)
         return max(self._order.end_of(whole - 1) - math.floor((whole - epochs) * len(self)), self.step)
 
     def passes_until(self, step: int) -> int:
-        """The `for` loops that it takes to get there."""
+        """How many `for` loops over this loader it takes to reach a step. The first gives the rest of this epoch."""
         return 1 + math.ceil((step - self._order.end_of(self.epoch)) / len(self)) if step > self.step else 0
 
     def epochs_done(self) -> float:
@@ -58,10 +68,12 @@ class Steps(TokMapLoader):
 
 
 class MicroBatches:
-    """What `Trainer` takes for its `DataLoader`."""
+    """A model's inputs, micro-batch by micro-batch. `Trainer` takes it in place of a `DataLoader`.
+
+    Under sequence parallelism, `turns` ranks have the same loader, and bring its micro-batches in turn.
+    """
 
     def __init__(self, loader: Steps, feed: Feed, pins: bool, turn: int = 0, turns: int = 1) -> None:
-        """Under sequence parallelism, `turns` ranks have this same loader, and bring its micro-batches in turn."""
         self.loader, self._feed, self._pins, self._turn, self._turns = loader, feed, pins, turn, turns
 
     def __len__(self) -> int:
@@ -76,7 +88,13 @@ class MicroBatches:
             inputs = self._feed.inputs(*part)
             if self._pins:
                 try:
-                    inputs = pinned(inputs)
+                    inputs = _pinned(inputs)
                 except RuntimeError:  # there is no accelerator to pin for
                     self._pins = False
             yield inputs
+
+
+def _pinned(inputs: Any) -> Any:
+    if isinstance(inputs, Mapping):
+        return {name: _pinned(values) for name, values in inputs.items()}
+    return inputs.pin_memory() if torch.is_tensor(inputs) else inputs

@@ -15,7 +15,7 @@ from tokmap.hf.isolation import check_isolation, find_trial
 from tokmap.hf.ranks import Ranks
 from tokmap.hf.steps import MicroBatches, Steps
 from tokmap.readers.batches import IGNORE
-from tokmap.readers.plans.plan import Data, plan_of
+from tokmap.readers.plans.plan import Data, RunPlan, plan_of
 from tokmap.readers.pytorch.optional import torch
 from tokmap.readers.pytorch.samples import is_customised
 
@@ -30,7 +30,7 @@ else:
 
 @dataclass
 class _Score:
-    """This rank's sums over an evaluation."""
+    """This rank's summed loss and number of targets, so far in an evaluation."""
 
     has_masks: bool
     loss: float = 0.0
@@ -59,10 +59,11 @@ class TokMapTrainer(Trainer):
     """
 
     loader: Steps | None = None
-    _checkpoint: Path | None = None  # that the run resumes from
-    _steps_before = 0  # of the optimizer, before the loader's step 0
-    _score: _Score | None = None  # during an evaluation
-    _to_try: Data | None = None  # the data of an evaluation that has not yet had its first step
+    _checkpoint: Path | None = None  # the one that the run resumes from
+    _starts_afresh = False  # the user's `ignore_data_skip`: whether a resumed run reads the data from its start
+    _steps_before = 0  # the optimizer's steps before the loader's step 0; not 0 once a run has started afresh
+    _score: _Score | None = None  # set during an evaluation
+    _to_try: tuple[Data, RunPlan] | None = None  # set until the first step of an evaluation
     _is_tried = False  # whether the model's isolation has been checked
     _turns_cache_off = False  # whether `compute_loss` passes `use_cache=False`
 
@@ -79,7 +80,7 @@ class TokMapTrainer(Trainer):
         self._checkpoint, self._starts_afresh = Path(found) if found else None, self.args.ignore_data_skip
         self.add_callback(callback := _Progress(self))
         try:
-            with overridden(self.args, ignore_data_skip=True):  # the loader does that
+            with overridden(self.args, ignore_data_skip=True):  # the loader resumes by itself, without reading
                 return super().train(str(found) if found else given, *args, **kwargs)
         finally:
             self.remove_callback(callback)
@@ -99,7 +100,10 @@ class TokMapTrainer(Trainer):
         return batches
 
     def set_initial_training_values(self, args: Any, dataloader: Any, *more: Any, **named: Any) -> Any:
-        """`Trainer` assumes that every step had the present batch size, and that every epoch is whole."""
+        """Takes the numbers of epochs and steps from the loader.
+
+        `Trainer` assumes that every step had the present batch size, and that every epoch is whole.
+        """
         values = list(super().set_initial_training_values(args, dataloader, *more, **named))
         if isinstance(dataloader, MicroBatches):
             loader, done = dataloader.loader, self._steps_before + dataloader.loader.step
@@ -135,11 +139,15 @@ class TokMapTrainer(Trainer):
             return super()._get_dataloader(dataset, *args, **kwargs)
 
     def evaluation_loop(self, dataloader: Any, *args: Any, metric_key_prefix: str = "eval", **kwargs: Any) -> Any:
-        """`Trainer` averages the batches' means, which gives a short row as much weight as a full one."""
-        data = getattr(dataloader.loader if isinstance(dataloader, MicroBatches) else dataloader, "dataset", None)
-        self._to_try = data if isinstance(data, Data) else None
+        """Reports the mean loss over all targets.
+
+        `Trainer` averages the batches' means, which gives a short row as much weight as a full one.
+        """
         if not isinstance(dataloader, MicroBatches):
+            data = getattr(dataloader, "dataset", None)
+            self._to_try = (data, plan_of(data)) if isinstance(data, Data) else None
             return super().evaluation_loop(dataloader, *args, metric_key_prefix=metric_key_prefix, **kwargs)
+        self._to_try = dataloader.loader.dataset, dataloader.loader.run_plan  # an evaluation cuts rows of its own
         score = _Score(dataloader.loader.has_masks)
         with overridden(self, _score=score), overridden(self.args, average_tokens_across_devices=False):
             output = super().evaluation_loop(dataloader, *args, metric_key_prefix=metric_key_prefix, **kwargs)
@@ -149,9 +157,10 @@ class TokMapTrainer(Trainer):
         return output
 
     def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """Adds each batch's loss and targets to the evaluation's sums."""
         if self._to_try is not None:  # only now is the model on its device, and wrapped
-            data, self._to_try = self._to_try, None
-            self._try_model(data, self.args.eval_batch_size)
+            (data, plan), self._to_try = self._to_try, None
+            self._try_model(data, plan, self.args.eval_batch_size)
         if self._score is None or inputs.get("labels") is None:
             return super().prediction_step(model, inputs, *args, **kwargs)
         inputs = self._prepare_inputs(inputs)
@@ -175,7 +184,7 @@ class TokMapTrainer(Trainer):
         if score is None or count is None:
             return count
         score.is_counted = True
-        # It divides by the ranks that share the model, though in an evaluation no other rank's count was added.
+        # `Trainer` divides by the ranks that share the model, though an evaluation adds no other rank's count.
         is_divided = Ranks.of(self).group_size > 1
         return torch.full_like(count, _targets(batch_samples[0]["labels"])) if is_divided else count
 
@@ -186,7 +195,8 @@ class TokMapTrainer(Trainer):
         uses_cache = getattr(getattr(self.model, "config", None), "use_cache", False) and not self._turns_cache_off
         if uses_cache and plan.mask_documents and any(stage.modes != {"documents"} for stage in plan.stages):
             raise UsageError(
-                "position_ids keep documents apart only without a key-value cache. Set model.config.use_cache = False."
+                "position_ids keep documents apart only without a key-value cache. Set model.config.use_cache = False, "
+                "and leave use_cache out of the training arguments."
             )
         rows = args.eval_batch_size if evaluate else self._train_batch_size
         parts = 1 if evaluate else args.gradient_accumulation_steps
@@ -198,36 +208,44 @@ class TokMapTrainer(Trainer):
         collator, ranks, config = self.data_collator, Ranks.of(self), getattr(self.model, "config", None)
         if collator is transformers.default_data_collator or type(collator) is transformers.DataCollatorWithPadding:
             collator = None
-        config = getattr(config, "get_text_config", lambda: config)()
+        text_config = getattr(config, "get_text_config", lambda: config)()
+        # A model with several parts, such as one that also sees images, has a setting that `Trainer` leaves on.
+        has_inner_cache = text_config is not config and getattr(text_config, "use_cache", False)
         return Feed(
             collator,
             has_masks(plan_of(data)),
-            is_flash="flash" in str(getattr(config, "_attn_implementation", None)),
+            is_flash="flash" in str(getattr(text_config, "_attn_implementation", None)),
             devices=max(self.args.n_gpu, 1),
             multiple=ranks.multiple,
             is_sequence_parallel=ranks.sequence > 1,
+            turns_cache_off=has_inner_cache,
         )
 
-    def _try_model(self, data: Data, rows: int) -> None:
-        if not self._is_tried and (trial := find_trial(data)):
-            options = {"use_cache": False} if self._turns_cache_off else {}
+    def _try_model(self, data: Data, plan: RunPlan, rows: int) -> None:
+        """Checks that the model keeps documents apart, the first time that a plan's rows ask for that."""
+        if not self._is_tried and (trial := find_trial(plan)):
             feed = self._feed(data)
+            if self._turns_cache_off:  # the trial does not go through `compute_loss`
+                feed = replace(feed, turns_cache_off=True)
             if is_customised(data):  # the trial is a stored row, which a collator for the subclass's may not take
                 feed = replace(feed, collator=None)
-            check_isolation(self, feed, trial, rows, options)
+            check_isolation(self, feed, trial, rows)
             self._is_tried = True
 
 
 class _Progress(TrainerCallback):
+    """What a `TokMapTrainer` does at the start of a run and after each step."""
+
     def __init__(self, trainer: TokMapTrainer) -> None:
         self._trainer = trainer
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        """By now the model is wrapped, and has the weights of any checkpoint."""
-        self._trainer._try_model(self._trainer.train_dataset, args.train_batch_size)  # noqa: SLF001
+        """Tries the model, which by now is wrapped and has the weights of any checkpoint."""
+        data = self._trainer.train_dataset
+        self._trainer._try_model(data, plan_of(data), args.train_batch_size)  # noqa: SLF001
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        """After a resume, `Trainer` would count the epoch from its start again."""
+        """Sets the epoch from the loader. After a resume, `Trainer` would count it from its start again."""
         if self._trainer.loader is not None:
             state.epoch = self._trainer.loader.epochs_done()
 

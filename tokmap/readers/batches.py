@@ -27,15 +27,17 @@ class Rows(Struct):  # one is made for each batch, and a NamedTuple's cost would
     """The rows of a batch in the cache's narrow types, as a thread or a worker reads them. `to_batch` widens them."""
 
     tokens: Tokens
-    # The targets less IGNORE, so 0 for none: unsigned, they stay as narrow as the tokens. None if few are no targets.
+    # Each target plus 100, and 0 where there is none, so that the array is unsigned and as narrow as the tokens.
+    # None if every token is a target, or if so few are not that `ignored` lists them.
     labels: Tokens | None = None
     positions: Tokens | None = None  # None unless documents are masked
-    # In place of labels: the rows, in order, and the columns of those few. Counted from the end, these fit `y` too.
+    # The rows, in order, and the columns of the tokens that are no targets. The columns are negative, counted from a
+    # row's end, so that they also fit `y`, which lacks the first column.
     ignored: tuple[Int64s, Int64s] | None = None
     pending: Pending | None = None  # None unless they have yet to be `transformed`
 
     def cut(self, count: int) -> "Iterator[Rows]":
-        """So many equal runs of rows."""
+        """Cuts the rows into so many equal runs."""
         shape, arrays = (count, -1, self.tokens.shape[1]), (self.tokens, self.labels, self.positions)
         runs: list[Any] = [repeat(None) if array is None else array.reshape(shape) for array in arrays]
         ignored = repeat(None) if self.ignored is None else _cut_places(*self.ignored, count, len(self.tokens) // count)
@@ -43,7 +45,10 @@ class Rows(Struct):  # one is made for each batch, and a NamedTuple's cost would
         return map(Rows, *runs, ignored, pending)
 
     def transformed(self) -> "Rows":
-        """A step of its own, so that a user's function runs on the user's thread, and only for rows that are served."""
+        """The rows after the user's transform.
+
+        This is apart from reading, so that the function runs on the user's thread, and only on rows that are served.
+        """
         if self.pending is None:
             return self
         tokens = self.pending.apply(self.tokens, self.positions)
@@ -52,6 +57,7 @@ class Rows(Struct):  # one is made for each batch, and a NamedTuple's cost would
 
 
 def _cut_places(rows: Int64s, columns: Int64s, count: int, size: int) -> list[tuple[Int64s, Int64s] | None]:
+    """`Rows.ignored` for each of `count` runs of `size` rows."""
     bounds, rows = rows.searchsorted(np.arange(count + 1) * size).tolist(), rows % size
     return [(rows[first:stop], columns[first:stop]) if stop > first else None for first, stop in pairwise(bounds)]
 
@@ -75,14 +81,18 @@ def read_rows(layout: Layout, spans: Spans, samples: Int64s, output: str, mask_d
 
 
 def _read_padded_or_masked(layout: Layout, spans: Spans, output: str, mask_documents: bool) -> Rows:
-    """Places are counted through all the rows, end to end."""
+    """Reads rows that have padding, positions, or tokens that are no targets.
+
+    A place counts tokens through all the rows, end to end. In rows of 8, with spans of 5 and 2 tokens in the first
+    and one of 6 in the second, the spans have the places 0, 5 and 8, and padding starts at the places 7 and 14.
+    """
     reader, width, tokenizer = layout.tokens, layout.width, layout.caches[0].tokenizer
     lengths, bounds = spans.in_full(width)
     sums, row_starts = edges(lengths), np.arange(spans.rows) * width
     places = sums[:-1] + (row_starts - sums[bounds[:-1]]).repeat(np.diff(bounds))
     filled = np.diff(sums[bounds])
     padded = np.flatnonzero(filled < width)
-    padding = row_starts[padded] + filled[padded], width - filled[padded]
+    padding = row_starts[padded] + filled[padded], width - filled[padded]  # its places and lengths
 
     if spans.length is None:
         tokens = reader.gather(spans.start, width)
@@ -90,7 +100,7 @@ def _read_padded_or_masked(layout: Layout, spans: Spans, output: str, mask_docum
         tokens = np.empty((spans.rows, width), reader.dtype)
         reader.gather(spans.start, lengths, tokens.reshape(-1), places)
         _fill(tokens, *padding, tokenizer.eos or 0)
-    firsts, positions = places[:0], None
+    firsts, positions = places[:0], None  # `firsts` are the places where documents start, if those are masked
     if mask_documents:
         # Only the first span of a row can hold several documents. What follows a span has nothing to do with it,
         # be that padding or the rest of a long document.
@@ -123,12 +133,13 @@ def _label_type(dtype: np.dtype[Any], vocab_size: int) -> np.dtype[Any]:
 
 
 def _fill(rows: Tokens, places: Int64s, lengths: Int64s, value: int) -> None:
+    """Sets runs of these lengths, from these places, to one value."""
     if len(places):
         copy_spans(np.full(rows.shape[1], value, rows.dtype), np.zeros_like(places), lengths, rows.reshape(-1), places)
 
 
 def _positions(restarts: Int64s, shape: tuple[int, ...]) -> Tokens:
-    """Counts from 0 at each of these places, among which is the start of each row."""
+    """Positions that count from 0 again at each of these places. The start of each row must be among them."""
     counting = np.arange(shape[1], dtype=np.min_scalar_type(shape[1]))
     restarts.sort()
     lengths = np.diff(restarts, append=shape[0] * shape[1])
@@ -167,6 +178,7 @@ def _targets(labels: Tokens, dtype: np.dtype[Any]) -> Tokens:
 
 
 def _flat_batch(rows: Rows, wrap: Any, dtype: np.dtype[Any]) -> dict[str, Any]:
+    """The "hf" batch as one row, with the borders of its documents for flash attention."""
     batch = to_batch(rows, "hf", np.asarray, dtype)
     batch["labels"][:, 0] = IGNORE  # or it would be the target of the end of the row before
     flat = {name: wrap(array.reshape(1, -1)) for name, array in batch.items()}

@@ -10,9 +10,11 @@ from tokmap.readers.sampling.padded import Padded, Shortened
 
 
 class OnePerRow(Padded):
-    """A document that is split takes consecutive rows. One that is empty or dropped takes none.
+    """Rows that each hold one document, and then padding.
 
-    Its index has the start and the length of each row.
+    A document that is split takes consecutive rows, and one that is empty or dropped takes none. The index has the
+    start and the length of each row. In rows of 4, documents of 3, 0 and 9 tokens give the starts 0, 3, 7, 11 and the
+    lengths 3, 4, 4, 1.
     """
 
     mode = "documents"
@@ -27,7 +29,7 @@ class OnePerRow(Padded):
         size = 0
         for stream, documents in self._sources():
             for starts, lengths in self._fitted(stream, documents, shortened):
-                first_rows = edges(-(-lengths // self.width))
+                first_rows = edges(-(-lengths // self.width))  # of each document, and then the number of rows
                 for some in pieces(range(first_rows[-1])):
                     rows = np.arange(some.start, some.stop)
                     owners = first_rows.searchsorted(rows, "right") - 1

@@ -6,35 +6,35 @@ import numpy as np
 
 from tokmap.arrays import Int64s, edges
 from tokmap.errors import UsageError
+from tokmap.mapped.indexes.index import pieces
 from tokmap.readers.sampling.layout import Layout, Spans
 from tokmap.readers.view import CacheView
-
-_AT_ONCE = 1 << 20  # documents
 
 
 class EveryTarget(Layout):
     """Rows that start every `stride` tokens until a source ends, the last of them short.
 
     A row's first token is never a target, so rows overlap by one token at least. What a row shares with the one
-    before it is context.
+    before it is context, and no target. With a width of 4 and a stride of 2, a source of 7 tokens gives the rows 0-3,
+    2-5 and 4-6, whose targets are 1-3, 4-5 and 6.
     """
 
-    def __init__(self, cache: CacheView, width: int, stride: int, pieces: tuple[Int64s, Int64s] | None = None) -> None:
-        """`pieces` are the starts and stops of what is to be read, in place of the sources."""
+    def __init__(self, cache: CacheView, width: int, stride: int, runs: tuple[Int64s, Int64s] | None = None) -> None:
+        """Given `runs`, the starts and stops of some runs of tokens, it reads those in place of the sources."""
         if width < 2:
             raise UsageError('With output="hf", a row of one token has no target. Raise seq_len, or use "xy".')
         self.caches, self.width, self._stride = [cache], width, min(stride, width - 1)
-        self._starts, self._stops = pieces or (cache.bounds[:-1], cache.bounds[1:])
+        self._starts, self._stops = runs or (cache.bounds[:-1], cache.bounds[1:])
         tokens = self._stops - self._starts
         later_rows = -(-np.maximum(tokens - width, 0) // self._stride)
         self._firsts = edges((tokens > 1) + later_rows)
         self.size = int(self._firsts[-1])
 
     def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
-        pieces = self._firsts.searchsorted(index, "right") - 1
-        rows = index - self._firsts[pieces]
-        starts = self._starts[pieces] + rows * self._stride
-        lengths = np.minimum(self._stops[pieces] - starts, self.width)
+        runs = self._firsts.searchsorted(index, "right") - 1
+        rows = index - self._firsts[runs]
+        starts = self._starts[runs] + rows * self._stride
+        lengths = np.minimum(self._stops[runs] - starts, self.width)
         context = np.where(rows > 0, self.width - self._stride, 1)
         if (lengths == self.width).all():
             return Spans(starts, context=context)
@@ -68,8 +68,8 @@ class EveryPaddedTarget(Layout):
 def long_documents(cache: CacheView, width: int) -> tuple[Int64s, Int64s]:
     """The starts and stops of the documents that are longer than a row."""
     found = []
-    for first in range(0, cache.tokens.num_documents, _AT_ONCE):
-        bounds = cache.tokens.document_edges(first, min(first + _AT_ONCE, cache.tokens.num_documents))
+    for some in pieces(range(cache.tokens.num_documents)):
+        bounds = cache.tokens.document_edges(some.start, some.stop)
         long = np.flatnonzero(np.diff(bounds) > width)
         found.append((bounds[long], bounds[long + 1]))
     starts, stops = map(np.concatenate, zip(*found, strict=True))

@@ -3,6 +3,10 @@
 A document is cut into full rows and a remainder. The full rows come first, and then the rows of packed remainders.
 The packing itself needs only how many remainders there are of each length. So all that the index keeps for each
 document is the start of its remainder, sorted by source and length.
+
+In rows of 8, documents of 19, 5, 3 and 4 tokens start at 0, 19, 24 and 27. The first gives two full rows and leaves 3
+tokens from 16. Longest first, the remainders have the lengths 5, 4, 3, 3 and the starts 19, 27, 16, 24. They pack into
+the rows 5 + 3 and 4 + 3.
 """
 
 from collections.abc import Iterator
@@ -18,11 +22,13 @@ from tokmap.readers.sampling.padded import Padded, Shortened
 
 
 class Packed(Padded):
-    """Its index has the arrays of a `Packing`, and these:
+    """Rows that each hold as many whole documents as fit, and then padding.
 
-    starts        of the remainders: source by source, the longest first, and otherwise in stored order
-    long_starts   of the documents that fill at least one row
-    long_rows     the first row of each of those, then the number of full rows
+    The index has the arrays of a `Packing`, and these:
+
+        starts        where each remainder starts: source by source, the longest first, and otherwise in stored order
+        long_starts   where each document starts that fills at least one row
+        long_rows     the first row of each of those documents, and then the number of full rows
     """
 
     mode = "packed"
@@ -35,7 +41,7 @@ class Packed(Padded):
         return writer.end_edges("long_rows") + int(packing.group_rows[-1])
 
     def _histograms(self, writer: IndexWriter, shortened: Shortened) -> Iterator[tuple[Int64s, Int64s]]:
-        """Writes what is kept of each source's documents, and gives its remainders' lengths and their counts."""
+        """Writes each source's part of the index, and yields the lengths of its remainders and the count of each."""
         written = 0
         for stream, documents in self._sources():
             counts = np.zeros(self.width, np.int64)  # by the length of the remainder
@@ -53,7 +59,11 @@ class Packed(Padded):
             yield self.width - 1 - ranks, longest_first[ranks]
 
     def _sort_remainders(self, writer: IndexWriter, documents: range, places: Int64s) -> None:
-        """A stable counting sort, a piece at a time. `places` says where those of each length go, the longest first."""
+        """Writes the starts of these documents' remainders, longest first, by a stable counting sort in pieces.
+
+        A remainder's rank is 0 for the longest possible, `width - 1` tokens, 1 for one token less, and so on.
+        `places[rank]` is where in `starts` the next remainder of that rank goes.
+        """
         none = self.width - 1  # the rank of a remainder of no tokens
         for starts, lengths in self._pieces(documents):
             if self._shortens:

@@ -22,9 +22,9 @@ def check_transform(name: str, transform: object) -> None:
 
 
 class Transformed(Layout):
-    """A layout of one cache, with a key for each row.
+    """Another layout's rows, each with the key that seeds the transform's random generator for it.
 
-    A sample is known by where it starts in its source. So it keeps its key whichever sources are read beside it.
+    The key comes from where the row starts in its source. So it stays the same whichever sources are read beside it.
     """
 
     def __init__(self, plain: Layout, transform: Transform, seed: int) -> None:
@@ -57,6 +57,8 @@ class Transformed(Layout):
 
 
 class _Row(Struct):
+    """What the call for one row needs. Rows of a cache without a transform have None."""
+
     transform: Transform | None
     key: int
     length: int  # without padding
@@ -68,9 +70,9 @@ class Pending(Struct):
     layout: Layout
     spans: Spans
     samples: Int64s
-    rows: list[_Row]  # from `first` on, these are the rows of the three above
+    rows: list[_Row]
     vocab_size: int
-    first: int = 0
+    first: int = 0  # the place of `rows[0]` in `spans` and `samples`, which stay whole when this is cut
 
     @classmethod
     def of(cls, layout: Layout, spans: Spans, samples: Int64s, tokens: Tokens) -> "Pending":
@@ -84,7 +86,7 @@ class Pending(Struct):
         return cls(layout, spans, samples, rows, max(cache.tokenizer.vocab_size for cache in layout.caches))
 
     def cut(self, count: int) -> "Iterator[Pending]":
-        """So many equal runs of rows."""
+        """Cuts the rows into so many equal runs."""
         each = len(self.rows) // count
         for first in range(0, len(self.rows), each):
             yield Pending(
@@ -150,7 +152,7 @@ def _pieces(ids: Int64s, positions: Tokens) -> list[Int64s]:
 
 
 class _NoSpawning(ISeedSequence):
-    """With numpy's own seeds, `rng.spawn` would work, and give children that ignore the row's key."""
+    """A seed that makes `rng.spawn` fail. With numpy's own, it would give children that ignore the row's key."""
 
     def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
         return np.ones(n_words, dtype)
