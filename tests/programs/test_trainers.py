@@ -1,48 +1,23 @@
 """Other people's trainers, on real processes that are killed and resumed."""
 
 import json
-import os
 import re
-import subprocess
-import sys
-import threading
 from collections import defaultdict
-from contextlib import suppress
 
-import psutil
 import pytest
 
 import tokmap
-from tests.support import ROOT, TOKENIZER, free_port, texts
+from tests.programs.launch import launch
+from tests.support import TOKENIZER, texts
 
 pytestmark = pytest.mark.slow
 
 
-def kill(process):
-    for each in [*psutil.Process(process.pid).children(recursive=True), process]:
-        with suppress(psutil.NoSuchProcess):
-            each.kill()
-
-
 def train(program, ranks, cache, checkpoints, kill_at=None):
     """The rows of each step over all ranks, and all that was printed."""
-    launch = ["-m", "torch.distributed.run", "--nproc-per-node", ranks, "--master-addr", "127.0.0.1"]
-    command = [sys.executable, *launch, "--master-port", free_port(), ROOT / program, cache, checkpoints, 40]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
-    steps, log = defaultdict(list), ""
-    with subprocess.Popen(
-        [*map(str, command)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment
-    ) as process:
-        (watchdog := threading.Timer(300, kill, [process])).start()
-        for line in process.stdout:
-            log += line
-            if match := re.search(r"step (\d+) rank .* starts (.*)", line):
-                steps[int(match[1])] += json.loads(match[2])
-                if int(match[1]) == kill_at:
-                    kill(process)
-                    break
-        watchdog.cancel()
-    assert kill_at in steps if kill_at else process.returncode == 0, log
+    steps, log = defaultdict(list), launch(program, ranks, cache, checkpoints, 40, kill_at=kill_at)
+    for step, rows in re.findall(r"step (\d+) rank .* starts (.*)", log):
+        steps[int(step)] += json.loads(rows)
     return {step: sorted(rows) for step, rows in steps.items()}, log
 
 

@@ -39,7 +39,5 @@ arguments = TrainingArguments(
     disable_tqdm=True,
 )
 trainer = TokMapTrainer(Model(), arguments, train_dataset=Curriculum({"a": cache}, stages, output="hf"))
-whole = sorted(Path(output).glob("checkpoint-*/trainer_state.json"), key=lambda path: int(path.parent.name[11:]))
-whole = [path for path in whole if path.read_text().rstrip().endswith("\n}")]
-trainer.train(whole[-1].parent if whole else None)
+trainer.train(resume_from_checkpoint=any(Path(output).glob("checkpoint-*")))
 print(f"evaluated {trainer.evaluate(TokMapDataset(cache, 50, output='hf'))['eval_loss']}\n", end="")
