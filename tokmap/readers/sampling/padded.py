@@ -21,7 +21,7 @@ from tokmap.readers.sampling.layout import Layout
 from tokmap.readers.view import CacheView, check_boundaries
 
 PADDED_MODES = ("packed", "documents")
-_CHECKED_AT_ONCE = 1 << 22  # tokens of the mask
+_CHECKED_AT_ONCE = 1 << 22  # tokens whose loss mask is read at a time
 
 
 def checked_overlong(overlong: str, mode: str) -> str:
@@ -61,6 +61,7 @@ class Padded(Layout):
 
     @cached_property
     def _index(self) -> Index:
+        """What each row holds. A large index is made once, on disk, and only from data that passes its checks."""
         cache = self.caches[0]
 
         def make(writer: IndexWriter) -> Facts:
@@ -79,14 +80,15 @@ class Padded(Layout):
 
     @property
     def _entries(self) -> int:
-        """About how long the arrays of its index are."""
+        """About how many entries the index will have, which decides whether it stays in memory."""
         return self.tokens.num_documents
 
     @abstractmethod
     def _write(self, writer: IndexWriter, shortened: Shortened) -> int:
-        """Write the arrays of its index, and give the number of rows."""
+        """Writes the arrays of the index, and returns the number of rows."""
 
     def _report(self, truncated: int, dropped: int) -> None:
+        """Warns of the documents that `overlong` has cut short or left out. It is an error if none is left."""
         cache = self.caches[0]
         fate = "dropped" if self._overlong == "drop" else "truncated"
         message = (
@@ -100,7 +102,7 @@ class Padded(Layout):
         warn(message)
 
     def _sources(self) -> Iterator[tuple[Stream, range]]:
-        """Each source, with its documents."""
+        """Each source, with the numbers of its documents."""
         streams = self.caches[0].streams
         bounds = edges([stream.documents for stream in streams]).tolist()
         return zip(streams, map(range, bounds, bounds[1:]), strict=True)
@@ -112,7 +114,11 @@ class Padded(Layout):
             yield bounds[:-1], np.diff(bounds)
 
     def _fitted(self, stream: Stream, documents: range, shortened: Shortened) -> Iterator[tuple[Int64s, Int64s]]:
-        """As `_pieces` for a source, with the lengths that `overlong` leaves. At the end it may refuse the source."""
+        """The starts of a source's documents and their lengths after `overlong`, a piece at a time.
+
+        A dropped document has the length 0. After the last piece, it raises if a document is too long and may not be
+        split, so that the error can say how many there are.
+        """
         count = longest = 0
         for starts, lengths in self._pieces(documents):
             long = np.flatnonzero(lengths > self.width)
@@ -123,14 +129,19 @@ class Padded(Layout):
                 shortened.truncated += int(is_kept.sum())
                 shortened.dropped += int((~is_kept).sum())
             yield starts, lengths
+        if count:
+            self._check_split(stream, count, longest)
+
+    def _check_split(self, stream: Stream, count: int, longest: int) -> None:
+        """Refuses a source's overlong documents under "raise", and under "auto" if the source has a loss mask."""
         cache = self.caches[0]
-        is_masked = count and self._overlong == "auto" and cache.has_mask_in(stream.source)
-        if is_masked or (count and self._overlong == "raise"):
+        is_masked = self._overlong == "auto" and cache.has_mask_in(stream.source)
+        if is_masked or self._overlong == "raise":
+            reason = "Splitting one would part a reply from its prompt. " if is_masked else ""
             raise TokMapError(
                 f"{cache.path}: {count:,} of the {stream.documents:,} documents of source {stream.source!r} "
-                f"are longer than a row of {self.width:,} tokens, and the longest has {longest:,}. "
-                + "Splitting one would part a reply from its prompt. " * bool(is_masked)
-                + 'Raise seq_len, or pass overlong="truncate", "drop" or "split".'
+                f"are longer than a row of {self.width:,} tokens, and the longest has {longest:,}. {reason}"
+                'Raise seq_len, or pass overlong="truncate", "drop" or "split".'
             )
 
     @property
@@ -138,17 +149,21 @@ class Padded(Layout):
         return self._overlong in ("truncate", "drop")
 
     def _has_target(self, starts: Int64s) -> Bools:
-        """Whether the rows that start here have one. A row's first token is none."""
+        """Whether each full row that starts here has a trained token, other than its first, which is no target."""
         if not self.tokens.has_mask or not len(starts):
             return np.ones(len(starts), bool)
         groups = np.array_split(starts, min(len(starts) * self.width // _CHECKED_AT_ONCE + 1, len(starts)))
         return np.concatenate([self.tokens.gather_mask(some, self.width)[:, 1:].any(axis=1) for some in groups])
 
     def for_evaluation(self) -> Layout:
+        """These same rows, unless they split a document. Such documents are then read in rows that overlap."""
+        if self._is_shortened:
+            return self
         cache = self.caches[0]
-        if self._is_shortened or not len((long := long_documents(cache, self.width))[0]):
-            return self  # it cuts no document in two, and leaves out no tail
-        short = copy.copy(self)  # without the cached rows
+        long = long_documents(cache, self.width)
+        if not len(long[0]):
+            return self
+        short = copy.copy(self)  # the copy lacks the cached index, and makes its own
         short._overlong = "drop"  # noqa: SLF001
         short.size = short._index.facts["rows"]  # noqa: SLF001
         return EveryPaddedTarget(short, EveryTarget(cache, self.width, self.width, long))

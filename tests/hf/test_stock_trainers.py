@@ -1,4 +1,4 @@
-"""Real models and real trainers, in this process."""
+"""Datasets and loaders under transformers' own Trainer, Lightning and a plain loop."""
 
 import pytest
 import torch
