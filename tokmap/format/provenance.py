@@ -9,9 +9,7 @@ class Append(Struct, kw_only=True):
     """One build with `append=True`."""
 
     version: int  # of the cache afterwards
-    inputs: dict[
-        str, list[str]
-    ]  # by source, the paths or the dataset that it was given; empty if they gave no documents
+    inputs: dict[str, list[str]]  # the paths or dataset given to each source; empty if they gave no documents
     files: int  # how many were new
 
 

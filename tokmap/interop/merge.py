@@ -103,6 +103,7 @@ def _shard_hashes(view: CacheView) -> dict[str, list[str]]:
 
 
 def _copied(cache: Opened, streams: list[Stream], target: Store) -> Iterator[tuple[Stream, list[ShardEntry]]]:
+    """Each whole stream with its shards, once their files are copied as they are."""
     for stream in streams:
         for file in (file for shard in stream.shards for file in shard.files()):
             _copy(cache, file, target)
@@ -110,6 +111,7 @@ def _copied(cache: Opened, streams: list[Stream], target: Store) -> Iterator[tup
 
 
 def _written_out(view: CacheView, target: Store) -> Iterator[tuple[Stream, list[ShardEntry]]]:
+    """Each stream of a view, with the new shards that its documents are written to."""
     require_intact(view.tokens.shards)  # or damage would get checksums of its own
     firsts = edges([stream.documents for stream in view.streams]).tolist()
     with Sink(target, view.tokenizer, SHARD_TOKENS) as sink:
