@@ -1,3 +1,5 @@
+"""The commands, each in a process of its own."""
+
 import json
 import os
 import pty
@@ -8,6 +10,8 @@ import pytest
 
 import tokmap
 from tests.support import LEGACY, TOKENIZER, documents, encoded, flat, run, texts, write_jsonl
+
+pytestmark = pytest.mark.slow
 
 TEXTS = texts(50)
 HOSTILE = "[bold red]x[/] \x1b[2J\x1b]0;title\x07 \x9b1m \u202e"

@@ -1,4 +1,7 @@
-"""Every truncation and every flipped byte of a small cache. Of the header's padding, only the long run tries all."""
+"""Every truncation and every flipped byte of a small cache.
+
+The default run gives `verify` all but most of the header's padding, and the readers a fifth. The long run tries all.
+"""
 
 from contextlib import suppress
 
@@ -47,5 +50,5 @@ def test_verify_catches_all_damage_and_no_read_crashes(tmp_path, file):
             path.unlink()  # truncating in place would pull the file from under a live map
             path.write_bytes(damaged)
             assert is_caught(tmp_path), (at, len(damaged))
-            if not is_padding:
+            if not is_padding and (LONG > 1 or at % 5 == 0):
                 read_every_way(tmp_path)

@@ -1,7 +1,8 @@
 """Fail the Nth write, fsync, rename and unlink, for every N, in every way of writing.
 
 "once" is an error that passes. "for good" fails that call and all later ones, which leaves the files as a crash
-at that point would, with no clean-up.
+at that point would, with no clean-up. A build makes many calls, so the default run fails every third,
+and the long run all.
 """
 
 import builtins
@@ -17,7 +18,7 @@ import numpy as np
 import pytest
 
 import tokmap
-from tests.support import TOKENIZER, snapshot, texts, write_ids, write_jsonl
+from tests.support import LONG, TOKENIZER, snapshot, texts, write_ids, write_jsonl
 from tokmap import TokMapError
 
 pytestmark = pytest.mark.filterwarnings("ignore:The cache is complete")
@@ -118,6 +119,7 @@ OPERATIONS = {
     "merge": (old_cache, lambda folder: tokmap.merge([folder / "in"] * 2, folder / "out", overwrite=True)),
     "convert": (old_cache, lambda folder: tokmap.convert(folder / "in.npy", folder / "out", overwrite=True)),
 }
+BUILDS = ("build", "rebuild", "resume", "append files", "resume an append")
 
 
 def prepared(folder):
@@ -138,10 +140,10 @@ def content(path):
     return (path / "tokmap.json").read_bytes()
 
 
-def failures(folder, for_good, operation):
+def failures(folder, for_good, operation, step=1):
     """Runs the operation from the same start with each call failing in turn, and yields after each run."""
     start = shutil.copytree(folder, folder.with_name("start"))
-    for nth in itertools.count(1):
+    for nth in itertools.count(1 + for_good % step, step):
         shutil.rmtree(folder)
         shutil.copytree(start, folder)
         with pytest.MonkeyPatch.context() as patch, suppress(TokMapError):
@@ -159,7 +161,9 @@ def quick_fsync(monkeypatch):
 
 
 @pytest.mark.parametrize("for_good", [False, True], ids=["once", "for good"])
-@pytest.mark.parametrize("name", OPERATIONS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(one, marks=[pytest.mark.slow] * (one != "replace")) for one in OPERATIONS]
+)
 def test_the_path_holds_the_old_cache_or_the_new_and_a_rerun_leaves_no_litter(tmp_path, name, for_good):
     (prepare, operation), folder = OPERATIONS[name], prepared(tmp_path / "work")
     if prepare:
@@ -172,7 +176,7 @@ def test_the_path_holds_the_old_cache_or_the_new_and_a_rerun_leaves_no_litter(tm
     (tmp_path / "before").rename(folder)
 
     outcomes = set()
-    for _ in failures(folder, for_good, operation):
+    for _ in failures(folder, for_good, operation, step=3 if name in BUILDS and LONG == 1 else 1):
         outcomes.add(found := content(out))
         if name != "append" or found == old:
             operation(folder)
@@ -180,6 +184,7 @@ def test_the_path_holds_the_old_cache_or_the_new_and_a_rerun_leaves_no_litter(tm
     assert outcomes == {old, new}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("for_good", [False, True], ids=["once", "for good"])
 @pytest.mark.parametrize("existing", [False, True])
 def test_an_export_appears_whole_or_not_at_all(tmp_path, existing, for_good):

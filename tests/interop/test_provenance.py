@@ -56,6 +56,7 @@ def test_a_merge_records_its_inputs_their_recipes_and_how_views_were_chosen():
     assert tokmap.info(tokmap.merge(["first"], "second").path).merged[0]["merged"] == [whole, chosen]
 
 
+@pytest.mark.slow
 def test_the_command_shows_how_a_cache_was_made():
     assert f"2 added {tokens('three')} tokens in 1 documents, from crawl: b.jsonl" in run("info", "web").stdout
     run("merge", "web", "best", "--where", "score > 3")

@@ -464,6 +464,7 @@ def test_a_dry_run_shows_only_what_would_be_added():
     assert snapshot("out") == before
 
 
+@pytest.mark.slow
 def test_the_command_and_a_recipe_append():
     build()
     arrive()

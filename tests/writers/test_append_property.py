@@ -129,7 +129,8 @@ def test_appends_give_the_documents_of_one_build_and_keep_every_version(tmp_path
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(1 + LONG // 3))
+@pytest.mark.skipif(LONG == 1, reason="part of the long run; the test above kills at chosen moments")
+@pytest.mark.parametrize("seed", range(6))
 def test_an_append_killed_at_random_moments_ends_as_an_unbroken_one(tmp_path, seed):
     first, second = write_jsonl(tmp_path / "b.jsonl", texts(200)), tmp_path / "a.jsonl"
     options, out = {"tokenizer": TOKENIZER, "shard_tokens": 2000, "val": 0.1}, tmp_path / "out"

@@ -33,7 +33,8 @@ def inputs(tmp_path, monkeypatch):
 
 def origins(path):
     caches = [tokmap.open(path, split) for split in sorted({one["split"] for one in manifest(path)["streams"]})]
-    return [(c.text(at), c.row(at)["_file"], c.row(at)["_row"]) for c in caches for at in range(len(c))]
+    rows = ((cache, cache.columns(["_file", "_row"]).to_pylist()) for cache in caches)
+    return [(cache.text(at), row["_file"], row["_row"]) for cache, some in rows for at, row in enumerate(some)]
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,9 @@ def test_iterables_and_functions_are_reused_only_under_a_version(corpus, build, 
 
 
 @pytest.mark.parametrize("options", [{}, {"val": 0.1, "max_tokens": 9000}, {"val_tokens": 900}, {"val_tail": 0.2}])
-@pytest.mark.parametrize("kind", ["file", "gzip", "iterable"])
+@pytest.mark.parametrize(
+    "kind", ["file", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("gzip", "iterable"))]
+)
 def test_a_stopped_build_continues_from_its_last_shard_to_the_same_bytes(corpus, build, tokenized, kind, options):
     rows = [row for text in TEXTS for row in (text, "")]
     write_jsonl(corpus, rows)

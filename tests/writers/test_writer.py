@@ -163,6 +163,7 @@ def test_many_tiny_commits_earn_one_warning(tmp_path):
     assert ["with TokMapWriter" in str(warning.message) for warning in caught] == [True]
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_as_the_corpus_grows(tmp_path):
     def peak(count):
         tracemalloc.start()

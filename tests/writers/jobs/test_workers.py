@@ -64,6 +64,7 @@ def test_a_budget_stops_the_work_early(tmp_path):
     assert executor.submitted <= 6
 
 
+@pytest.mark.slow
 def test_a_workers_error_reaches_the_user(tmp_path, sources):
     with pytest.raises(TokMapError, match="big.jsonl, line 1801"):
         build(tmp_path / "out", sources["big"].path, workers=2)
@@ -80,13 +81,14 @@ def test_a_filter_with_a_memory_sees_every_row_in_order(tmp_path):
     assert "ran in this process" in summary.notes[0]
 
 
-@pytest.fixture
-def slow_build(tmp_path):
+@pytest.fixture(scope="module")
+def slow_build(tmp_path_factory):
     """The arguments of a build that takes some seconds, less its path, and the cache that it must give."""
-    corpus = write_jsonl(tmp_path / "a.jsonl", texts(12_000))
-    options = {"tokenizer": TOKENIZER, "shard_tokens": 6000, "val": 0.05, "engine": "reference"}
+    folder = tmp_path_factory.mktemp("slow")
+    corpus = write_jsonl(folder / "a.jsonl", texts(8000))
+    options = {"tokenizer": TOKENIZER, "shard_tokens": 4000, "val": 0.05, "engine": "reference"}
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
-    return [str(corpus), *flags], snapshot(tokmap.build(tmp_path / "expected", corpus, workers=1, **options).path)
+    return [str(corpus), *flags], snapshot(tokmap.build(folder / "expected", corpus, workers=1, **options).path)
 
 
 def start(module, *arguments):
@@ -142,6 +144,7 @@ def test_a_dask_cluster_survives_losing_a_worker_and_the_driver(tmp_path, slow_b
             process.wait()
 
 
+@pytest.mark.slow
 def test_a_worker_in_another_folder_reads_the_drivers_file(tmp_path, monkeypatch):
     (tmp_path / "elsewhere").mkdir()
     write_jsonl(tmp_path / "a.jsonl", ["right"])
