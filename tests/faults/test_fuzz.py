@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from xxhash import xxh3_64_intdigest
 
 import tokmap
-from tests.support import GOLDEN, TOKENIZER, fuzz, rewrite_manifest, write_ids, write_jsonl
+from tests.support import GOLDEN, LONG, TOKENIZER, fuzz, rewrite_manifest, write_ids, write_jsonl
 from tokmap import TokMapError
 from tokmap.format.header import parse_header
 from tokmap.sources.planning import plan_all
@@ -21,7 +21,7 @@ from tokmap.sources.units import read_unit
 from tokmap.where import parse_where
 from tokmap.writers import recipe_file
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 numbers = st.sampled_from([0, 1, -1, 2, 7, 4096, 2**31, 2**32 + 1, 2**62, 2**63 - 1, 0.5, 1e-9, 1e300])
 words = st.sampled_from(
     ["", "a", "train", "none", "1M", "in.jsonl", "lines", "a > 1", "hf", "\0", "../x", "utf-16", "rot13"]
@@ -84,7 +84,7 @@ def replace_one(tree, choices, value):
 paths = st.lists(st.integers(0, 30), min_size=1, max_size=5)
 
 
-@fuzz(200)
+@fuzz(60 if LONG == 1 else 200)
 @given(paths | paths.map(lambda rest: [-1, *rest]), values | st.none())
 def test_manifests_with_a_valid_checksum(folder, choices, value):
     path = shutil.copytree(GOLDEN / "v1-uint16", folder / "cache", dirs_exist_ok=True)

@@ -1,6 +1,6 @@
 """Damaged files of every format either convert to a sound cache or raise `TokMapError`, in little memory.
 
-Set TOKMAP_TEST_LONG for twenty times as many examples.
+Set TOKMAP_TEST_LONG for many more examples. `tests/faults/test_fuzz_files.py` checks what they give, in a subprocess.
 """
 
 import os
@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 import tokmap
 from tests.faults.seeds import TOKEN_FILES
 from tests.interop.layouts import put, raw
+from tests.support import LONG
 from tokmap.errors import TokMapError
 
-EXAMPLES = 40 * (20 if os.environ.get("TOKMAP_TEST_LONG") else 1)
+EXAMPLES = 10 if LONG == 1 else 800  # for each seed
 MEMORY = 20 * 2**20
 ABSURD = [b"\xff" * 8, b"\xff\xff\xff\x7f", raw([2**62], "<u8"), raw([2**30], "<u4"), b"9" * 12, b"\0" * 8]
 
@@ -50,6 +51,7 @@ def converts(folder, cache, format):
     return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", TOKEN_FILES)
 def test_a_damaged_file_converts_soundly_or_is_refused(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(os, "fsync", lambda _: None)  # it would be most of the time taken
