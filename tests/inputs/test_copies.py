@@ -169,6 +169,7 @@ def fetched(web):
     return names - {""}
 
 
+@pytest.mark.slow
 def test_a_rerun_reads_nothing_until_a_copy_changes(build, web):
     url = web.serve(Path(lay_out("d", SUSPECTS)), "/d") + "/"
     assert build(url, "out")[0] == TEXTS

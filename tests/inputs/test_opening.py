@@ -20,6 +20,7 @@ def read(file):
         return stream.read()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.zip", "a.tar", "a.tar.gz", "a.tgz"])
 def test_a_chained_url_reads_members_through_the_same_retries(web, tmp_path, name):
     (tmp_path / "member").write_bytes(DATA[:600_000])

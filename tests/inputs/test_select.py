@@ -68,6 +68,7 @@ def test_folders_and_globs_on_disk(tmp_path):
     check_every_form(make(tmp_path / "corpus [old]", TREE))
 
 
+@pytest.mark.slow
 def test_the_web_gives_the_same_files(tmp_path, web):
     make(tmp_path / "in", TREE)
     check_every_form(web.serve(tmp_path / "in", "/crawl"))

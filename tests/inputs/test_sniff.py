@@ -70,6 +70,7 @@ def zstd(data):
     return pyarrow.compress(data, "zstd", asbytes=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("suffix", "pack"), [("gz", gzip.compress), ("bz2", bz2.compress), ("xz", lzma.compress), ("zst", zstd)]
 )

@@ -69,6 +69,7 @@ def is_killed(export, number):
     return os.WIFSIGNALED(os.waitpid(child, 0)[1])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("before", [{}, OLD], ids=["new", "overwrite"])
 @pytest.mark.parametrize("stopped", [fails, is_killed])

@@ -122,6 +122,7 @@ def test_converting_leaves_its_input_as_it_was(tmp_path):
     assert tree(folder) == tree(LEGACY / "pickle-chunks")
 
 
+@pytest.mark.slow
 def test_converting_and_exporting_import_neither_torch_nor_datasets_nor_the_hub(tmp_path):
     program = (
         "import sys, tokmap\n"
@@ -157,6 +158,7 @@ def test_converted_npy_shards_give_their_rows_and_warn_only_when_a_sample_cuts_a
     assert dataset[1].tolist() == rows.ravel()[48:96].tolist()
 
 
+@pytest.mark.slow
 def test_the_command_that_open_suggests_works_and_so_does_exporting_the_result(tmp_path):
     with pytest.raises(tokmap.TokMapError) as caught:
         tokmap.open(LEGACY / "jtok")

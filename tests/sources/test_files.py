@@ -110,6 +110,7 @@ def test_text_files_are_cut_as_asked(tmp_path, read, options, expected, newline)
     assert read(saved(tmp_path, "a.txt", PROSE.replace("\n", newline).encode("utf-8-sig")), **options) == expected
 
 
+@pytest.mark.slow
 @fuzz(300)
 @given(
     st.lists(st.sampled_from(["a", "é", " ", "\n", "\n", "\r\n", "\r", "<>", "--", "-"]), max_size=60).map("".join),
@@ -132,6 +133,7 @@ def test_documents_do_not_depend_on_where_parts_and_reads_end(tmp_path_factory, 
     assert [text for batch in batches for text in batch.texts] == expected
 
 
+@pytest.mark.slow
 def test_large_files_are_cut_into_units_that_keep_the_order(tmp_path, read):
     many = texts(600)
     table = as_table(pyarrow.parquet.write_table, [{"text": text} for text in many], row_group_size=50)
@@ -160,6 +162,7 @@ def test_fields_fall_back_and_rows_without_text_are_counted(tmp_path, read, name
     assert read(path, where=lambda row: row["meta"]["score"] == 1) == ["d"]
 
 
+@pytest.mark.slow
 def test_a_csv_cell_of_several_megabytes_and_a_numeric_filter(tmp_path, read):
     long = "a line, with commas\n" * 150_000
     assert read(saved(tmp_path, "a.csv", as_csv(rows=[(10, long), (9, "no")])), where="id >= 10") == [long]
@@ -231,13 +234,15 @@ def test_a_filter_on_a_field_that_no_row_has_is_an_error(tmp_path, read):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("docs", ["files", "lines"])
-def test_an_endless_document_is_refused_without_reading_it_all(tmp_path, read, docs):
+@pytest.mark.parametrize(
+    ("options", "limit"), [({"docs": "files"}, "64,000,000"), ({"docs": "lines", "max_doc_bytes": "2M"}, "2,000,000")]
+)
+def test_an_endless_document_is_refused_without_reading_it_all(tmp_path, read, options, limit):
     with open(tmp_path / "huge.txt", "wb") as file:
         file.write(b"word " * 10_000)
         file.truncate(2**40)
-    with pytest.raises(TokMapError, match="longer than the limit of 64,000,000 bytes"):
-        read(tmp_path / "huge.txt", docs=docs, shard_tokens=2**28)
+    with pytest.raises(TokMapError, match=f"longer than the limit of {limit} bytes"):
+        read(tmp_path / "huge.txt", shard_tokens=2**28, **options)
 
 
 def test_a_pipe_is_read_once_even_with_a_fallback(tmp_path, read):

@@ -26,6 +26,7 @@ def batches(path, format):
     return list(read_file(FilePart(file, format), read_options(Source(path))))
 
 
+@pytest.mark.slow
 @fuzz(150)
 @given(st.lists(st.text(min_size=1), max_size=6), st.sampled_from([None, 2]), st.booleans(), st.integers(1, 40))
 def test_an_array_does_not_depend_on_where_reads_end(tmp_path_factory, wanted, indent, is_ascii, read_size):
@@ -37,6 +38,7 @@ def test_an_array_does_not_depend_on_where_reads_end(tmp_path_factory, wanted, i
         assert [text for batch in batches(path, "jsonl") for text in batch.texts] == wanted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_large_array_is_read_once_though_its_file_is_cut(tmp_path, read, encoding):
     many = texts(500)

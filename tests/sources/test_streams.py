@@ -1,6 +1,5 @@
 """Hub datasets, through the real `load_dataset(streaming=True)` on local files, and live objects."""
 
-import datasets
 import pytest
 
 import tokmap
@@ -12,13 +11,21 @@ TEXTS = texts(60)
 
 
 @pytest.fixture(autouse=True)
-def offline_and_impatient(monkeypatch, tmp_path):
+def impatient(monkeypatch):
     monkeypatch.setattr(retry, "WAITS", (0, 0, 0))
-    monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
 
 
 @pytest.fixture
-def repository(tmp_path):
+def datasets(monkeypatch):
+    """The library, kept off the network. It takes seconds to import, so the tests that use it are slow."""
+    import datasets
+
+    monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
+    return datasets
+
+
+@pytest.fixture
+def repository(tmp_path, datasets):
     """Laid out as on the hub, with two configs."""
     folder = tmp_path / "repository"
     for part in ("en", "de"):
@@ -32,6 +39,7 @@ def repository(tmp_path):
     return folder
 
 
+@pytest.mark.slow
 def test_a_dataset_streams_by_config_split_and_folder(repository, read):
     assert read(hub=repository, config="en") == TEXTS
     assert read(hub=repository, config="en", hub_split="test") == ["held out"]
@@ -52,7 +60,8 @@ def test_its_files_are_shared_among_workers_and_watched_for_changes(repository, 
         build()
 
 
-def test_a_dropped_hub_stream_loses_and_repeats_nothing(repository, read, monkeypatch):
+@pytest.mark.slow
+def test_a_dropped_hub_stream_loses_and_repeats_nothing(datasets, repository, read, monkeypatch):
     honest, drops = datasets.IterableDataset.__iter__, [13, 2, 7]
 
     def dropping(self):
@@ -65,7 +74,8 @@ def test_a_dropped_hub_stream_loses_and_repeats_nothing(repository, read, monkey
     assert (read(hub=repository, config="en"), drops) == (TEXTS, [])
 
 
-def test_live_datasets_and_iterables(read):
+@pytest.mark.slow
+def test_live_datasets_and_iterables(datasets, read):
     dataset = datasets.Dataset.from_dict({"body": TEXTS, "n": range(60)})
     assert read(dataset, field="body", where="n < 5") == TEXTS[:5]
     assert read(dataset.to_iterable_dataset(), field="body") == TEXTS
@@ -106,7 +116,8 @@ def test_a_fallback_is_used_only_before_the_first_document_and_is_recorded(tmp_p
         read("first.txt", fallback=Source("second.txt"))
 
 
-def test_tables_and_whole_datasets_are_not_taken_for_documents(tmp_path):
+@pytest.mark.slow
+def test_tables_and_whole_datasets_are_not_taken_for_documents(datasets, tmp_path):
     dataset = datasets.Dataset.from_dict({"text": TEXTS})
     splits = datasets.DatasetDict(train=dataset, test=dataset)
     splits.save_to_disk(tmp_path / "saved")

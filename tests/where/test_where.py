@@ -126,6 +126,7 @@ _joined = st.recursive(
 )
 
 
+@pytest.mark.slow
 @fuzz(150)
 @given(_joined)
 def test_precedence_and_nulls_are_those_of_sql(test):
@@ -169,6 +170,7 @@ TESTS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", COLUMNS)
 def test_a_table_gets_the_answers_of_its_rows(kind):
     values = COLUMNS[kind]

@@ -67,6 +67,7 @@ OPCODE_BYTES = st.sampled_from(b"KMJ](ea.\x94\x95\x00")
 TRICKY_INTS = st.lists(OPCODE_BYTES, min_size=1, max_size=4).map(lambda some: int.from_bytes(some, signed=True))
 
 
+@pytest.mark.slow
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.lists(st.lists(TRICKY_INTS, max_size=12), max_size=8), st.integers(1, 5), st.integers(9, 200))
 def test_streaming_finds_the_same_rows_wherever_its_blocks_and_lanes_end(rows, protocol, block):
@@ -86,6 +87,7 @@ def test_streaming_keeps_its_place_in_a_long_run_of_an_id_that_is_spelled_like_i
     assert np.frombuffer(spool.getvalue(), "<i4").tolist() == row
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(2001, 513), (1001, 1001), (1, 1_000_001)])
 def test_a_list_of_lists_is_streamed_not_loaded(tmp_path, shape):
     rows = np.random.default_rng(0).integers(0, 50257, shape)
