@@ -23,6 +23,8 @@ _BITS, _LOW = np.uint64(32), np.uint64(2**32 - 1)
 
 
 class _Fork(NamedTuple):
+    """A node of the tree, which sends a share of its samples to the left."""
+
     share: int  # of the left side, which is the lighter
     left: "_Fork | int"
     right: "_Fork | int"
@@ -30,6 +32,8 @@ class _Fork(NamedTuple):
 
 
 class Blend:
+    """An endless sequence of sources, in which each comes as often as its weight says."""
+
     def __init__(self, weights: Sequence[Fraction], owed: Sequence[Fraction] = ()) -> None:
         """The weights are positive. Equal ones are ordered by position. `owed` is in samples."""
         self._sources = len(weights)

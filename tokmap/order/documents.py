@@ -43,7 +43,7 @@ class Excerpt(NamedTuple):
 
 
 class Passes:
-    """Shuffled passes, one after another. Pass `p` has the `counts[p]` documents from `firsts[p]` on.
+    """Some shuffled passes over documents, laid end to end. Pass `p` has the `counts[p]` documents from `firsts[p]` on.
 
     Rounds and tokens are numbered on through all the passes, so that one search serves rows from any of them. The
     arrays here have a line for each stripe, and a column for each pass or round.
@@ -55,11 +55,13 @@ class Passes:
         numbers = np.arange(STRIPES + 1)[:, None]
         shifts = (child_keys(keys, _CUT) % np.uint64(STRIPES)).astype(np.int64)  # so any stripe may be a longer one
         cuts = firsts + (numbers * counts + shifts) // STRIPES
-        self._firsts, self._sizes = cuts[:-1], np.diff(cuts, axis=0)
+        self._firsts, self._sizes = cuts[:-1], np.diff(cuts, axis=0)  # of the stripes, in documents
         draws = child_keys(child_keys(keys, _ROTATION), numbers[:-1])
         self._rotations = (draws % np.maximum(self._sizes, 1).astype(np.uint64)).astype(np.int64)
-        self._lengths = np.diff(self._offsets(cuts), axis=0)
+        self._lengths = np.diff(self._offsets(cuts), axis=0)  # of the stripes, in tokens
+        # The round and the token at which each pass starts.
         self._rounds, self._tokens = edges(-(-counts // STRIPES)), edges(self._lengths.sum(axis=0))
+        # A round starts at the token that is this plus the sum of its documents' offsets, if no stripe has wrapped.
         self._origins = self._tokens[:-1] - self._offsets(self._firsts + self._rotations).sum(axis=0)
         self._known = self._rounds, self._tokens  # some rounds, and the token at which each starts
 
@@ -103,6 +105,7 @@ class Passes:
         return rounds[at], starts[at]
 
     def _round_starts(self, rounds: Int64s) -> Int64s:
+        """The token at which each of these rounds starts."""
         passes, numbers = self._within_passes(rounds)
         documents, has_wrapped = self._documents(passes, numbers)
         given = self._offsets(documents) + has_wrapped * self._lengths[:, passes]

@@ -24,7 +24,7 @@ def scramble(values: Keys) -> Keys:
 
 
 def root_key(seed: int, *purpose: str | int) -> Keys:
-    """An array of one key."""
+    """The key for a seed and a purpose, as an array of one."""
     return np.array([xxh3_64_intdigest("\0".join(map(str, (seed, *purpose))).encode())], np.uint64)
 
 
@@ -38,5 +38,5 @@ def key_from(text: str) -> Keys:
 
 
 def key_text(keys: Keys) -> str:
-    """Of an array of one key. JSON cannot hold all 64 bits as a number."""
+    """An array of one key, in hex. JSON cannot hold all 64 bits as a number."""
     return f"{keys[0]:x}"

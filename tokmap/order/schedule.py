@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class Position(NamedTuple):
+    """A place in a run, between two steps."""
+
     step: int = 0
     epoch: int = 0
     consumed: int = 0  # samples of the epoch, counted across its stages, that were served or skipped

@@ -26,7 +26,7 @@ _UNTRAINED = -100  # as a target
 
 
 class OutOfRange(TokMapError, IndexError):
-    pass
+    """There is no document or sample of that number. It is an `IndexError` too, which ends a `for` over indices."""
 
 
 class TokMap:

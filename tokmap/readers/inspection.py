@@ -23,6 +23,8 @@ _PERCENTILES = (1, 10, 50, 90, 99)
 
 @dataclass(frozen=True)
 class TokenizerFacts:
+    """The tokenizer that made a cache, and the separators that were added."""
+
     name: str | None
     vocab_size: int
     vocab_fingerprint: str | None
@@ -35,6 +37,8 @@ class TokenizerFacts:
 
 @dataclass(frozen=True)
 class StreamFacts:
+    """What one source of one split holds."""
+
     split: str
     source: str
     tokens: int
@@ -68,6 +72,8 @@ class VersionFacts:
 
 @dataclass(frozen=True)
 class Info:
+    """The description of a cache that `tokmap.info` gives."""
+
     path: str
     version: int  # of the format
     dtype: str
@@ -90,6 +96,8 @@ class Info:
 
 @dataclass(frozen=True)
 class Verification:
+    """The result of checking a cache against its checksums."""
+
     path: str
     ok: bool
     files: int

@@ -22,6 +22,8 @@ _MOST_FETCHED = 1 << 10  # rows that are read by ranges: enough to keep every re
 
 
 class _Next(NamedTuple):
+    """The steps that are expected next, and the thread's result if it is reading them."""
+
     step: int
     steps: int = 1
     rows: Future[RowsByStep] | None = None
@@ -29,9 +31,10 @@ class _Next(NamedTuple):
 
 
 class ReadAhead:
-    """A step out of order is read alone. Steps in order are read together, each time up to twice as many.
+    """Gives the rows of any step, and reads the following steps on a thread.
 
-    Waiting for the disk then overlaps with training, and copying rows overlaps with making batches of them.
+    A step out of order is read alone. Steps in order are read together, each time up to twice as many. Waiting for the
+    disk then overlaps with training, and copying rows overlaps with making batches of them.
     """
 
     def __init__(self, order: BatchOrder) -> None:

@@ -74,7 +74,7 @@ class Stage:
 
 
 def shares_of(stage: Stage) -> dict[str, Fraction]:
-    """Of each cache that it uses, replay included. A function, because an attribute would be a public name."""
+    """The share of each cache that a stage uses, replay included. An attribute would be a public name."""
     return stage._shares  # noqa: SLF001
 
 

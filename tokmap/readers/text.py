@@ -16,13 +16,15 @@ if TYPE_CHECKING:
 
 
 class KeptTokenizer:
+    """The tokenizer that a cache keeps a copy of. It is loaded when first used."""
+
     def __init__(self, kind: str, data: bytes, info: TokenizerInfo) -> None:
         self._kind, self._data, self._info = kind, data, info
         self.can_encode = kind != "vocabulary"  # which is all that is kept of a tokenizer with code of its own
 
     @cached_property
     def reference(self) -> "Tokenizer":
-        """It takes the text of a special token for ordinary text."""
+        """The tokenizer itself, set to take the text of a special token for ordinary text."""
         from tokmap.encoders.loading import load_saved
 
         return load_saved(self._kind, self._data)

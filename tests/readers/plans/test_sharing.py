@@ -5,11 +5,13 @@ from itertools import product
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import tokmap
 from tests.readers.plans.runs import loader, released_keys, take, warnings_of
-from tests.support import flat, write_ids
-from tokmap import Curriculum, Mixture, Stage, TokMapDataset
+from tests.support import flat, fuzz, write_ids
+from tokmap import Curriculum, Mixture, Stage, TokMapDataset, TokMapError
 from tokmap.readers.cache import view_of
 from tokmap.readers.plans import sharing
 from tokmap.readers.plans.shards import shared_tokens
@@ -154,6 +156,38 @@ def test_a_stage_that_is_cut_in_another_way_is_warned_of_if_and_only_if_it_repea
         rows = take(before, 20)
         after, said = warnings_of(loader, second, before.state_dict())
         assert any("may repeat" in text for text in said) == bool({*flat(rows)} & {*flat(take(after))}) == (old != new)
+
+
+any_plan = st.tuples(
+    st.sampled_from(["whole", "whole", "web", "even", "merged"]),
+    st.sampled_from(["a", "b"]),  # its name
+    st.sampled_from([{}, {}, {"mode": "packed"}, {"mode": "documents"}]),
+    st.booleans(),  # shuffle_documents
+    st.sampled_from(["mixture", "nested", "sources", 4, 8, 12]),  # or a curriculum's seq_len
+)
+
+
+@fuzz(40)
+@given(st.lists(any_plan, min_size=2, max_size=4))
+@pytest.mark.filterwarnings("ignore:.*longer than a row")
+def test_no_sequence_of_plans_repeats_a_token_early_without_a_warning(caches, plans):
+    state, served, is_warned = None, set(), False
+    for cache, name, cut, is_shuffled, kind in plans:
+        data = TokMapDataset(caches[cache], 8, shuffle_documents=is_shuffled, **cut)
+        if isinstance(kind, int):
+            stages = [Stage(name, kind, tokens=2400, **cut)]
+            data = Curriculum({name: caches[cache]}, stages, shuffle_documents=is_shuffled)
+        else:
+            parts = {"mixture": {name: data}, "nested": {name: Mixture(data)}, "sources": data}
+            data = Mixture(parts[kind], num_samples=1000)
+        try:
+            going, said = warnings_of(loader, data, state, 2)
+        except TokMapError:  # a refusal repeats nothing
+            continue
+        is_warned |= any("may repeat" in text for text in said)
+        tokens = set(flat(take(going, 2)))  # too few to use up a pass
+        assert is_warned or tokens.isdisjoint(served)
+        state, served = going.state_dict(), served | tokens
 
 
 def test_a_fresh_pass_is_warned_of_when_an_edit_brings_it_in_and_not_again(caches):

@@ -17,9 +17,10 @@ with the plan's:
    - `SavedPlan.position` works out what each source has given, as a `RunPosition` (`saved.py`, `position.py`).
    - The new plan's `take_over` matches those sources with its own, or refuses.
    - Its `lay_out` orders the rest of the run from that position.
-   - Its `notes` say which tokens may repeat, from the shards that the sources share (`sharing.py`).
+   - Its `notes` say which tokens may repeat, from the shards that the sources share (`repeats.py`, `sharing.py`).
 
-The loader is altered only after all of that has succeeded.
+The loader is altered only after all of that has succeeded. If a state is refused because a cache has grown since, the
+error names the version to open.
 
 A worked example
 ----------------

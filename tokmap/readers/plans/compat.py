@@ -24,7 +24,7 @@ EQUAL_WEIGHTS = Note(
 
 
 class WindowsBySize(MixtureLayout):
-    """Such a mixture as it is today, together with the parts that the first release mixed."""
+    """A mixture of one cache's random windows, weighted by size, which also keeps the first release's equal parts."""
 
     def __init__(self, equal_parts: Mapping[str, Layout], *arguments: Any) -> None:
         super().__init__(*arguments)

@@ -16,7 +16,7 @@ from tokmap.readers.view import CacheView
 
 @dataclass(frozen=True)
 class DatasetPlan(RunPlan):
-    """A `TokMapDataset`. It counts as one source, named after those of its cache."""
+    """The plan of a `TokMapDataset`. It counts as one source, named after those of its cache."""
 
     is_blend: ClassVar[bool] = False
 
@@ -31,7 +31,7 @@ class DatasetPlan(RunPlan):
         return RunPosition(at.step, sources={name: count})
 
     def source(self, name: str | None) -> CacheView:
-        """Its whole cache, or by name one of that cache's sources."""
+        """The dataset's whole cache, or by name one of that cache's sources."""
         cache = self.named[None]
         return cache if name in (None, self._name) else cache.only(label("source", name))
 
@@ -45,7 +45,7 @@ class DatasetPlan(RunPlan):
 
 @dataclass(frozen=True)
 class MixtureEvaluationPlan(DatasetPlan):
-    """A mixture's sources, each read whole, one after another."""
+    """The plan that evaluates a mixture: its sources, each read whole, one after another."""
 
     source = RunPlan.source
 
@@ -55,7 +55,7 @@ class MixtureEvaluationPlan(DatasetPlan):
 
 @dataclass(frozen=True)
 class LoneStagePlan(DatasetPlan):
-    """One stage of a curriculum, given to a loader as a dataset."""
+    """The plan of one stage of a curriculum that was given to a loader as a dataset."""
 
     blend: WeightedLayout
 

@@ -1,4 +1,12 @@
-"""Dealing a pool's extents to stages, and putting back what a stage has not served. All of it is on counts alone."""
+"""Dealing a pool's extents to stages, and putting back what a stage has not served.
+
+All of it is arithmetic on counts, so it works from a state's settings as well as from a plan.
+
+A pool's blocks are numbered on through its shuffled extents, pass after pass. Say that an extent holds 4 blocks, that 2
+extents have been dealt, and that a stage wants 6 blocks. It gets the blocks 8 to 13, in a shuffle of its own, and the
+cursor moves on to 4 extents. The blocks 14 and 15 are spare, and the next stage starts at 16. But if the run changes
+course after 2 samples, the stage's other 4 blocks and the 2 spare ones become the cursor's `rest`, and are dealt first.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -16,8 +24,8 @@ class Allocation(NamedTuple):
 
     pool: str
     blocks: list[BlockRange]  # in the order in which they are served
-    new: list[BlockRange]  # the last of those, if it is of new extents, and the blocks left over in its last extent
-    dealt_before: int  # extents
+    new: list[BlockRange]  # if it took new extents: the last of `blocks`, and then any spare blocks
+    dealt_before: int  # the extents that the pool had dealt until then
 
 
 @dataclass
@@ -27,7 +35,7 @@ class DealtStage:
     segment: BlendSegment
     allocations: dict[str, Allocation] = field(default_factory=dict)  # by source; none if the stage has ended
     cursors: dict[str, PoolCursor] = field(default_factory=dict)  # by pool, after this stage's deal
-    taken_over: list[str] = field(default_factory=list)  # the sources of a mixture whose pass it finishes or ends
+    taken_over: list[str] = field(default_factory=list)  # the sources that were datasets until this stage
 
     def deal(self, name: str, pool: str, cursor: PoolCursor, per_extent: int, count: int) -> list[BlockRange]:
         """Give a source so many blocks: first what is left of earlier deals, and then new extents."""
@@ -47,7 +55,7 @@ class DealtStage:
         return counts | {name: replace(counts[name], cut=None, lead=None) for name in self.taken_over}
 
     def served(self, earlier: dict[str, tuple[BlockRange, ...]], stop: int) -> dict[str, tuple[BlockRange, ...]]:
-        """By pool, the blocks that were served earlier, and those that the stage has by its sample `stop`."""
+        """By pool, all the blocks served so far: the earlier ones, and this stage's before its sample `stop`."""
         served = dict(earlier)
         for name, count in self.segment.counts(stop).items():
             pool, blocks, _, _ = self.allocations[name]
@@ -58,11 +66,12 @@ class DealtStage:
 
     def cursors_at(self, stop: int) -> dict[str, PoolCursor]:
         """Its pools' cursors at the sample `stop`, with what it was dealt and has not served put back."""
-        cursors, is_latest = dict(self.cursors), dict.fromkeys(self.cursors, True)
+        cursors = dict(self.cursors)
+        is_latest = dict.fromkeys(cursors, True)  # two names may share a pool, and only its latest deal can be undone
         for name, count in reversed(self.segment.counts(stop).items()):
             pool, blocks, new, dealt_before = self.allocations[name]
             cursor, rest = cursors[pool], _split(blocks, count)[1]
-            if new and rest[-1:] == new[:1] and is_latest[pool]:  # its new extents are untouched
+            if new and rest[-1:] == new[:1] and is_latest[pool]:  # its new extents are untouched, and go back whole
                 cursors[pool] = PoolCursor(cursor.key, dealt_before, _merged([*rest[:-1], *cursor.rest]))
             else:
                 cursors[pool] = replace(cursor, rest=_merged([*rest, *new[1:], *cursor.rest]))
@@ -106,7 +115,10 @@ def position_after(
 
 
 def at_length(cursor: PoolCursor, pool: Pool, seq_len: int) -> tuple[PoolCursor, int]:
-    """The cursor with only that rest which can be served at this length, and the tokens that wait for the next pass."""
+    """Fit a cursor's `rest` to a stage's length. Gives the new cursor, and the tokens that must wait for the next pass.
+
+    A block of 16 can be served as two of 8. Blocks of 8 cannot be joined, since they lie anywhere.
+    """
     if all(blocks.seq_len == seq_len for blocks in cursor.rest):
         return cursor, 0
     cursor = _without_later_passes(cursor, pool)
@@ -123,7 +135,11 @@ def at_length(cursor: PoolCursor, pool: Pool, seq_len: int) -> tuple[PoolCursor,
 
 
 def _can_be_cut(blocks: BlockRange, pool: Pool, seq_len: int) -> bool:
-    """Whether these are the end of a plain deal, within one pass, and a whole number of shorter blocks each."""
+    """Whether these blocks can be served as shorter ones.
+
+    The new length must divide theirs. A `BlockRange` can also describe the result only if they are the end of one deal
+    of extents, lie within one pass, and have not been cut before.
+    """
     if blocks.seq_len % seq_len or blocks.shuffle or blocks.recut or blocks.stop < blocks.size:
         return False
     pass_size = pool.size * pool.per_extent(blocks.seq_len)
@@ -131,7 +147,7 @@ def _can_be_cut(blocks: BlockRange, pool: Pool, seq_len: int) -> bool:
 
 
 def _without_later_passes(cursor: PoolCursor, pool: Pool) -> PoolCursor:
-    """The cursor once what was dealt of passes that have not begun has gone back to the pool."""
+    """Give back the part of the `rest` that lies in passes which have not begun, so that it need not wait."""
     head = cursor.rest[0]
     per_extent = pool.per_extent(head.seq_len)
     end = head.first + head.start

@@ -26,10 +26,10 @@ class SourceCount(Struct, frozen=True, omit_defaults=True):
     tokens: Count = 0
     owed: int = 0  # the sum of its weights less its samples, in 2**-32 of a sample
     supply: Count | None = None  # the tokens in one pass
-    cut: dict[str, Any] | None = None  # its dataset's settings, while `place` is its place in that dataset's order
+    cut: dict[str, Any] | None = None  # its dataset's settings; None once a curriculum deals it from a pool
     lead: PassOrder | None = None  # the order of a pass that it began under another name, or as a lone dataset
-    # Once `shuffle_documents` was turned on or off: the places that it passed over, to start a fresh pass. What it had
-    # given by then did not follow `cut`.
+    # Turning `shuffle_documents` on or off starts a fresh pass, and this counts the places passed over to get there.
+    # Unless it is None, the source's earlier samples did not follow `cut`.
     skipped: Count | None = None
 
     @property
@@ -63,7 +63,7 @@ class RunPosition(Struct, frozen=True, omit_defaults=True):
     mixture_seed: int | None = None
     extent: Count | None = None  # the one in force, whatever the plan's default
     is_loose: bool = False  # whether every `seq_len` is dealt those extents, and leaves their remainders unread
-    # The order needs neither of these. They tell `seen` what a curriculum has served in this epoch.
+    # The last two fields do not affect the order. They tell `seen` what a curriculum has served in this epoch.
     served: dict[str, tuple[BlockRange, ...]] = {}  # by pool
     taken_over: dict[str, SourceCount] = {}  # the sources that began as datasets, as they were when a pool took over
 
@@ -111,6 +111,7 @@ def with_sources(position: RunPosition, empty: Mapping[str, SourceCount]) -> Run
 
 
 def _fingerprints_in(settings: Mapping[str, Any]) -> Iterator[str]:
+    """The fingerprints in the settings of a dataset, or of a mixture at any depth."""
     if "data" in settings:
         yield settings["data"]
     for inner in settings.get("sources", {}).values():

@@ -13,6 +13,8 @@ REPEATS = "repeats"  # the kind of a note that tokens may come again before thei
 
 
 class _Source(NamedTuple):
+    """One entry of `EarlierSources`."""
+
     number: int  # in the order of `add`
     name: str
     fingerprints: Sequence[str]  # several if it is a mixture

@@ -24,7 +24,7 @@ from tokmap.readers.sampling.blends import BlendSegment
 from tokmap.readers.sampling.extents import padded_cut, pool_name, shuffled_cut
 from tokmap.readers.sampling.mixture import PassOrder
 
-LONE = "the dataset"  # the name of one that ran alone, until a plan names it
+LONE = "the dataset"  # the source name of a dataset that was read alone, until a later plan names it
 AFRESH = "or start afresh without the state"
 _OTHER_DATA = (
     "The same tokens under another tokenizer file name or shard_tokens count as other data, so that may be all that "
@@ -33,13 +33,15 @@ _OTHER_DATA = (
 
 
 def saved_plan(state: State) -> "SavedPlan":
-    """States do not name their kind of plan. This is the one place that tells it, from the keys of their settings."""
+    """The plan that wrote a state. States do not name its kind, so this tells it from the keys of their settings."""
     if isinstance(state.settings.get("stages"), list):
         return SavedCurriculum(state)
     return SavedMixture(state) if "sources" in state.settings else SavedDataset(state)
 
 
 class SavedPlan(ABC):
+    """The plan that wrote a state. There is a subclass for each kind, since each stores other settings."""
+
     goes_on_as: ClassVar[str] = "a Mixture or a Curriculum"
 
     def __init__(self, state: State) -> None:
@@ -54,16 +56,16 @@ class SavedPlan(ABC):
 
     @abstractmethod
     def row_width(self) -> int:
-        """The one width of all its rows."""
+        """The width of its rows. It raises for a curriculum, whose stages each have their own."""
 
     @property
     def serves_prefixes(self) -> bool:
-        """Whether what each source gave is the start of an order that is known."""
+        """Whether each source has given the first so many samples of its own order, so that a count tells which."""
         return not self.settings["shuffle"]
 
     @property
     def is_whole(self) -> bool:
-        """False for one stage of a curriculum, and for a subclass that changed its dataset's length."""
+        """Whether the run read a whole plan: not one stage of a curriculum, nor a subclass with its own length."""
         return True
 
     def datasets(self) -> dict[str, dict[str, Any]]:
@@ -71,14 +73,17 @@ class SavedPlan(ABC):
         return {}
 
     def has_stage_source(self, number: int, stage: Mapping[str, Any], name: str) -> bool:
-        """Whether its stage of this number read that source, cut as the stage with these settings does."""
+        """Whether its stage of this number read the named source, and cut it as the stage with these settings does."""
         return False
 
     def mismatch_with_curriculum(self, settings: dict[str, Any]) -> str | None:
+        """Why the state does not belong to a curriculum with these settings, or None if it does."""
         return describe_mismatch(self.settings, settings)
 
 
 class SavedDataset(SavedPlan):
+    """A dataset that was read alone. It counts as one source, named `LONE`."""
+
     serves_prefixes = True  # the loader's shuffle is then the order
 
     def position(self, overlap: int, notes: list[Note]) -> RunPosition:
@@ -128,6 +133,8 @@ class SavedMixture(SavedPlan):
 
 
 class SavedCurriculum(SavedPlan):
+    """A curriculum. Its position is found by dealing its saved stages again, on counts alone."""
+
     goes_on_as = "a Curriculum"
 
     def position(self, overlap: int, notes: list[Note]) -> RunPosition:
@@ -140,9 +147,9 @@ class SavedCurriculum(SavedPlan):
             dealt, extent = DealtStage(BlendSegment(seq_len, size, shares)), extent_for(seq_len, start)
             for name, count in dealt.segment.counts(size).items():
                 source = stage["sources"][name]
-                cut, per_extent = (padded_cut(source), 1) if "mode" in source else (extent, extent // seq_len)
-                cut = shuffled_cut(extent) if "shuffle_documents" in source else cut
-                pool, (key, _, first) = pool_name(source["data"], cut), source["order"].partition("+")
+                cut, per_extent = _pool_cut(source, seq_len, extent)
+                pool = pool_name(source["data"], cut)
+                key, _, first = source["order"].partition("+")  # as `DealtLayout.settings` writes it
                 if pool not in pools and key != pool_key(self.settings["curriculum seed"], name, cut):
                     raise TokMapError('Its rows were cut for another output, "xy" or not. Use the output of that run.')
                 dealt.deal(name, pool, PoolCursor(key, int(first) // per_extent), per_extent, count)
@@ -165,7 +172,7 @@ class SavedCurriculum(SavedPlan):
         return False
 
     def mismatch_with_curriculum(self, settings: dict[str, Any]) -> str | None:
-        """Stages that have not begun may differ, as long as the extent is the same."""
+        # Stages that have not begun may differ, as long as the extent is the same.
         if self.extent != settings["extent"]:
             remedy = f" Pass extent={self.extent} to Curriculum to keep the old order."
             return (
@@ -185,6 +192,13 @@ class SavedCurriculum(SavedPlan):
                 return begun
             left -= stage["samples"] if isinstance(stage, Mapping) and isinstance(stage.get("samples"), int) else 0
         return len(self.settings["stages"])
+
+
+def _pool_cut(source: dict[str, Any], seq_len: int, extent: int) -> tuple[int | str, int]:
+    """From the settings of a stage's source: the `cut` of its pool, and how many samples an extent holds."""
+    if "mode" in source:  # only padded rows name theirs
+        return padded_cut(source), 1
+    return shuffled_cut(extent) if "shuffle_documents" in source else extent, extent // seq_len
 
 
 def loader_order(seed: int | None, epoch: int, stage: int = 0) -> PassOrder:
@@ -209,6 +223,7 @@ def check_same(name: str, saved: object, settings: object) -> None:
 
 
 def check_seed(saved: int | None, seed: int) -> None:
+    """Refuse a change of course to another seed."""
     if saved not in (None, seed):
         raise TokMapError(
             f"The seed was {saved} and is now {seed}, which gives every source another order. Restore it."

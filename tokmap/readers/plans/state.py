@@ -16,6 +16,8 @@ VERSION = 2  # a state that has seen no change of course has version 1
 
 
 class State(msgspec.Struct, omit_defaults=True):
+    """A loader's saved position, with the settings of the plan that it is a position in."""
+
     version: Count
     step: Count
     epoch: Count
@@ -23,10 +25,12 @@ class State(msgspec.Struct, omit_defaults=True):
     samples: Count  # in an epoch
     settings: dict[str, Any]  # all of the plan that decides the order
     change: RunPosition | None = None  # where the run stood at the latest change
-    now: RunPosition | None = None
+    now: RunPosition | None = None  # where it stands; like `change`, only in version 2
     checksum: str | None = None  # of all the above
     shards: dict[str, str] = {}  # see `sharing.shard_records`
-    is_rewritten: bool = False  # whether earlier epochs had other stages, though it has not changed course
+    # Whether a curriculum's later stages were edited after its first epoch. That is no change of course, but `settings`
+    # then no longer tell `seen` what the earlier epochs served.
+    is_rewritten: bool = False
 
     def __post_init__(self) -> None:
         if self.consumed > self.samples:
@@ -45,6 +49,7 @@ def write_state(state: State) -> dict[str, Any]:
 
 
 def read_state(given: object) -> State:
+    """A user's dict as a `State`. It raises unless the dict is one, of a known version and with its checksum."""
     if isinstance(given, Mapping) and isinstance(given.get("version"), int) and given["version"] > VERSION:
         raise TokMapError(f"This state has version {given['version']}, newer than {VERSION}. Upgrade tokmap.")
     try:

@@ -1,4 +1,4 @@
-"""Exact shares, from the floats that a state's settings hold."""
+"""Recovering exact shares from the floats that a state's settings hold, such as 1/3 from 0.3333333333333333."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -36,7 +36,11 @@ def saved_shares(settings: Mapping[str, Any], totals: list[int], notes: list[Not
 
 
 def _nudged(weights: list[Fraction]) -> Iterator[list[Fraction]]:
-    """Copies in which some weights have moved by a float's error. Any two that differ are moved apart in one."""
+    """Copies of the weights in which some have moved up or down by a float's rounding error.
+
+    The distinct weights are numbered, and a copy moves those whose number has a certain bit set. So any two weights are
+    moved apart in some copy, and 500 weights need only 18 copies.
+    """
     numbers = {weight: number for number, weight in enumerate(dict.fromkeys(weights))}
     for bit in range((len(numbers) - 1).bit_length()):
         for sign in (-1, 1):

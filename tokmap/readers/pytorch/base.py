@@ -16,6 +16,8 @@ from tokmap.readers.sampling.locate import Location
 
 
 class Resumable:
+    """The base of `TokMapLoader` and `TokMapSampler`: one rank's position in a plan's steps."""
+
     def __init__(
         self,
         dataset: Data,
@@ -164,7 +166,7 @@ class Resumable:
 
 
 class Stateful:
-    """One key, which holds the state as JSON text."""
+    """A loader's or sampler's position for `torch.distributed.checkpoint`: one key, with the state as JSON text."""
 
     def __init__(self, position: Resumable) -> None:
         self._position = position

@@ -104,7 +104,10 @@ class Mixture(Samples):
 def _windows_by_size(
     cutting: Cutting, parts: dict[str, Layout], total: int
 ) -> tuple[dict[str, Layout], dict[str, Fraction]]:
-    """Each part has `num_samples` windows, however small its source. This deals them out by the sources' sizes."""
+    """The parts and shares for one cache's random windows, with the windows divided among its sources by size.
+
+    As they are given, the parts all have `num_samples` windows, however small their sources.
+    """
     views = {name: part.caches[0] for name, part in parts.items()}
     shares = {name: Fraction(cutting.blocks(view)) for name, view in views.items()}
     counts = zip(views.items(), Blend(list(shares.values())).counts(total), strict=True)

@@ -16,6 +16,8 @@ _HELD_OUT = ("val", "dev", "eval", "test")  # splits that begin so are meant to 
 
 
 class _Counts(ctypes.Structure):
+    """What a `RepeatWatch` has counted, in memory that workers share."""
+
     _fields_ = (
         ("batches", ctypes.c_int64),  # since `set_epoch`
         ("samples", ctypes.c_int64),  # since then, or since a pass was seen to begin

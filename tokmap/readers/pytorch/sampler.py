@@ -59,7 +59,7 @@ class TokMapSampler(Resumable):
 
 
 class _Pass(Iterator[list[int]]):
-    """One `for`. It begins at its first batch, because a `DataLoader` makes iterators that it never uses."""
+    """One `for` over a sampler. It begins at its first batch, because a `DataLoader` makes iterators that it never uses."""
 
     def __init__(
         self, sampler: TokMapSampler, order: BatchOrder, on_begin: Callable[[Prefetching | None], None]
@@ -75,9 +75,8 @@ class _Pass(Iterator[list[int]]):
 
     def __next__(self) -> list[int]:
         order = self._order
-        if self._ahead is not None and (
-            order.step != self._delivered or order.plan.course != self._course
-        ):  # by seek or load_state_dict
+        was_moved = order.step != self._delivered or order.plan.course != self._course
+        if self._ahead is not None and was_moved:  # by seek or load_state_dict
             if self._workers:
                 raise UsageError("The sampler was moved while workers were reading ahead. Start a new `for` first.")
             self._stop = self._ahead = self._run = None

@@ -36,16 +36,23 @@ _filler: ContextVar["_FillerRequest | None"] = ContextVar("filler", default=None
 
 @dataclass
 class _FillerRequest:
+    """A call for a filler row, which `is_met` once a subclass has passed it on to `Samples.__getitem__`."""
+
     dataset: "Samples"
     is_met: bool = False
 
 
 class _Cell(ctypes.Structure):
+    """The epoch, and a hash of the plan's `course`, in memory that workers share."""
+
     _fields_ = (("epoch", ctypes.c_int64), ("course", ctypes.c_uint64))
 
 
 class _SharedEpoch:
-    """Which samples bare indices stand for. Workers share it with the process that started them; copies do not."""
+    """The epoch and the change of course that a dataset serves when it is given bare indices.
+
+    Workers share it with the process that started them. Copies do not.
+    """
 
     def __init__(self, epoch: int = 0, course: bytes | None = None) -> None:
         self.cell: Any = multiprocessing.RawValue(_Cell, epoch, _hashed(course))
@@ -78,7 +85,9 @@ def _hashed(course: bytes | None) -> int:
 
 
 class Samples(Data, Dataset):
-    _named: Mapping[str | None, CacheView]  # as a plan has them
+    """A map-style PyTorch dataset that serves a layout. Datasets, mixtures and stages derive from it."""
+
+    _named: Mapping[str | None, CacheView]  # see `RunPlan.named`
     _on_course: tuple[bytes | None, Layout] | None = None  # the latest `course` that was asked for, and its layout
 
     def __init__(self, layout: Layout, seq_len: int, modes: frozenset[str], output: str, mask_documents: bool) -> None:
@@ -175,7 +184,7 @@ class Samples(Data, Dataset):
 
 
 class StageSamples(Samples):
-    """One stage of a curriculum."""
+    """One stage of a curriculum, as a dataset."""
 
     def __init__(self, curriculum: CurriculumPlan, number: int) -> None:
         stage = curriculum.stages[number]

@@ -37,7 +37,7 @@ class BlendSegment:
 
 
 class Joined(Layout):
-    """Named parts, whose caches are laid end to end."""
+    """A layout made of named parts, whose caches are laid end to end."""
 
     def __init__(self, parts: Mapping[str, Layout], size: int) -> None:
         self.parts, self.size = dict(parts), size
@@ -57,6 +57,7 @@ class Joined(Layout):
         return InTurn({name: part.for_evaluation() for name, part in self.parts.items()})
 
     def _join(self, sources: Int64s, index: Int64s, epoch: int | Int64s) -> Spans:
+        """The spans of rows that each come from the part in `sources`, and are its sample in `index`."""
         pieces = []
         for source, part in enumerate(self.parts.values()):
             rows = np.flatnonzero(sources == source)
@@ -103,7 +104,7 @@ class WeightedLayout(Joined):
 
 
 class ChangedStage(WeightedLayout):
-    """A stage as it goes on in the epoch of a change. Each later epoch starts the plan afresh."""
+    """A curriculum's stage after a change of course. It has one deal for that epoch, and another for later ones."""
 
     def __init__(self, changed: WeightedLayout, epoch: int, later: WeightedLayout) -> None:
         super().__init__(changed.parts, changed.segment)

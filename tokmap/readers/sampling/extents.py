@@ -23,7 +23,10 @@ from tokmap.readers.view import CacheView
 
 
 class BlockRange(Struct, frozen=True, omit_defaults=True):
-    """The samples `start` to `stop` of one order: a deal of extents, or a dataset's pass. States store it."""
+    """The samples `start` to `stop` of a shuffled order of blocks. States store it.
+
+    The order is that of one deal of a pool's extents, or else of a pass that a source began as a dataset.
+    """
 
     seq_len: Annotated[int, Meta(ge=1)]
     size: Count  # of the whole order
@@ -33,7 +36,7 @@ class BlockRange(Struct, frozen=True, omit_defaults=True):
     shuffle: PassOrder | None = None  # if the order is a dataset's pass
     # If the deal's blocks from some block on were cut shorter: their earlier length, and that block.
     recut: tuple[Count, Count] | None = None
-    seed: int | None = None  # if the order is a dataset's pass over shuffled documents: that dataset's
+    seed: int | None = None  # the dataset's, if the order is its pass over shuffled documents
 
     @property
     def count(self) -> int:
@@ -50,10 +53,12 @@ def data_of_pool(name: str) -> str:
 
 
 def shuffled_cut(extent: int) -> str:
+    """The `cut` of a `ShuffledPool`."""
     return f"{extent} shuffled"
 
 
 def padded_cut(settings: dict[str, Any]) -> str:
+    """The `cut` of a `RowPool` whose rows have these settings."""
     return f"{settings['mode']} {settings['row width']} {settings.get('overlong', '')}".strip()
 
 
@@ -69,7 +74,8 @@ class Pool(ABC):
         return pool_name(self.cache.fingerprint, self.cut)
 
     @abstractmethod
-    def per_extent(self, seq_len: int) -> int: ...
+    def per_extent(self, seq_len: int) -> int:
+        """How many samples of this length an extent holds."""
 
     @abstractmethod
     def spans(self, extents: Int64s, offsets: Int64s, width: int, epoch: int | Int64s, passes: Int64s) -> Spans:
@@ -84,6 +90,8 @@ class Pool(ABC):
 
 
 class ExtentPool(Pool):
+    """A pool whose extents are runs of stored tokens, all of one length."""
+
     def __init__(self, cache: CacheView, extent: int, overlap: int) -> None:
         """`overlap` is the number of tokens that a row reads beyond its block."""
         self.cache, self.cut, self._extent, self._overlap = cache, extent, extent, overlap
@@ -104,7 +112,7 @@ class ExtentPool(Pool):
 
 
 class ShuffledPool(ExtentPool):
-    """Extents that are cut from the cache's documents in a new order for each pass."""
+    """A pool whose extents are cut from the cache's documents in a new order for each pass."""
 
     def __init__(self, cache: CacheView, extent: int, overlap: int, seed: int) -> None:
         super().__init__(cache, extent, overlap)
@@ -121,6 +129,8 @@ class ShuffledPool(ExtentPool):
 
 
 class RowPool(Pool):
+    """The pool of a stage with padded rows, in which each row is an extent."""
+
     def __init__(self, rows: Padded) -> None:
         self.cache, self.cut, self.size, self._rows = rows.caches[0], padded_cut(rows.settings()), rows.size, rows
 
@@ -138,7 +148,7 @@ class RowPool(Pool):
 
 
 def pool_of(name: str, cache: CacheView, overlap: int, seed: int) -> Pool:
-    """The pool that has this name."""
+    """Make the pool that a state has by this name, such as "FINGERPRINT 2048" or "FINGERPRINT packed 2049 drop"."""
     _, cut, *more = name.split()
     if cut in PADDED_MODES:
         width, overlong = [*more, "split"][:2]
@@ -194,6 +204,7 @@ class DealtLayout(Layout):
         for blocks, rows, numbers in self._by_range(index):
             seq_len, dealt, _ = _as_dealt(blocks, numbers)
             extents = (blocks.first + dealt) // self._pool.per_extent(seq_len)
+            # A dataset's passes count down from -2, to keep them apart from the pool's.
             passes[rows] = -2 - blocks.shuffle.number if blocks.shuffle else extents // self._pool.size
         return passes
 

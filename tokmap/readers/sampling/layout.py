@@ -22,9 +22,10 @@ Transform = Callable[[Int64s, "np.random.Generator"], Any]
 
 
 class Spans(Struct):
-    """Row `r` is made of the spans `bounds[r]` to `bounds[r + 1] - 1`, in order, and then of padding.
+    """Where the tokens of some rows lie.
 
-    In the usual case each row is one span of the full width. Then `length` and `bounds` are None.
+    Row `r` is made of the spans `bounds[r]` to `bounds[r + 1] - 1`, in order, and then of padding. In the usual case
+    each row is one span of the full width. Then `length` and `bounds` are None.
     """
 
     start: Int64s
@@ -90,6 +91,8 @@ def _scatter(rows: int, parts: Sequence[tuple[Any, Any]]) -> Any:
 
 
 class Layout(ABC):
+    """A rule that gives the spans of each of `size` samples, as rows of `width` tokens."""
+
     caches: Sequence[CacheView]  # spans address the tokens of these, laid end to end
     width: int
     size: int
@@ -97,14 +100,15 @@ class Layout(ABC):
     needs_epoch = False  # whether each epoch is meant to bring other samples
 
     @abstractmethod
-    def spans(self, index: Int64s, epoch: int | Int64s) -> Spans: ...
+    def spans(self, index: Int64s, epoch: int | Int64s) -> Spans:
+        """Where these samples lie. There is one epoch for all, or one for each."""
 
     @abstractmethod
     def settings(self) -> dict[str, Any]:
         """All that decides the samples, as JSON values. A saved position is valid while these are equal."""
 
     def visits(self, index: Int64s) -> int | Int64s:
-        """Tells apart the samples of one epoch that may start at the same token."""
+        """Numbers that tell apart the samples of one epoch which start at the same token, for a transform's keys."""
         return 0
 
     def for_evaluation(self) -> "Layout":

@@ -12,7 +12,7 @@ from tokmap.readers.view import CacheView
 
 @dataclass(frozen=True)
 class Location:
-    """Where a row comes from, or one piece of a packed row or of a view's row.
+    """Where a row comes from, or one piece of it if the row is packed, or of a view or of shuffled documents.
 
     Tokens and documents are numbered as in `tokmap.open(cache, split, source)`, for a view too.
 
@@ -61,6 +61,7 @@ def source_names(layout: Layout, spans: Spans) -> list[str | None]:
 
 
 def locate(layout: Layout, spans: Spans) -> list[Location]:
+    """A `Location` for each stored piece of these rows."""
     locations = []
     bases: dict[tuple[int, int], CacheView] = {}  # each source of each cache, whole
     lengths, firsts = spans.in_full(layout.width)

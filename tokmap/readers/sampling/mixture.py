@@ -39,7 +39,7 @@ class Past(NamedTuple):
 
 
 class MixtureLayout(WeightedLayout):
-    """An endless stream, cut into epochs, that shuffles each part anew whenever it is used up."""
+    """An endless blend of parts, cut into epochs. Each part is shuffled anew whenever it is used up."""
 
     needs_epoch = True
 
@@ -99,7 +99,7 @@ class MixtureLayout(WeightedLayout):
             if (rows := (sources == source) & (passes == lead.number)).any():
                 places[rows] = lead.samples(numbers[rows], int(self._sizes[source]))
         spans = self._join(sources, places, passes)
-        if spans.keys is not None:  # under the default seed, a transform draws what it would in the dataset alone
+        if spans.keys is not None:  # added, so that under seed 0 a transform draws what it would in the dataset alone
             spans.keys += np.uint64(self.seed)
         return spans
 
@@ -132,7 +132,7 @@ def _fits(segment: BlendSegment, end: int, room: Mapping[str, int]) -> bool:
 
 
 def pass_order(seed: int, name: str, number: int, lead: PassOrder | None) -> PassOrder:
-    """The order in which a mixture's source gives one of its passes, unless that is the one with a `lead` order."""
+    """The order in which a mixture's source gives one of its passes. `lead` is that of a pass it began elsewhere."""
     if lead and lead.number == number:
         return lead
     return PassOrder(number, key_text(child_keys(root_key(seed, "mixture", name), number)))

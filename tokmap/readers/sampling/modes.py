@@ -66,6 +66,8 @@ def check_targets(cache: CacheView, mode: str, output: str) -> None:
 
 
 class Blocks(Layout):
+    """Rows that start every `stride` tokens of each source: `mode="blocks"`."""
+
     def __init__(self, cache: CacheView, width: int, stride: int) -> None:
         check_fit(cache, width, stride)
         self.caches, self.width, self._stride = [cache], width, stride
@@ -84,6 +86,8 @@ class Blocks(Layout):
 
 
 class Windows(Layout):
+    """Rows at random places, drawn anew for each epoch: `mode="random"`."""
+
     needs_epoch = True
 
     def __init__(self, cache: CacheView, width: int, size: int, seed: int) -> None:
@@ -126,7 +130,7 @@ class Cutting:
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> "Cutting":
-        """One that gives a layout with these settings."""
+        """The cutting whose layout has these settings, as a state stores them. It has no transform."""
         return cls(
             settings["mode"],
             settings["row width"],
@@ -151,4 +155,5 @@ class Cutting:
         return ShuffledDocuments(rows, self.seed) if self.shuffle_documents else rows
 
     def blocks(self, cache: CacheView) -> int:
+        """How many blocks a cache holds at this width and stride."""
         return Grid(cache, self.width, self.stride).size

@@ -38,6 +38,7 @@ class DocumentShuffle:
         for number in numbers:
             keys = child_keys(keys, number)
         keys, examples, passes = np.unique(keys, return_index=True, return_inverse=True)
+        # The documents around each row are put in order, and the row is cut where they end.
         try:
             excerpt = self._passes(sources[examples], keys).excerpt(passes, starts - cache.bounds[sources], width)
         except OffsetsOutOfOrder:
@@ -48,7 +49,7 @@ class DocumentShuffle:
         return Spans(stored, pieces.lengths, pieces.places.searchsorted(row_starts))
 
     def _passes(self, sources: Int64s, keys: Keys) -> Passes:
-        """The latest are kept, since a stock `DataLoader` asks for the same ones with every small batch."""
+        """The passes with these keys. The latest are kept, since a stock `DataLoader` asks again for each batch."""
         latest = self._latest
         if latest is None or latest[0] != keys.tobytes():
             firsts, stops = self._documents[sources], self._documents[sources + 1]
