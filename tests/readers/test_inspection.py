@@ -7,6 +7,7 @@ import tokmap
 from tests.support import GOLDEN, run, write_ids
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["info", "verify"])
 def test_the_record_is_what_the_command_prints(command):
     path = GOLDEN / "v1-built-val"

@@ -65,6 +65,7 @@ def test_documents_and_blocks(corpus, shard_tokens, seq_len, stride):
         assert rows == [masked(row, firsts) for row in blocks(corpus, seq_len, stride)]
 
 
+@pytest.mark.slow
 @fuzz(40)
 @given(corpora(), shardings, st.integers(1, 40))
 def test_packing_keeps_every_token_and_cuts_only_long_documents(corpus, shard_tokens, width):
@@ -139,6 +140,7 @@ def test_shuffled_documents_with_masks_and_views(corpus, shard_tokens, seq_len, 
 geometries = st.tuples(st.integers(1, 4), st.integers(1, 3), st.integers(0, 12))  # batch size, ranks, steps
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle_documents", [False, True])
 @fuzz(40)
 @given(corpora(), shardings, st.integers(1, 6), st.lists(geometries, min_size=1, max_size=4), st.booleans())

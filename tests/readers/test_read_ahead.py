@@ -74,6 +74,7 @@ def test_changing_a_batch_does_not_change_it_for_the_next_caller(cache):
     assert loader.batch(np.int32(9))[0].tolist() == [[36, 37, 38, 39]]
 
 
+@pytest.mark.slow
 def test_several_threads_can_ask_for_batches(cache):
     loader, steps = in_order(cache), range(10_000)
     with ThreadPoolExecutor(4) as pool:

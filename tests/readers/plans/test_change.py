@@ -50,6 +50,7 @@ def assert_no_early_repeat(rows, slack=0):
 weights = st.dictionaries(st.sampled_from("abcd"), st.sampled_from([1, 2, 3, 0.01, 0.37, 99]), min_size=1)
 
 
+@pytest.mark.slow
 @fuzz(60)
 @given(st.lists(st.tuples(weights, st.integers(1, 5), st.integers(1, 3), st.integers(0, 30)), min_size=2, max_size=12))
 def test_a_mixture_keeps_its_orders_and_its_weights_through_any_changes(caches, legs):
@@ -76,6 +77,7 @@ def test_a_mixture_keeps_its_orders_and_its_weights_through_any_changes(caches, 
         )
 
 
+@pytest.mark.slow
 def test_a_small_source_gets_its_share_though_the_weights_change_at_every_step(caches):
     chance, state, counts, due, sizes = random.Random(0), None, Counter(), Counter(), []
     for _ in range(400):
@@ -92,6 +94,7 @@ def test_a_small_source_gets_its_share_though_the_weights_change_at_every_step(c
 stages = st.lists(st.tuples(weights, st.sampled_from([4, 8, 8, 16]), st.integers(4, 300)), min_size=3, max_size=3)
 
 
+@pytest.mark.slow
 @fuzz(80)
 @given(st.lists(st.tuples(stages, st.integers(1, 60)), min_size=2, max_size=6), st.booleans())
 def test_a_curriculum_repeats_nothing_unannounced_through_any_changes(caches, legs, is_one_length):
@@ -184,6 +187,7 @@ def test_a_change_that_leaves_nothing_to_serve_says_so(caches):
     assert warnings_of(loader, plan(640), loader(plan(640)).state_dict(step=20))[1] == []  # no change: the run is over
 
 
+@pytest.mark.slow
 def test_what_cannot_be_served_at_a_longer_length_waits_and_the_plan_says_so(caches, tmp_path):
     before = loader(Curriculum(caches, [Stage("a", 8, tokens=1600)], extent=16))
     rows = take(before, 25)

@@ -84,6 +84,7 @@ def test_a_dataset_in_every_mode(caches, name, cut, geometry, steps, shuffle):
         assert going.seen(source).tolist() == touched(tokmap.open(caches[name], source=source), ids)
 
 
+@pytest.mark.slow
 @fuzz(12)
 @given(
     st.lists(cuts, min_size=5, max_size=5), st.lists(st.tuples(weights, ranks, steps), min_size=1, max_size=3), names
@@ -102,6 +103,7 @@ stage_cuts = st.sampled_from([(2, "blocks"), (4, "blocks"), (8, "blocks"), (6, "
 plans = st.lists(st.tuples(weights, stage_cuts, st.integers(6, 25)), min_size=3, max_size=3)
 
 
+@pytest.mark.slow
 @fuzz(25)
 @given(st.lists(st.tuples(plans, ranks, steps), min_size=1, max_size=3), st.booleans(), st.none() | cuts)
 def test_a_curriculum_through_stages_epochs_and_changes(caches, legs, shuffle_documents, mixed_first):

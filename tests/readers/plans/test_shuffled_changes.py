@@ -65,6 +65,7 @@ def assert_follows(rows, streams, extent=8):
 weights = st.dictionaries(st.sampled_from("abc"), st.sampled_from([1, 2, 0.37, 9]), min_size=1)
 
 
+@pytest.mark.slow
 @fuzz(15)
 @given(st.lists(st.tuples(weights, st.integers(1, 9), st.integers(1, 3)), min_size=2, max_size=5))
 @pytest.mark.filterwarnings("error:After the change")

@@ -18,7 +18,7 @@ def starts(loader):
     return [start for x, _ in loader for start in x[:, 0].tolist()]
 
 
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("output", ["xy", "tokens", "hf"])
 def test_a_batch_is_what_collating_its_samples_gives(cache, output, workers):
     dataset = TokMapDataset(cache, 10, output=output, mask_documents=output == "hf")

@@ -109,7 +109,7 @@ def test_steps_count_on_after_a_change_of_batch_size(cache):
         after.locate(2)
 
 
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.slow)])
 def test_the_sampler_gives_the_loaders_batches_and_counts_only_what_was_delivered(data, workers):
     expected = take(TokMapLoader(data, 4), 15)
     sampler = TokMapSampler(data, 4)
@@ -123,7 +123,7 @@ def test_the_sampler_gives_the_loaders_batches_and_counts_only_what_was_delivere
     assert sampler.epoch == 3
 
 
-@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("steps", [0, 2, 5, "a whole loop", 7])
 def test_a_stateful_dataloader_resumes(data, workers, steps):
     def make():

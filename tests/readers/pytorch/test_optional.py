@@ -67,6 +67,7 @@ def test_with_torch_datasets_are_torchs(cache):
         assert isinstance(data, torch.utils.data.Dataset)
 
 
+@pytest.mark.slow
 def test_all_but_tensors_works_without_torch(tmp_path):
     program = f"""
 import pickle, pydoc, tokmap

@@ -36,7 +36,7 @@ def repeat_warnings(count):
     assert all("set_epoch(epoch)" in message for message in found)
 
 
-@pytest.mark.parametrize("name", LOADERS)
+@pytest.mark.parametrize("name", [pytest.param(n, marks=pytest.mark.slow) if "workers" in n else n for n in LOADERS])
 def test_a_second_pass_without_set_epoch_warns_once_and_a_correct_loop_never(data, name):
     loader = LOADERS[name](data)
     with repeat_warnings(0):

@@ -42,6 +42,7 @@ def numbered(tmp_path_factory):
     return write_ids(tmp_path_factory.mktemp("numbered"), [[number] * length for number, length in enumerate(lengths)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("documents_in_a_row", [4, 200])
 @pytest.mark.parametrize("kind", ["dataset", "mixture", "curriculum"])
 def test_few_documents_that_share_a_row_were_neighbours_or_meet_again_in_the_next_pass(
