@@ -117,10 +117,10 @@ def flat(docs):
     return [token for document in docs for token in document]
 
 
-def fuzz(examples):
-    """Seeded hypothesis settings. TOKMAP_TEST_LONG=1 tries twenty times as many examples."""
+def fuzz(examples, long=None):
+    """Seeded hypothesis settings. TOKMAP_TEST_LONG=1 tries `long` examples, by default twenty times as many."""
     return settings(
-        max_examples=examples * LONG,
+        max_examples=long if long and LONG > 1 else examples * LONG,
         derandomize=True,
         deadline=None,
         database=None,

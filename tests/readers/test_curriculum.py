@@ -48,6 +48,7 @@ def test_a_cache_continues_on_unseen_tokens_when_seq_len_changes(caches):
     assert len(set(seen[2400:])) == 1200
 
 
+@pytest.mark.slow
 def test_the_blocks_of_an_extent_are_not_served_together(caches):
     first, _ = Curriculum(caches, [Stage("a", 2), Stage("b", 24)])
     extents = [int(x[0]) // 24 for x, _ in first]

@@ -66,7 +66,7 @@ def test_documents_and_blocks(corpus, shard_tokens, seq_len, stride):
 
 
 @pytest.mark.slow
-@fuzz(40)
+@fuzz(25, long=800)
 @given(corpora(), shardings, st.integers(1, 40))
 def test_packing_keeps_every_token_and_cuts_only_long_documents(corpus, shard_tokens, width):
     pieces = {
@@ -142,7 +142,7 @@ geometries = st.tuples(st.integers(1, 4), st.integers(1, 3), st.integers(0, 12))
 
 @pytest.mark.slow
 @pytest.mark.parametrize("shuffle_documents", [False, True])
-@fuzz(40)
+@fuzz(20, long=800)
 @given(corpora(), shardings, st.integers(1, 6), st.lists(geometries, min_size=1, max_size=4), st.booleans())
 def test_any_resumes_follow_one_stream_of_samples(shuffle_documents, corpus, shard_tokens, seq_len, legs, drop_last):
     expected = blocks(shuffled(corpus, 0, 0) if shuffle_documents else corpus, seq_len + 1, seq_len)

@@ -51,7 +51,7 @@ weights = st.dictionaries(st.sampled_from("abcd"), st.sampled_from([1, 2, 3, 0.0
 
 
 @pytest.mark.slow
-@fuzz(60)
+@fuzz(25, long=1200)
 @given(st.lists(st.tuples(weights, st.integers(1, 5), st.integers(1, 3), st.integers(0, 30)), min_size=2, max_size=12))
 def test_a_mixture_keeps_its_orders_and_its_weights_through_any_changes(caches, legs):
     state, rows, due = None, [], Counter()
@@ -95,7 +95,7 @@ stages = st.lists(st.tuples(weights, st.sampled_from([4, 8, 8, 16]), st.integers
 
 
 @pytest.mark.slow
-@fuzz(80)
+@fuzz(40, long=1600)
 @given(st.lists(st.tuples(stages, st.integers(1, 60)), min_size=2, max_size=6), st.booleans())
 def test_a_curriculum_repeats_nothing_unannounced_through_any_changes(caches, legs, is_one_length):
     state, rows, waiting = None, [], 0

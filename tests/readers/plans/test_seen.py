@@ -104,7 +104,7 @@ plans = st.lists(st.tuples(weights, stage_cuts, st.integers(6, 25)), min_size=3,
 
 
 @pytest.mark.slow
-@fuzz(25)
+@fuzz(15, long=500)
 @given(st.lists(st.tuples(plans, ranks, steps), min_size=1, max_size=3), st.booleans(), st.none() | cuts)
 def test_a_curriculum_through_stages_epochs_and_changes(caches, legs, shuffle_documents, mixed_first):
     state, ids, is_exact = None, set(), True

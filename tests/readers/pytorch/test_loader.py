@@ -7,7 +7,7 @@ from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import tokmap
-from tests.support import GOLDEN, TOKENIZER, flat, texts
+from tests.support import GOLDEN, LONG, TOKENIZER, flat, texts
 from tokmap import Curriculum, Mixture, Stage, TokMapDataset, TokMapError, TokMapLoader, TokMapSampler
 
 
@@ -123,8 +123,14 @@ def test_the_sampler_gives_the_loaders_batches_and_counts_only_what_was_delivere
     assert sampler.epoch == 3
 
 
-@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("steps", [0, 2, 5, "a whole loop", 7])
+STOPS = [2, 5, "a whole loop", 0, 7]  # with workers, the last two are left to the long run
+
+
+@pytest.mark.parametrize(
+    ("workers", "steps"),
+    [(0, steps) for steps in STOPS]
+    + [pytest.param(2, steps, marks=pytest.mark.slow) for steps in (STOPS if LONG > 1 else STOPS[:3])],
+)
 def test_a_stateful_dataloader_resumes(data, workers, steps):
     def make():
         return StatefulDataLoader(data, batch_sampler=TokMapSampler(data, 4), num_workers=workers)

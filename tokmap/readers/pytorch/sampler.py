@@ -59,7 +59,7 @@ class TokMapSampler(Resumable):
 
 
 class _Pass(Iterator[list[int]]):
-    """One `for` over a sampler. It begins at its first batch, because a `DataLoader` makes iterators that it never uses."""
+    """One `for` over a sampler. It begins at its first batch, as a `DataLoader` makes iterators it never uses."""
 
     def __init__(
         self, sampler: TokMapSampler, order: BatchOrder, on_begin: Callable[[Prefetching | None], None]
