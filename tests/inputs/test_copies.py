@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
+import tokmap
 from tests.inputs.packing import lay_out, parquet, rows, tar, zipped
+from tests.interop.layouts import megatron, raw
 from tests.support import TOKENIZER
 from tokmap import Source, TokMapError
 from tokmap.inputs.listing import Request
@@ -32,6 +34,8 @@ def chosen(tmp_path, files):
         ({"a.tar": tar({"a.txt": b"a"}), "a.tgz": gz(tar({"a.txt": b"a"}))}, ["a.tar"]),
         ({"w.txt": b"end" + BIG, "w_1.txt": BIG, "w_2.txt": b"end"}, ["w.txt"]),
         ({"w.txt": b"ab", "w_1.txt": b"a", "w_2.txt": b"b", "w_1.md": b"other"}, ["w.txt", "w_1.md"]),
+        ({"w.txt": b"ab", "w_1.txt": b"a", "w_2.txt": b"b", "w_1.txt.gz": gz(b"a")}, ["w.txt"]),
+        ({"all.txt.gz": gz(b"a") + gz(b"b"), "x.txt.gz": gz(b"a"), "y.csv.gz": gz(b"b")}, ["x.txt.gz", "y.csv.gz"]),
         ({"c.zip": zipped({"x/a.txt": BIG, "README.md": b"about"}), "c/x/a.txt": BIG}, ["c/x/a.txt"]),
         ({"c.tar": tar({"a.txt.gz": gz(b"a")}), "a.txt": b"a"}, ["a.txt"]),
         ({"c.tar": tar({"a.csv": b"a", "urls.txt": b"u"}), "a.csv": b"a", "urls.txt": b"u"}, ["a.csv"]),
@@ -121,6 +125,20 @@ def test_so_does_a_merge_that_is_given_apart_from_its_held_out_part(build):
     assert "d/w.jsonl may be a merge of" in build(["d/w.jsonl", "d/w_1.jsonl", "d/w_2.jsonl"])[1]
     with pytest.raises(TokMapError, match="d/w.jsonl: .* d/w_2.jsonl, which is held out"):
         build([Source(["d/w.jsonl", "d/w_1.jsonl"]), Source("d/w_2.jsonl", split="val")])
+
+
+def test_parts_with_an_index_are_converted_and_not_a_merge_that_lacks_one(tmp_path):
+    megatron(tmp_path / "d" / "w_0", [[1], [2]])
+    megatron(tmp_path / "d" / "w_1", [[3, 4]])
+    lay_out(tmp_path / "d", {"w.bin": raw([1, 2, 3, 4])})
+    assert "w.bin (a merge of files beside it)" in " ".join(tokmap.convert(tmp_path / "d", tmp_path / "out").notes)
+    assert [ids.tolist() for ids in tokmap.open(tmp_path / "out")] == [[1], [2], [3, 4]]
+
+
+def test_parts_do_not_leave_for_a_merge_that_is_not_converted(tmp_path):
+    files = {"a.bin": raw([1, 2]), "b.bin": raw([3]), "c.npy": raw([9]), "work/all.bin": raw([1, 2, 3])}
+    with pytest.raises(TokMapError, match="a.bin: is also a part of .*work/all.bin"):
+        tokmap.convert(lay_out(tmp_path / "d", files), tmp_path / "out", dtype="uint16")
 
 
 def test_an_archive_stays_if_what_was_unpacked_from_it_would_not_be_read(tmp_path):

@@ -100,7 +100,8 @@ class ParquetFile(TableFile):
 
     def __init__(self, name: str, stream: Any) -> None:
         with _errors(name, self.format):
-            self.name, self._stream, self._metadata = name, stream, None
+            self.name, self._stream = name, stream
+            self._metadata: Any = None  # the footer, which is parsed only at the first opening
             self._file = self._opened()
             self._metadata, self.schema = self._file.metadata, _readable(self._file.schema_arrow)
             self.num_rows: int = self._metadata.num_rows

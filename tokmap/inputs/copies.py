@@ -76,10 +76,13 @@ def compressed_copies(listing: Listing, request: Request) -> None:
     """Namesakes that hold the same once they are decompressed are read once.
 
     The one that stays is the held-out one, or else one that was named outright, or else the one that is not compressed.
+    A part that is read through a merged file counts as read, so its copies leave too.
     """
+    taken = {file.identity for file in listing.files} if listing.merged_into else set()
+    merged = dict.fromkeys(part for part in listing.merged_into if part.identity not in taken)
 
     def rank(file: InputFile) -> tuple[bool, ...]:
-        return not request.is_held_out(file), file.reached_by != "name", bool(file.compression)
+        return not request.is_held_out(file), file not in merged, file.reached_by != "name", bool(file.compression)
 
     def compared(file: InputFile, kept: list[InputFile]) -> Result:
         def compare() -> Result:
@@ -95,7 +98,8 @@ def compressed_copies(listing: Listing, request: Request) -> None:
         reasons = {}
         for file in sorted(namesakes, key=rank):
             originals = [other for other in kept if file.reached_by != "name" or request.is_held_out(other)]
-            result = compared(file, originals) if originals and not request.is_held_out(file) else None
+            may_leave = not request.is_held_out(file) and file not in merged
+            result = compared(file, originals) if originals and may_leave else None
             if result is None or result.verdict == "differs":
                 kept.append(file)
             elif split := request.held_out_splits.get(result.matches[0].identity):
@@ -106,7 +110,8 @@ def compressed_copies(listing: Listing, request: Request) -> None:
                 reasons[file] = reason_for(result, f"a copy of {original}, but for compression", original)
         return reasons
 
-    groups = groups_of((file for file in (*request.held_out, *listing.files) if not file.is_pipe), places_of)
+    files = (*request.held_out, *merged, *listing.files)
+    groups = groups_of((file for file in files if not file.is_pipe), places_of)
     threads = 1 if request.archive else min(thread_count(), 8)  # the members of an archive share one stream
     listing.leave_out({file: why for found in in_order(copies_among, groups, threads) for file, why in found.items()})
 

@@ -84,6 +84,7 @@ class Listing:
 
     files: list[InputFile] = field(default_factory=list)
     left_out: list[tuple[InputFile, str]] = field(default_factory=list)  # each with the reason
+    merged_into: dict[InputFile, InputFile] = field(default_factory=dict)  # for each part that was left out, its merge
     folders: set[str] = field(default_factory=set)  # that the walk passed
     missing: list[str] = field(default_factory=list)  # the paths that gave no file
     notes: list[Note] = field(default_factory=list)  # on files that are read though they may not be meant

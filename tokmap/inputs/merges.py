@@ -18,19 +18,19 @@ _NPY_HEADER = 128  # bytes
 def merged_files(listing: Listing, request: Request) -> None:
     """Where one file is proved to hold others end to end, those parts are left out.
 
-    If a part is held out or named outright and the merged file is not held out, the merged file is left out instead.
+    Where the merged file cannot stand for them, as `_gives_way` says, it is left out instead.
     """
     by_name = merges_by_name(listing.files)
     for merge, parts in (by_name or merges_by_size(listing.files)).items():
         compare = partial(_compare, merge, parts, request)
         result = request.comparisons.result("merged", merge, Candidates(parts), compare)
         if result.verdict != "differs":
-            if _gives_way(merge, parts, request):
+            if _gives_way(merge, parts, listing, request):
                 leaving, reason = [merge], reason_for(result, "a merge of files beside it", "the files beside it")
             else:
                 leaving, reason = parts, reason_for(result, f"merged into {merge.relative}", merge.relative)
-            # A Megatron index goes with its ids.
-            indexes = {posixpath.splitext(file.relative)[0] + ".idx" for file in leaving}
+                listing.merged_into |= dict.fromkeys(parts, merge)
+            indexes = {*map(_index_name, leaving)}
             listing.leave_out(dict.fromkeys([*leaving, *(f for f in listing.files if f.relative in indexes)], reason))
         elif by_name and (refusal := _merge_leak(merge, parts, request)):
             listing.refusals.append(refusal)
@@ -45,11 +45,28 @@ def _compare(merge: InputFile, parts: list[InputFile], request: Request) -> Resu
     return Result("copy", parts) if is_concatenation(merge, parts, request.open) else Result("differs", [])
 
 
-def _gives_way(merge: InputFile, parts: list[InputFile], request: Request) -> bool:
-    """Whether the merged file must leave and not its parts: one is held out, has a held-out namesake, or was named."""
+def _index_name(file: InputFile) -> str:
+    """The name of the Megatron index that would go with a file of ids."""
+    return posixpath.splitext(file.relative)[0] + ".idx"
+
+
+def _gives_way(merge: InputFile, parts: list[InputFile], listing: Listing, request: Request) -> bool:
+    """Whether the merged file must leave, and not its parts. One that is held out never does.
+
+    A part must stay if it is held out, has a held-out namesake, or was named. So must one that would be read in another
+    way than the merged file: it has another format, or it has an index and the merged file has none.
+    """
+    if request.is_held_out(merge):
+        return False
+    names = {file.relative for file in listing.files}
+    if _index_name(merge) not in names and any(_index_name(part) in names for part in parts):
+        return True
     held_places = {place for file in request.held_out for place in places_of(file)}
-    return not request.is_held_out(merge) and any(
-        request.is_held_out(part) or part.reached_by == "name" or not held_places.isdisjoint(places_of(part))
+    return any(
+        request.is_held_out(part)
+        or not held_places.isdisjoint(places_of(part))
+        or part.reached_by == "name"
+        or part.format != merge.format
         for part in parts
     )
 

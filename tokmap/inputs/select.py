@@ -53,7 +53,7 @@ RULES = [
     Rule("folder", side_files.saved_splits, is_for_convert=False),
     # "masks, labels or offsets, not tokens": labels.npy beside ids.npy
     Rule("folder", side_files.side_arrays),
-    # "merged into web.bin": web_0.bin and web_1.bin. "a merge of files beside it": web.bin, if a part is held out
+    # "merged into web.bin": web_0.bin and web_1.bin. "a merge of files beside it": web.bin, if the parts must stay
     Rule("folder", merges.merged_files),
     # Refuses or notes 0.json beside 0.txt.
     Rule("folder", side_files.webdataset_samples, is_for_convert=False),
@@ -87,6 +87,7 @@ def select(paths: Iterable[str], request: Request) -> Listing:
             _keep_what_a_glob_asks_for(one)
         listing.files += one.files
         listing.left_out += one.left_out
+        listing.merged_into |= one.merged_into
         listing.notes += one.notes
         listing.refusals += found.damage + one.refusals
         if not one.files:

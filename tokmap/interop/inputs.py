@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tokmap.errors import TokMapError, os_errors
-from tokmap.inputs.listing import Request, left_out_notes
+from tokmap.inputs.listing import Listing, Request, left_out_notes
 from tokmap.inputs.select import select
 from tokmap.inputs.sniff import check_not_pointer
 from tokmap.inputs.token_folders import Found, choose_folders, in_natural_order, may_be_tokens, one_format
@@ -64,8 +64,19 @@ def find_inputs(path: Path, format: str | None, masks: Collection[Path]) -> Inpu
     else:
         whole = {Path(file.path).parent for file in listing.files if file.reached_by == "folder"}
         kind, chosen = choose_folders(path, root, found, format, _SUFFIXES)
+        _check_merges_are_read(listing, chosen)
         folders = [Folder(home, own, home in whole or home == path or not own) for home, own in chosen.items()]
     for file in (file for folder in folders for file in folder.files):
         with os_errors(file):
             check_not_pointer(file, head(file, 1024))
     return Inputs(kind, root, path.is_file(), folders, found, left_out, listing.notes)
+
+
+def _check_merges_are_read(listing: Listing, folders: Collection[Path]) -> None:
+    """A file of a chosen folder that was left out as part of a merge is lost, unless the merge is read."""
+    for part, merge in listing.merged_into.items():
+        if Path(part.path).parent in folders and Path(merge.path).parent not in folders:
+            raise TokMapError(
+                f"{part.name}: is also a part of {merge.name}, whose folder is not a part of this dataset. "
+                "Give a glob of the files that are meant."
+            )

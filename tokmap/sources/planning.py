@@ -153,7 +153,7 @@ def _planned(number: int, first: Source, inputs: _Inputs, own: SourceFiles, shar
         split=own.split,
         budget=own.budget,
         settings=settings_of(first) | {"budget": own.budget},
-        options=own.options,
+        options=read_options(used),
         units=inputs.streams or group(files, used, shard_tokens),
         stamps=inputs.stamps or [(file.name, file.stamp) for file in files],
         identity=sorted((key, value) for key, value in settings_of(used).items() if key not in _NOT_IDENTITY),
