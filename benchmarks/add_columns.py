@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import tokmap
@@ -28,12 +29,13 @@ tokmap.add_columns(sys.argv[1], ({{"score": numpy.random.default_rng(at).random(
 
 
 def write_cache(path: Path, count: int) -> Path:
-    """With the columns of a build that keeps an id."""
+    """A cache with the columns of a build that keeps a number and a URL."""
     info = TokenizerInfo(vocab_size=256)
     with transaction(path) as held, Sink(held.store, info, SHARD) as sink:
         for first in range(0, count, SHARD):
             rows, files = np.arange(SHARD), file_column([f"crawl/{first}.jsonl"], np.array([SHARD]))
-            columns = pa.table({"id": first + rows, "_file": files, "_row": rows + 1})
+            urls = pc.binary_join_element_wise("https://example.org", pa.array(first + rows).cast(pa.string()), "/")
+            columns = pa.table({"id": first + rows, "url": urls, "_file": files, "_row": rows + 1})
             sink.write(Documents(np.zeros(SHARD, np.uint8), np.arange(SHARD + 1), None, columns))
         (manifest := Manifest(tokenizer=info)).extend("train", "default", sink.finish())
         held.commit(manifest)
@@ -50,7 +52,8 @@ def measure(scratch: Path, report: Report, count: int = 10_000_000) -> None:
     original, path = write_cache(scratch / "original", count), scratch / "cache"
     chance = np.random.default_rng(0)
     scores = chance.random(count, np.float32)
-    keys = tokmap.open(original).columns(["id", "_file", "_row"]).combine_chunks().take(chance.permutation(count))
+    keys = tokmap.open(original).columns(["id", "url", "_file", "_row"]).combine_chunks()
+    keys = keys.take(chance.permutation(count))
 
     def joined(*on: str) -> None:
         tokmap.add_columns(path, keys.select(on).append_column("score", pa.array(scores)), on=on)
@@ -64,6 +67,7 @@ def measure(scratch: Path, report: Report, count: int = 10_000_000) -> None:
         "pyarrow's rewrite": lambda: rewrite(path, scores),
         "by position": lambda: tokmap.add_columns(path, {"score": scores}),
         "on a shuffled id": lambda: joined("id"),
+        "on a shuffled url": lambda: joined("url"),
         "on shuffled _file and _row": lambda: joined("_file", "_row"),
     }
     times = medians({name: partial(on_a_copy, partial(seconds, run)) for name, run in work.items()}, rounds=3)

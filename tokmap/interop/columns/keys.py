@@ -1,16 +1,24 @@
-"""Finding the row of the values that has a document's key."""
+"""Finding the row of the values that has a document's key.
 
-from collections.abc import Sequence
+Keys are looked up by their hashes, in a sorted array, and then compared whole. On ten million URLs that is twice as
+quick as Arrow's `index_in`. Arrow's join would give every pair of documents and rows that repeat a key, which may be
+more than memory holds, before the repeat could be refused.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokmap.arrays import Int64s
+from tokmap.arrays import Bools, Int64s
 from tokmap.errors import TokMapError
 from tokmap.interop.columns.cells import values_of
+from tokmap.order.hashing import GOLDEN, Keys
 
-_SPARSE = 4  # whole numbers that span up to so many times their count are looked up in a plain array
+_AT_ONCE = 1 << 15  # keys, which stay in the processor's cache while they are hashed
+_FIRST_BYTES = np.array([256**count - 1 for count in range(9)], np.uint64)  # masks for so many bytes of a word
 
 
 def shown_key(keys: pa.Table, row: int) -> str:
@@ -18,72 +26,108 @@ def shown_key(keys: pa.Table, row: int) -> str:
     return ", ".join(f"{name} {keys[name][row].as_py()!r:.200}" for name in keys.column_names)
 
 
-class _Codes:
-    """A small number for each distinct value of a column. `own` has those of its rows, which are all below `count`."""
-
-    def __init__(self, values: pa.ChunkedArray) -> None:
-        self._distinct, self._lowest = None, 0
-        if pa.types.is_signed_integer(values.type) and values.null_count < len(values):
-            self._lowest, highest = pc.min_max(values).as_py().values()
-            self.count = highest - self._lowest + 1
-            if self.count <= _SPARSE * len(values):
-                self.own = self.of(values)
-                return
-        encoded = values.dictionary_encode()
-        self._distinct = encoded.chunks[-1].dictionary
-        self.count = len(self._distinct)
-        self.own = _numbers(pa.chunked_array([chunk.indices for chunk in encoded.chunks]))
-
-    def of(self, values: pa.ChunkedArray) -> Int64s:
-        """The codes of other values. It is -1 for null, and may be for a value that the column lacks."""
-        if self._distinct is not None:
-            return _numbers(pc.index_in(values, self._distinct))
-        numbers = _numbers(values)
-        is_known = (numbers >= self._lowest) & (numbers <= self._lowest + self.count - 1) & values.is_valid().to_numpy()
-        return np.where(is_known, numbers - self._lowest, -1)
-
-
-def _numbers(values: pa.ChunkedArray) -> Int64s:
-    numbers: Int64s = values.fill_null(-1).to_numpy().astype(np.int64, copy=False)
-    return numbers
-
-
 class KeyIndex:
-    """Gives the row of the values that has a key. A key that two rows have is an error.
-
-    A key of several columns gets its code one column at a time. The files (a, a, b) have the codes (0, 0, 1), and the
-    rows (7, 9, 7) have (0, 2, 0) of 3. Those pair up as 3 * file + row = (0, 2, 3), which are coded in their turn.
-    """
+    """Gives the row of the values that has a key. A key that two rows have is an error, and a null matches nothing."""
 
     def __init__(self, tables: Sequence[pa.Table], stored: pa.Schema) -> None:
         """Takes the tables of cells, and the types that the columns of the key have in the cache."""
         parts = ([_as_stored(values_of(table[field.name]), field) for field in stored] for table in tables)
-        self.keys = pa.concat_tables(pa.table(columns, stored.names) for columns in parts)
-        self._columns = [*map(_Codes, self.keys.columns)]
-        self._pairs: list[_Codes] = []
-        codes = self._columns[0]
-        for column in self._columns[1:]:
-            self._pairs.append(codes := _Codes(_paired(codes.own, column.own, column.count)))
-        self._rows = np.full(codes.count + 1, -1)  # the last is for the code -1
-        rows = np.flatnonzero(codes.own >= 0)
-        self._rows[codes.own[rows]] = rows
-        if len(displaced := rows[self._rows[codes.own[rows]] != rows]):
-            first, second = np.flatnonzero(codes.own == codes.own[displaced[0]])[:2].tolist()
-            raise TokMapError(
-                f"The key {shown_key(self.keys, first)} is given twice, in rows {first + 1:,} and {second + 1:,} of "
-                "the values, so nothing was stored. Keep one row for each key, or join on more columns."
-            )
+        self.keys = pa.concat_tables(pa.table(columns, stored.names) for columns in parts).combine_chunks()
+        self._columns = [*map(_comparable, self.keys.columns)]
+        # Each entry is a hash with its row in the low bits, since a sort takes a sixth of the time of an argsort.
+        self._row_bits = np.uint64(2 ** len(self.keys).bit_length() - 1)
+        entries = (_hashes(self._columns) & ~self._row_bits) | np.arange(len(self.keys), dtype=np.uint64)
+        self._entries = np.sort(entries[_have_no_null(self._columns)])
+        self._crowded = self._crowded_rows()
+
+    def _crowded_rows(self) -> dict[tuple[Any, ...], int]:
+        """The few rows that share what is left of their hash with another, by their whole keys."""
+        firsts = np.flatnonzero((self._entries[1:] ^ self._entries[:-1]) <= self._row_bits)
+        rows = np.unique(self._entries[np.append(firsts, firsts + 1)] & self._row_bits).astype(np.int64)
+        crowded: dict[tuple[Any, ...], int] = {}
+        for row, key in _whole_keys(self._columns, rows):
+            if crowded.setdefault(key, row) != row:
+                raise TokMapError(
+                    f"The key {shown_key(self.keys, row)} is given twice, in rows {crowded[key] + 1:,} and {row + 1:,} "
+                    "of the values, so nothing was stored. Keep one row for each key, or join on more columns."
+                )
+        return crowded
 
     def rows_of(self, keys: pa.Table) -> Int64s:
-        """For each of these keys its row, or -1."""
-        codes = self._columns[0].of(_plain(keys.column(0)))
-        for values, column, pairs in zip(keys.columns[1:], self._columns[1:], self._pairs, strict=True):
-            codes = pairs.of(_paired(codes, column.of(_plain(values)), column.count))
-        return self._rows[codes]
+        """For each of these keys of the cache, its row or -1."""
+        rows = np.full(len(keys), -1)
+        if not len(self._entries):
+            return rows
+        columns = [_comparable(_plain(column)) for column in keys.columns]
+        hashes = _hashes(columns) & ~self._row_bits
+        order = hashes.argsort()  # a search for keys in order keeps to memory that it has just read
+        entries = np.empty_like(hashes)
+        entries[order] = self._entries.take(self._entries.searchsorted(hashes[order]), mode="clip")
+        has_hash = ((entries ^ hashes) <= self._row_bits) & _have_no_null(columns)
+        rows[has_hash] = entries[has_hash] & self._row_bits
+        is_same, candidates = has_hash.copy(), pa.array(rows, mask=~has_hash)
+        for theirs, ours in zip(columns, self._columns, strict=True):
+            is_same &= pc.equal(theirs, ours.take(candidates)).fill_null(False).to_numpy(zero_copy_only=False)
+        for at, key in _whole_keys(columns, np.flatnonzero(has_hash & ~is_same)):
+            rows[at] = self._crowded.get(key, -1)
+        return rows
 
 
-def _paired(first: Int64s, second: Int64s, count: int) -> pa.ChunkedArray:
-    return pa.chunked_array([pa.array(first * count + second, mask=(first < 0) | (second < 0))])
+def _have_no_null(columns: Sequence[pa.Array]) -> Bools:
+    valid: Bools = np.all([column.is_valid().to_numpy(zero_copy_only=False) for column in columns], axis=0)
+    return valid
+
+
+def _whole_keys(columns: Sequence[pa.Array], rows: Int64s) -> Iterator[tuple[int, tuple[Any, ...]]]:
+    """Each of these rows, with its key as Python values."""
+    for first in range(0, len(rows), _AT_ONCE):
+        some = rows[first : first + _AT_ONCE]
+        keys = zip(*(column.take(some).to_pylist() for column in columns), strict=True)
+        yield from zip(some.tolist(), keys, strict=True)
+
+
+def _comparable(keys: pa.ChunkedArray) -> pa.Array:
+    """One array of integers or of bytes, in which equal keys are equal."""
+    array = keys.chunk(0) if keys.num_chunks == 1 else keys.combine_chunks()
+    array = getattr(array, "storage", array)  # of an extension type, such as UUID
+    if pa.types.is_integer(array.type):
+        return array
+    return (array if "binary" in str(array.type) else array.cast(pa.large_string())).cast(pa.large_binary())
+
+
+def _hashes(columns: Sequence[pa.Array]) -> Keys:
+    """A hash of each row of `_comparable` columns."""
+    hashes = np.zeros(len(columns[0]), np.uint64)
+    for first in range(0, len(hashes), _AT_ONCE):
+        some = hashes[first : first + _AT_ONCE]
+        for column in columns:
+            keys = column.slice(first, _AT_ONCE)
+            is_number = pa.types.is_integer(keys.type)
+            some[:] = _mixed(some, keys.fill_null(0).to_numpy().view(np.uint64) if is_number else _byte_hashes(keys))
+    return hashes
+
+
+def _byte_hashes(keys: pa.Array) -> Keys:
+    """A hash of each value of a `large_binary` array. It takes eight bytes of each at a time."""
+    _, offsets, data = keys.buffers()
+    bounds = np.frombuffer(offsets, np.int64)[keys.offset : keys.offset + len(keys) + 1]
+    padded = np.append(np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], np.zeros(8, np.uint8))
+    words = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))  # the one that starts at each byte
+    rows, starts, left = np.arange(len(keys)), bounds[:-1] - bounds[0], np.diff(bounds)
+    hashes, running = np.empty(len(keys), np.uint64), left.astype(np.uint64)
+    while len(rows):
+        running = _mixed(running, words[starts] & _FIRST_BYTES[np.minimum(left, 8)])
+        starts, left = starts + 8, left - 8
+        if not (goes_on := left > 0).all():
+            hashes[rows] = running
+            rows, starts, left, running = rows[goes_on], starts[goes_on], left[goes_on], running[goes_on]
+    return hashes
+
+
+def _mixed(hashes: Keys, words: Keys) -> Keys:
+    mixed: Keys = (hashes + words) * np.uint64(GOLDEN)
+    mixed ^= mixed >> np.uint64(32)
+    return mixed * np.uint64(GOLDEN)
 
 
 def _plain(values: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -2,18 +2,20 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from tokmap.arrays import Int64s, edges, slices_within
+from tokmap.arrays import Int64s, edges
 from tokmap.errors import TokMapError, UsageError
 from tokmap.format.manifest import ShardEntry
 from tokmap.interop.columns.cells import end_to_end
 from tokmap.interop.columns.keys import KeyIndex, shown_key
 from tokmap.readers.choosing.columns import Columns
 from tokmap.readers.view import CacheView
+from tokmap.threads import in_order, thread_count
 
 _AT_ONCE = 1 << 20  # documents
 
@@ -134,29 +136,30 @@ class _Join:
         self._first_miss = ""  # its key
 
     def place(self, view: CacheView) -> Iterator[Placed]:
-        stored, columns = _InStoredOrder(view), Columns(view)
-        before = stored.before
+        """The rows for a view's documents. The next shards are looked up on threads, while the caller writes one."""
+        stored = _InStoredOrder(view)
         self._seen += stored.count
-        # Each look-up hashes the keys of all rows anew, so it takes about as many documents as there are rows.
-        for shards in slices_within(np.diff(before), max(len(self._cells), _AT_ONCE)):
-            first, stop = before[shards.start], before[shards.stop]
-            found = self._rows_of(
-                columns.read(range(first, stop) if stored.order is None else stored.order[first:stop], self._on)
-            )
-            for shard in range(shards.start, shards.stop):
-                rows = found[before[shard] - first : before[shard + 1] - first]
-                if len(some := np.flatnonzero(rows >= 0)):
-                    self._is_used[rows[some]] = True
-                    placed = stored.placed(shard, self._cells.take(rows[some]), some)
-                    self._matched += 1 + np.count_nonzero(np.diff(placed.documents))  # a view may have one twice
-                    yield placed
+        for shard, keys, rows in in_order(self._looked_up, self._keys(view, stored), thread_count()):
+            if len(misses := np.flatnonzero(rows < 0)):
+                self._missed += len(misses)
+                self._first_miss = self._first_miss or shown_key(keys, misses[0])
+            if len(some := np.flatnonzero(rows >= 0)):
+                self._is_used[rows[some]] = True
+                placed = stored.placed(shard, self._cells.take(rows[some]), some)
+                self._matched += 1 + int(np.count_nonzero(np.diff(placed.documents)))  # a view may have one twice
+                yield placed
 
-    def _rows_of(self, keys: pa.Table) -> Int64s:
-        found = self._index.rows_of(keys)
-        if len(misses := np.flatnonzero(found < 0)):
-            self._missed += len(misses)
-            self._first_miss = self._first_miss or shown_key(keys, misses[0])
-        return found
+    def _keys(self, view: CacheView, stored: _InStoredOrder) -> Iterator[tuple[int, pa.Table]]:
+        """Each shard in which the view has documents, with their keys."""
+        columns = Columns(view)
+        for shard, (first, stop) in enumerate(pairwise(stored.before)):
+            if first < stop:
+                documents = range(first, stop) if stored.order is None else stored.order[first:stop]
+                yield shard, columns.read(documents, self._on)
+
+    def _looked_up(self, shard_keys: tuple[int, pa.Table]) -> tuple[int, pa.Table, Int64s]:
+        shard, keys = shard_keys
+        return shard, keys, self._index.rows_of(keys)
 
     def finish(self, place: str) -> list[str]:
         """Notes on all that did not match one to one. It raises if nothing matched at all."""

@@ -48,9 +48,9 @@ class SharedRuns:
         """For each match the number of its text, its place in `texts.data`, and its query."""
         plain = [texts.text(number) for number in range(len(texts.starts))]
         coded, borders, characters = self._coded(plain)
-        found = [self._firsts(*some, borders) for some in self._shared(coded, borders)]
-        positions, queries = np.concatenate([np.empty((2, 0), np.int64), *found], axis=1)
-        positions, queries = self._firsts(positions, queries, borders)
+        found = [np.array(self._firsts(*some, borders)) for some in self._shared(coded, borders)]
+        joined = np.concatenate([np.empty((2, 0), np.int64), *found], axis=1)
+        positions, queries = self._firsts(joined[0], joined[1], borders)
 
         numbers = borders.searchsorted(positions) - 1
         places = characters[positions] - characters[borders[numbers]] - 1  # in ASCII, a character is a byte
@@ -80,9 +80,9 @@ class SharedRuns:
             for positions, which in self._runs.find(coded, borders):
                 yield positions, self._long[which]
 
-    def _firsts(self, positions: Int64s, queries: Int64s, borders: Int64s) -> Int64s:
-        """Of these matches, the first for each text and query. It gives two rows: positions and queries."""
+    def _firsts(self, positions: Int64s, queries: Int64s, borders: Int64s) -> Found:
+        """Of these matches, the first for each text and query."""
         order = positions.argsort()
         pairs = borders.searchsorted(positions[order]) * self._count + queries[order]
         firsts = order[np.unique(pairs, return_index=True)[1]]
-        return np.array([positions[firsts], queries[firsts]])
+        return positions[firsts], queries[firsts]
