@@ -185,6 +185,7 @@ def test_nulls_are_filled_freely_and_only_a_change_warns(path):
     assert column(path, "score") == list("abcdefg")
 
 
+@pytest.mark.slow
 @fuzz(12)
 @given(st.data(), st.integers(1, 9), st.sampled_from([2, 2**20]))
 def test_any_sequence_of_additions_equals_a_dict(data, shard_tokens, at_once):
@@ -382,6 +383,7 @@ def test_on_s3_a_write_that_fails_leaves_the_old_columns_or_the_new(tmp_path, bu
     assert outcomes == {0, 1}
 
 
+@pytest.mark.slow
 def test_memory_without_on_does_not_grow_with_the_cache(tmp_path):
     one, peaks = write_documents(tmp_path / "one", {"a": [record([[1]] * 50_000)]}), []
     for times in (2, 20):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tokmap
-from tests.support import GPT2, SMOLLM2, TOKENIZER, fuzz, texts, write_ids
+from tests.support import GPT2, LONG, SMOLLM2, TOKENIZER, fuzz, texts, write_ids
 from tokmap import TokMapError
 from tokmap.readers.choosing import matching, search
 
@@ -58,17 +58,16 @@ def test_ids_are_found_across_shards_and_pieces_but_not_across_documents(tmp_pat
             cache.find(query)
 
 
+T5, BERT = "google-t5/t5-small", "google-bert/bert-base-uncased"
+FROM_THE_HUB = [(GPT2, False), (SMOLLM2, True), (T5, False), (BERT, False)]
+if LONG > 1:
+    FROM_THE_HUB += [(name, not parse_special) for name, parse_special in FROM_THE_HUB]
+
+
 @pytest.mark.parametrize(
-    "tokenizer",
-    [
-        TOKENIZER,
-        GPT2,
-        SMOLLM2,
-        pytest.param("google-t5/t5-small", marks=pytest.mark.network),
-        pytest.param("google-bert/bert-base-uncased", marks=pytest.mark.network),
-    ],
+    ("tokenizer", "parse_special"),
+    [(TOKENIZER, False), (TOKENIZER, True), *(pytest.param(*one, marks=pytest.mark.network) for one in FROM_THE_HUB)],
 )
-@pytest.mark.parametrize("parse_special", [False, True])
 @pytest.mark.filterwarnings("ignore:The tokenizer normalizes")
 def test_a_text_is_found_exactly_where_the_decoded_documents_have_it(tmp_path, tokenizer, parse_special):
     with tokmap.TokMapWriter(tmp_path, tokenizer=tokenizer, parse_special=parse_special, eos=3) as writer:

@@ -256,6 +256,7 @@ def test_columns_that_clash_are_not_merged(cache, tmp_path):
         tokmap.merge([cache.path, other], tmp_path / "out")
 
 
+@pytest.mark.slow
 def test_where_is_a_flag_and_a_key_of_a_curriculum(cache, tmp_path):
     assert run("show", cache.path, 1, "--where", "score > 3.5").stdout == "50 51\n"
     facts = json.loads(run("info", cache.path, "--where", "score >= 3", "--json").stdout)
