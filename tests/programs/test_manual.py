@@ -6,6 +6,7 @@ import json
 import os
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,7 +15,7 @@ import pytest
 
 import tokmap
 from tests.chat import conversations, write_chats
-from tests.support import ROOT
+from tests.support import LONG, ROOT, SMOLLM2
 
 ARTICLES = [f"Article {number} has a few plain words in it." for number in range(200)]
 
@@ -57,6 +58,21 @@ def examples(page):
     return re.findall("```(python|bash|console)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
+def shrink_smollm2():
+    """Put a tiny model with SmolLM2's tokenizer in a folder of its name, which is tried before the hub.
+
+    Training the real one takes most of a minute on a CPU, and is left to the long run.
+    """
+    from huggingface_hub import hf_hub_download
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    os.makedirs(SMOLLM2)
+    for file in ("config.json", "tokenizer.json", "tokenizer_config.json"):
+        shutil.copy(hf_hub_download(SMOLLM2, file), SMOLLM2)
+    config = AutoConfig.from_pretrained(SMOLLM2, hidden_size=18, intermediate_size=16, num_hidden_layers=1, head_dim=2)
+    AutoModelForCausalLM.from_config(config).save_pretrained(SMOLLM2)
+
+
 def succeed(*command):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     result = subprocess.run(command, capture_output=True, text=True, env=environment)
@@ -67,6 +83,8 @@ def succeed(*command):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)])
 def test_a_page_runs_as_written_and_prints_what_it_shows(workspace, page):
+    if page == "docs/finetuning.md" and LONG == 1:
+        shrink_smollm2()
     names = {}
     for language, text in examples(page):
         if language == "python":
