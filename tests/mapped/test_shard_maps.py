@@ -70,6 +70,14 @@ def test_stages_share_the_maps_of_their_caches(path, tmp_path):
     assert Path("/proc/self/maps").read_text().count(str(tmp_path)) == SHARDS + 1
 
 
+def test_a_shard_is_mapped_once_though_its_columns_change(tmp_path):
+    cache = tokmap.open(write_ids(tmp_path / "cache", [[1], [2]]))
+    assert cache[0].tolist() == [1]
+    tokmap.add_columns(cache, {"score": [0, 1]})
+    view = cache.select("score == 1")
+    assert view[0].tolist() == [2] and Path("/proc/self/maps").read_text().count(str(tmp_path)) == 1
+
+
 def test_maps_go_with_their_cache(path):
     cache = tokmap.open(path)
     cache.tokens()
@@ -77,6 +85,7 @@ def test_maps_go_with_their_cache(path):
     assert str(path) not in Path("/proc/self/maps").read_text()
 
 
+@pytest.mark.slow
 def test_a_writer_takes_more_sources_than_it_may_open_files(tmp_path):
     limits, in_use = (
         resource.getrlimit(resource.RLIMIT_NOFILE),

@@ -22,6 +22,7 @@ def check_epoch(path):
     assert np.array_equal(rows[rows[:, 0].argsort()].ravel(), np.arange(50_000))
 
 
+@pytest.mark.slow
 def test_5000_shards_read_under_a_limit_of_64_open_files(many_shards):
     tokmap.TokMapLoader  # noqa: B018  (imports torch, which opens files of its own)
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -32,6 +33,7 @@ def test_5000_shards_read_under_a_limit_of_64_open_files(many_shards):
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
+@pytest.mark.slow
 def test_the_number_of_maps_is_bounded(many_shards, monkeypatch):
     before = mapping.live_maps()
     monkeypatch.setattr(shard_maps, "MAX_MAPS", before + 100)

@@ -37,6 +37,7 @@ def test_a_read_continues_after_every_kind_of_passing_fault(web, url, ranges, et
     assert not ranges or web.sent < 1.2 * len(DATA)
 
 
+@pytest.mark.slow
 def test_faults_are_counted_from_the_last_progress(web, url):
     web.trouble = lambda request: Cut(50_000)
     assert read(url) == DATA

@@ -11,7 +11,7 @@ from tokmap import TokMapError
 from tokmap.encoders.loading import load_tokenizer
 from tokmap.remote.hub import hub_file
 
-pytestmark = pytest.mark.filterwarnings("error:.*Hugging Face hub")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error:.*Hugging Face hub")]
 OPTIONAL = "special_tokens_map.json"
 FILES = {"tokenizer.json": TOKENIZER.read_bytes(), "tokenizer_config.json": b"{}", OPTIONAL: b'{"eos_token": "<bos>"}'}
 

@@ -14,7 +14,7 @@ from tests.servers import SECRET, Reply, WebServer
 from tests.support import wait_for
 from tokmap.remote import range_clients
 
-pytestmark = pytest.mark.filterwarnings("error:.*signed addresses")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error:.*signed addresses")]
 
 
 def is_signed(request):

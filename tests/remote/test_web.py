@@ -73,6 +73,7 @@ def test_a_redirect_that_leads_nowhere_is_an_error_that_names_the_region(web, ca
         first(web.serve(cache), read)
 
 
+@pytest.mark.slow
 def test_the_first_retry_waits_as_long_as_the_server_asks(web, cache, read):
     times = []
 

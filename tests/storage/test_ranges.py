@@ -34,7 +34,7 @@ def local(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
-@pytest.fixture(params=["path", "web", "memory", pytest.param("s3", marks=pytest.mark.slow)])
+@pytest.fixture(params=["path", *(pytest.param(name, marks=pytest.mark.slow) for name in ("web", "memory", "s3"))])
 def url(request, local):
     if request.param == "web":
         return request.getfixturevalue("web").serve(local, "/cache")
@@ -188,6 +188,7 @@ def test_a_shard_that_is_local_already_is_used(served, web, monkeypatch):
     assert cache[0].tolist() == list(range(40_001)) and not web.requests
 
 
+@pytest.mark.slow
 def test_requests_in_flight_are_bounded(web, tmp_path):
     url = web.serve(write_ids(tmp_path / "cache", [range(50_000)]), "/cache")
     dataset = TokMapDataset(tokmap.open(url, read="ranges"), 8, mode="random")
@@ -210,7 +211,9 @@ def test_neither_an_exit_nor_ctrl_c_waits_for_a_request_that_hangs(served, web, 
     web.requests.clear()
     web.trouble = lambda request: release.wait(60) and None if len(web.requests) > 7 else None
     program = f"""
-import itertools, tokmap
+import itertools, sys
+sys.modules["torch"] = None
+import tokmap
 loader = tokmap.TokMapLoader(tokmap.TokMapDataset("{web.url}/cache", 1000), 2, arrays="numpy")
 list(itertools.islice(loader, {steps + 1}))
 """

@@ -11,6 +11,7 @@ from typing import Any, Literal, get_args
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from tokmap.arrays import Bools, Int64s, Tokens
@@ -188,11 +189,12 @@ class ShardMaps:
         return _held.get(self) or _held.setdefault(self, _Held(len(self._shards)))
 
     def _map(self, number: int) -> MappedShard:
-        stored = self._shards[number]
-        shard = _mapped.get(stored)
+        store, entry = self._shards[number]
+        key = store, replace(entry, columns=None)  # an open cache's columns may change, and its tokens never do
+        shard = _mapped.get(key)
         if shard is None:
             make_room_for_a_map()
-            shard = _mapped[stored] = MappedShard(*stored, self._dtype)
+            shard = _mapped[key] = MappedShard(store, entry, self._dtype)
         held = self._holding()
         shard = held.shards.setdefault(number, shard)  # another thread may have been quicker
         place = shard.addresses["tokens"] // self._dtype.itemsize - 1  # no array can begin at address 0

@@ -144,6 +144,7 @@ def flip(path, share):
     [lambda path: flip(path, 0.5), lambda path: os.truncate(path, path.stat().st_size - 8), os.unlink],
     ids=["a flipped bit", "cut short", "missing"],
 )
+@pytest.mark.slow
 def test_damage_to_any_file_of_an_index_has_it_made_again_once(scored, indexes, damage, capsys):
     packed_view(scored)
     for path in [file for folder in stored(indexes) for file in folder.iterdir()]:

@@ -17,7 +17,9 @@ from tokmap.readers.choosing import selection
 pytestmark = pytest.mark.filterwarnings("ignore:.*(has a loss mask|longer than a row)", "error:.*computed in memory")
 
 
-@pytest.mark.parametrize("name", VIEWS)
+@pytest.mark.parametrize(
+    "name", [name if name in ("where", "chain") else pytest.param(name, marks=pytest.mark.slow) for name in VIEWS]
+)
 def test_orders_fingerprints_and_states_are_as_released_in_memory_and_stored(
     scored, indexes, name, monkeypatch, capsys
 ):
