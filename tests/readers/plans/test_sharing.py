@@ -140,6 +140,9 @@ def test_many_views_of_one_cache_are_not_compared_pair_by_pair(caches, monkeypat
     state = loader(mixture(**views)).state_dict(step=15)
     _, (told,) = warnings_of(loader, curriculum(**views, new=caches["whole"].select([3, 34])), state)
     assert "new starts a fresh pass, and shares tokens with v3, v4, so" in told and len(compared) <= len(views)
+    packed = curriculum(Stage("v3", 4, tokens=1), Stage("v3", 5, tokens=100, mode="packed"), **views)
+    (told,) = repeats_told(curriculum(Stage("v3", 4, tokens=4000), **views), packed)  # a view does overlap itself
+    assert "v3 starts a fresh pass, and is cut in another way" in told
 
 
 def test_an_earlier_releases_state_is_warned_of_unless_its_data_can_be_found(caches):

@@ -1,7 +1,7 @@
 """The notes which say that tokens may repeat after a change of course, and `EarlierSources`, which finds out."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tokmap.notes import Note, abbreviated
@@ -29,8 +29,10 @@ class EarlierSources:
     def __init__(self, known: KnownData) -> None:
         self._known = known
         self._sources: dict[str, _Source] = {}
-        self._keys: dict[ShardSet | None, list[str]] = defaultdict(list)  # None has those whose shards are not known
         self._sets_by_shard: dict[str, list[ShardSet]] = defaultdict(list)
+        # The keys by their shards, or None if those are not known, and then by their `KnownData.group`.
+        self._keys: dict[ShardSet | None, dict[str | None, list[str]]] = defaultdict(dict)
+        self._keys_by_data: dict[str, list[str]] = defaultdict(list)
 
     def __contains__(self, key: str) -> bool:
         return key in self._sources
@@ -39,19 +41,27 @@ class EarlierSources:
         if key in self._sources:
             return
         self._sources[key] = _Source(len(self._sources), name, fingerprints)
-        for shards in map(self._known.shards, fingerprints):
+        for data in fingerprints:
+            shards = self._known.shards(data)
             if shards and shards not in self._keys:
                 for shard in shards.own | shards.origins:
                     self._sets_by_shard[shard].append(shards)
-            self._keys[shards].append(key)
+            self._keys[shards].setdefault(self._known.group(data), []).append(key)
+            self._keys_by_data[data].append(key)
 
     def near(self, caches: Iterable[CacheView]) -> list[str]:
-        """The keys of those that may have a shard in common with these caches, in the order of `add`."""
-        sets: set[ShardSet | None] = {None}
-        for ours in filter(None, (self._known.shards(cache.fingerprint) for cache in caches)):
-            for shard in ours.own | ours.origins:
-                sets.update(self._sets_by_shard.get(shard, ()))
-        return sorted({key for shards in sets for key in self._keys.get(shards, ())}, key=self._sources.__getitem__)
+        """The keys of those that may have a document in common with these caches, in the order of `add`."""
+        keys = {key for cache in caches for key in self._near(cache.fingerprint)}
+        return sorted(keys, key=self._sources.__getitem__)
+
+    def _near(self, data: str) -> Iterator[str]:
+        ours, our_group = self._known.shards(data), self._known.group(data)
+        hashes = ours.own | ours.origins if ours else ()
+        for shards in {None, *(shards for shard in hashes for shards in self._sets_by_shard.get(shard, ()))}:
+            for group, keys in self._keys.get(shards, {}).items():
+                if group is None or group != our_group:
+                    yield from keys
+        yield from self._keys_by_data.get(data, ())
 
     def notes_on_shards(self, name: str, caches: Sequence[CacheView], keys: list[str], is_fresh: bool) -> list[Note]:
         """Notes for a source with these caches, unless it certainly shares no stored token with those under `keys`."""

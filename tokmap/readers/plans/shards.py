@@ -57,14 +57,17 @@ def shared_tokens(one: CacheView, other: CacheView) -> int:
     return total
 
 
-def disjoint_groups(views: Sequence[CacheView]) -> dict[str, int]:
-    """A number for each view of one base, by fingerprint. Views with the same number have no document in common."""
-    groups: dict[str, int] = {}
+def disjoint_groups(views: Sequence[CacheView]) -> dict[str, str]:
+    """Sort views of one base into groups, within which no two have a document in common.
+
+    For each view's fingerprint, it gives that of the first view in its group.
+    """
+    groups: dict[str, str] = {}
     while views:
-        number, is_taken = len(groups), np.zeros(int(views[0].base_documents[-1]), bool)
+        is_taken = np.zeros(int(views[0].base_documents[-1]), bool)
         for view in views:
             if not any(is_taken[numbers].any() for _, numbers in pieces_of(view)):
-                groups[view.fingerprint] = number
+                groups[view.fingerprint] = views[0].fingerprint
                 for _, numbers in pieces_of(view):
                     is_taken[numbers] = True
         views = [view for view in views if view.fingerprint not in groups]

@@ -51,7 +51,7 @@ class KnownData:
         self._records = {data: record for key, record in records.items() for data in key.split()}
         self._parsed: dict[str, ShardSet] = {}  # by record
         self._shared: dict[frozenset[str], int] = {}  # tokens, by a pair of fingerprints
-        self._groups: dict[str, dict[str, int]] = {}  # by base: the `disjoint_groups` of its views
+        self._groups: dict[str, dict[str, str]] = {}  # by base: the `disjoint_groups` of its views
 
     def cache(self, data: str) -> CacheView | None:
         """The data itself, if the plan has it, or if it is a whole split or source of a cache that the plan has."""
@@ -92,20 +92,25 @@ class KnownData:
 
     def shared_tokens(self, one: CacheView, other: CacheView) -> int:
         """How many tokens two of the known caches both hold."""
-        if self._are_in_one_group(one, other):
+        pair, group = frozenset([one.fingerprint, other.fingerprint]), self.group(one.fingerprint)
+        if len(pair) == 2 and group and group == self.group(other.fingerprint):
             return 0
-        if (pair := frozenset([one.fingerprint, other.fingerprint])) not in self._shared:
+        if pair not in self._shared:
             self._shared[pair] = shared_tokens(one, other)
         return self._shared[pair]
 
-    def _are_in_one_group(self, one: CacheView, other: CacheView) -> bool:
-        """Hundreds of views of a cache, such as one for each topic, would take hours to compare pair by pair."""
-        base = one.base_fingerprint
+    def group(self, data: str) -> str | None:
+        """The name of a group of the plan's views that have no document in common, if this data is one of them.
+
+        Hundreds of views of a cache, such as one for each topic, would take hours to compare pair by pair.
+        """
+        if (cache := self._caches.get(data)) is None or not cache.is_partial:
+            return None
+        base = cache.base_fingerprint
         if base not in self._groups:
-            views = [cache for cache in self._caches.values() if cache.is_partial and cache.base_fingerprint == base]
+            views = [one for one in self._caches.values() if one.is_partial and one.base_fingerprint == base]
             self._groups[base] = disjoint_groups(views) if len(views) > _FEW_VIEWS else {}
-        groups, ours, theirs = self._groups[base], one.fingerprint, other.fingerprint
-        return ours != theirs and ours in groups and groups[ours] == groups.get(theirs)
+        return self._groups[base].get(data)
 
     @cached_property
     def _splits_and_sources(self) -> dict[str, CacheView]:
