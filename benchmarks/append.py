@@ -42,9 +42,8 @@ def measure(corpus: Path, times: int, scratch: Path, report: Report) -> None:
     times_of = medians(contenders)
     report.rates(f"Adding 1% to {times} x the corpus", "ms", {name: 1e3 * time for name, time in times_of.items()})
     allowed = times_of["the new files alone"] + times_of["a rerun with nothing to do"]
-    report.target(
-        "append against those two together", times_of["append, given all the files"] / allowed, 1.1, at_most=True
-    )
+    for name in ("append, given all the files", "append, given the new files"):
+        report.target(f"{name}, against the first two together", times_of[name] / allowed, 1.1, at_most=True)
 
 
 def main() -> None:
