@@ -49,7 +49,7 @@ def test_a_build_killed_at_random_moments_ends_as_an_unbroken_one(tmp_path, seed
     write_ids(out, old)
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
     draw, kills = random.Random(seed), 0
-    for _ in range(6):
+    for _ in range(6 if LONG > 1 else 3):
         before = set(os.listdir(out))
         command = [sys.executable, "-m", "tokmap", "build", out, corpus, "--overwrite", *flags]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:

@@ -1,6 +1,7 @@
 """Every truncation and every flipped byte of a small cache.
 
-The default run gives `verify` all but most of the header's padding, and the readers a fifth. The long run tries all.
+The default run flips one bit of each byte, passes over most of the header's padding, and tries the readers on a fifth.
+The long run tries all.
 """
 
 from contextlib import suppress
@@ -45,7 +46,7 @@ def test_verify_catches_all_damage_and_no_read_crashes(tmp_path, file):
         is_padding = 224 <= at < 4088 and file != "manifest"
         if is_padding and LONG == 1 and at % 97:
             continue
-        masks = [1 << bit for bit in range(8)] if LONG > 1 else [1 << at % 8] if is_padding else [0x01, 0x80]
+        masks = [1 << bit for bit in range(8)] if LONG > 1 else [1 << at % 8]
         for damaged in [whole[:at], *(whole[:at] + bytes([whole[at] ^ mask]) + whole[at + 1 :] for mask in masks)]:
             path.unlink()  # truncating in place would pull the file from under a live map
             path.write_bytes(damaged)

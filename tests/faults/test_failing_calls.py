@@ -1,7 +1,7 @@
 """Fail the Nth write, fsync, rename and unlink, for every N, in every way of writing.
 
 "once" is an error that passes. "for good" fails that call and all later ones, which leaves the files as a crash
-at that point would, with no clean-up. A build makes many calls, so the default run fails every third,
+at that point would, with no clean-up. A build makes many calls, so the default run fails every fifth,
 and the long run all.
 """
 
@@ -176,7 +176,7 @@ def test_the_path_holds_the_old_cache_or_the_new_and_a_rerun_leaves_no_litter(tm
     (tmp_path / "before").rename(folder)
 
     outcomes = set()
-    for _ in failures(folder, for_good, operation, step=3 if name in BUILDS and LONG == 1 else 1):
+    for _ in failures(folder, for_good, operation, step=5 if name in BUILDS and LONG == 1 else 1):
         outcomes.add(found := content(out))
         if name != "append" or found == old:
             operation(folder)

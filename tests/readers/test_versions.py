@@ -70,6 +70,12 @@ def test_a_view_cannot_be_moved_to_another_version(tmp_path):
         tokmap.open(tokmap.open(grow(tmp_path)).select([0]), version=1)
 
 
+def test_an_open_cache_does_not_deny_a_version_that_came_after_it(tmp_path):
+    cache = tokmap.open(grow(tmp_path), version=1)
+    with pytest.raises(TokMapError, match="is open at version 1. For a later one, give its path"):
+        tokmap.open(cache, version=2)
+
+
 def test_pickles_keep_to_their_version_and_those_without_one_find_it(tmp_path):
     cache = tokmap.open(grow(tmp_path, COMMITS[:2]))
     views = [cache, cache.select([0, 3, 5]), tokmap.open(cache, source="a"), tokmap.open(tmp_path, since=1)]

@@ -91,7 +91,7 @@ def tokenizer(tmp_path_factory):
 
 
 @pytest.mark.slow
-@fuzz(3)
+@fuzz(2)
 @example([([("web", 40)], "folder", "here", None), ([("chat", 30), ("web", 50)], "folder", "processes", 12)] * 2, 0.3)
 @given(st.lists(STEPS, min_size=2, max_size=4), st.sampled_from([None, 0.4]))
 def test_appends_give_the_documents_of_one_build_and_keep_every_version(tmp_path_factory, tokenizer, steps, val):

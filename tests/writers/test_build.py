@@ -74,6 +74,7 @@ def test_a_shortfall_is_reported_with_both_numbers_and_strict_refuses_it(corpus,
         assert message in manifest(build(corpus, max_tokens="1M"))["build"]["notes"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"val": 0.2}, {"val_tokens": 5000}])
 def test_a_duplicate_never_lands_on_both_sides_and_reruns_agree(tmp_path, build, options):
     sources = {

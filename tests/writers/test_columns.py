@@ -40,11 +40,11 @@ def origins(path):
 @pytest.mark.parametrize(
     "options",
     [
-        {},
         {"val": 0.3},
-        {"val_tokens": 3000},
-        {"val_tail": 0.3},
-        {"max_tokens": 9001, "stop": "exact"},
+        pytest.param({}, marks=pytest.mark.slow),
+        pytest.param({"val_tokens": 3000}, marks=pytest.mark.slow),
+        pytest.param({"val_tail": 0.3}, marks=pytest.mark.slow),
+        pytest.param({"max_tokens": 9001, "stop": "exact"}, marks=pytest.mark.slow),
         pytest.param({"workers": 2, "max_tokens": 20_000}, marks=pytest.mark.slow),
     ],
 )
@@ -57,6 +57,7 @@ def test_every_document_knows_its_file_and_row(inputs, options):
     assert len({(file, row) for _, file, row in found}) >= len(found) - 1
 
 
+@pytest.mark.slow
 def test_origins_survive_a_resume_an_append_and_a_merge(inputs):
     source, places = inputs
 
@@ -100,7 +101,7 @@ def test_values_unify_and_what_is_absent_is_null(tmp_path):
     assert got == {"n": [1, 2.5, None], "hash": [2**63, None, None], "meta": [None] * 3, "url": [None, None, "\ufffd"]}
 
 
-@pytest.mark.parametrize("shard_tokens", [500, 2**20])
+@pytest.mark.parametrize("shard_tokens", [pytest.param(500, marks=pytest.mark.slow), 2**20])
 @pytest.mark.parametrize("odd", ["high", True, [1]])
 def test_a_clash_names_its_row(tmp_path, odd, shard_tokens):
     rows = [{"text": text, "score": odd if at >= 400 else 0.5} for at, text in enumerate(TEXTS)]

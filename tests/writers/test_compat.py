@@ -2,15 +2,17 @@
 
 import gzip
 import shutil
+import sys
 import warnings
 from pathlib import Path
 
 import pytest
 
 import tokmap
-from tests.support import GOLDEN, TOKENIZER, documents, rewrite_manifest, snapshot, write_jsonl
+from tests.support import GOLDEN, TOKENIZER, documents, rewrite_manifest, snapshot, texts, write_jsonl
 from tokmap import Source, TokMapError
 from tokmap.sources import compat
+from tokmap.sources.revision import REVISION
 from tokmap.writers import trial
 
 SAME = {
@@ -114,6 +116,23 @@ def test_a_build_of_a_later_release_is_reused_too(monkeypatch):
     assert (summary.reused, said) == (True, {})
     monkeypatch.setattr(trial, "MOST_TOKENS", -1)
     assert "later reading rules" in rerun(None, "side")[1]["default"]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_once_the_revision_is_raised_todays_builds_are_reused_and_their_unfinished_work_is_kept(monkeypatch):
+    options = {"tokenizer": TOKENIZER, "shard_tokens": 1000}
+    write_jsonl(Path("stopped.jsonl"), [*texts(100), {"text": 5}])
+    tokmap.build("../finished", "side", **options)
+    with pytest.raises(TokMapError, match="on_error"):
+        tokmap.build("../stopped", "stopped.jsonl", **options)
+    for name, module in list(sys.modules.items()):
+        if name.startswith("tokmap.") and vars(module).get("REVISION") == REVISION:
+            monkeypatch.setattr(module, "REVISION", REVISION + 1)
+
+    assert tokmap.build("../finished", "side", **options).reused
+    summary = tokmap.build("../stopped", Source("stopped.jsonl", on_error="skip"), **options)
+    assert "continued an unfinished build" in summary.notes[-1]
+    assert tokmap.info("../stopped").recipe["reading_rules"] == REVISION + 1
 
 
 def test_unfinished_work_is_kept_only_where_the_rules_give_the_same_documents():

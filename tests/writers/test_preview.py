@@ -38,6 +38,7 @@ def test_a_small_corpus_is_counted_exactly_and_nothing_is_written(tmp_path, dry)
     assert "--overwrite" in dry(path).notes[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.jsonl", "a.parquet", "*.jsonl.gz"])
 def test_the_estimate_holds_for_a_corpus_whose_start_is_unlike_the_rest(tmp_path, dry, monkeypatch, name):
     for constant, value in {"_WHOLE": 0, "_SLICE": 4096, "_PLACES": 16, "_TOKENIZED": 2048, "_SECONDS": 60}.items():

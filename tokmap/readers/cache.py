@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from tokmap.arguments import PathLike, Size, as_index, seed_number, size, weight
+from tokmap.arguments import PathLike, Size, as_index, seed_number, size, weight, whole
 from tokmap.arrays import Bools, Int64s, Tokens
 from tokmap.errors import TokMapError, UsageError, WrongType
 from tokmap.readers.choosing.search import Match, find
@@ -262,8 +262,10 @@ def open(
             raise UsageError(
                 f"{path.path}: a view keeps its documents. Give version and since to open, and choose after."
             )
-        if version not in (None, path.version):
-            opened = view_of(path).opened.at_version(version or 0)
+        if version is not None and version != path.version:
+            if whole("version", version) > path.version:
+                raise UsageError(f"{path.path}: is open at version {path.version}. For a later one, give its path.")
+            opened = view_of(path).opened.at_version(version)
             path = TokMap(CacheView(opened, split or path.split, view_of(path).source))
         cache = _narrowed(path, split, source)
     else:

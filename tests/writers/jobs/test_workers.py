@@ -12,7 +12,7 @@ from multiprocessing import get_context
 import pytest
 
 import tokmap
-from tests.support import TOKENIZER, documents, encoded, run, snapshot, texts, wait_for, write_jsonl
+from tests.support import LONG, TOKENIZER, documents, encoded, run, snapshot, texts, wait_for, write_jsonl
 from tokmap import Source, TokMapError
 
 
@@ -39,7 +39,8 @@ def test_every_way_of_running_gives_the_same_bytes(tmp_path, sources, options, m
     monkeypatch.setenv("RAYON_NUM_THREADS", "3")
     assert snapshot(build(tmp_path / "threads", sources, workers=1, **options).path) == expected
     assert snapshot(build(tmp_path / "pool", sources, workers=3, **options).path) == expected
-    for at, executor in enumerate([ThreadPoolExecutor(5), ProcessPoolExecutor(2, get_context("spawn"))]):
+    spawned = [ProcessPoolExecutor(2, get_context("spawn"))] if LONG > 1 else []
+    for at, executor in enumerate([ThreadPoolExecutor(5), *spawned]):
         with executor:
             assert snapshot(build(tmp_path / str(at), sources, executor=executor, **options).path) == expected
 
