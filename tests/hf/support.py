@@ -12,6 +12,9 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 import tokmap
 from tokmap.hf import TokMapTrainer
 
+if transformers.__version__ < "5":  # its Mamba would fetch a GPU kernel from the hub, even on the CPU
+    transformers.utils.import_utils._kernels_available = False
+
 VOCAB, PAD, EOS, MASK = 64, 0, 1, 2
 WIDTH = 32
 DOCS = [
