@@ -5,10 +5,11 @@ import pickle
 import subprocess
 import sys
 
+import pyarrow as pa
 import pytest
 
 import tokmap
-from tests.faults.seeds import JSONL, text_seeds, token_seeds, zipped
+from tests.faults.seeds import JSONL, parquet, text_seeds, token_seeds, zipped
 from tests.support import LONG, ROOT, TOKENIZER
 
 CASES = 8 if LONG == 1 else 500  # for each seed
@@ -25,6 +26,28 @@ def test_a_damaged_file_gives_its_documents_or_an_error(tmp_path, command):
     done = subprocess.run(program, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, f"{(tmp_path / 'case').read_text()}\n{done.stderr[-3000:]}"
     assert not done.stdout
+
+
+@pytest.mark.slow
+def test_no_change_to_one_byte_of_a_parquet_footer_aborts_the_process(tmp_path):
+    """pyarrow does not catch its own error for a damaged entry of a column."""
+    data = parquet(pa.table({"text": ["a", None], "other": ["b", None]}), store_schema=False)
+    (tmp_path / "sound").write_bytes(data)
+    program = """if True:
+        import contextlib, io, pathlib, tokmap
+        from tokmap.inputs.arrow import open_table
+        data = pathlib.Path("sound").read_bytes()
+        for at in range(len(data) - 8 - int.from_bytes(data[-8:-4], "little"), len(data) - 8):
+            for bit in range(8):
+                changed = io.BytesIO(data[:at] + bytes([data[at] ^ 1 << bit]) + data[at + 1 :])
+                with contextlib.suppress(tokmap.TokMapError):
+                    list(open_table("a", "parquet", data[:8], changed).batches(["text"], 1000))
+    """
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr[-1000:]
 
 
 @pytest.mark.parametrize(("at", "byte"), [(33, b"\xff"), (52, b"/")], ids=["a comment's length", "a name"])

@@ -83,6 +83,13 @@ def test_joined_files_are_refused_and_not_read_in_part(tmp_path, build, name, fi
             read()
 
 
+@pytest.mark.parametrize("encoding", ["PLAIN", "DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])
+def test_many_short_texts_are_read_in_every_encoding(encoding):
+    texts = [*map(str, range(3000))]
+    pq.write_table(pa.table({"text": texts}), file := io.BytesIO(), use_dictionary=False, column_encoding=encoding)
+    assert [text for batch in batches(file.getvalue(), "parquet") for text in batch["text"].to_pylist()] == texts
+
+
 def test_a_categorical_as_polars_writes_it_can_be_kept(tmp_path, build):
     kinds = pa.DictionaryArray.from_arrays(pa.array([1, 0], "uint32"), pa.array(["x", "y"], pa.string_view()))
     (tmp_path / "a.arrow").write_bytes(stream_of(pa.table({"text": ["a", "b"], "kind": kinds}))[0])

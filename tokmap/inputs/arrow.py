@@ -7,7 +7,7 @@ So every batch is checked before it is handed out, and a file must end as its fo
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import pyarrow as pa
@@ -109,7 +109,6 @@ class ParquetFile(TableFile):
             if sum(self._counts) != self.num_rows or min(self._counts, default=0) < 0:
                 raise ValueError(f"its row groups have {sum(self._counts):,} rows, not {self.num_rows:,}")
             self.row_groups = range(len(self._counts))
-            _check_not_joined(stream, self._end_of_data(), _PARQUET_MAGIC)
 
     def int96_columns(self) -> list[str]:
         """The dotted paths of the columns that hold Spark's old kind of timestamp."""
@@ -119,17 +118,6 @@ class ParquetFile(TableFile):
         """Read only part `index` of `count` about equal runs of row groups."""
         self.row_groups = range(*(len(self._counts) * at // count for at in (index, index + 1)))
         self.first_row = sum(self._counts[: self.row_groups.start])
-
-    def _end_of_data(self) -> int:
-        """Where the footer says that the last row group ends. Empty ones may have no place in the file."""
-        if not (filled := [at for at, count in enumerate(self._counts) if count]):
-            return 0
-        last = self._metadata.row_group(filled[-1])
-        chunks = map(last.column, range(last.num_columns))
-        ends = (
-            (chunk.dictionary_page_offset or chunk.data_page_offset) + chunk.total_compressed_size for chunk in chunks
-        )
-        return max([0, *ends])
 
     def _opened(self, unit: str = "us", **options: Any) -> Any:
         return pq.ParquetFile(
@@ -144,7 +132,8 @@ class ParquetFile(TableFile):
         )
 
     def _read(self, columns: list[str], size: int, most_rows: int) -> Iterator[Any]:
-        int96 = [path for path in self.int96_columns() if any(f"{path}.".startswith(f"{name}.") for name in columns)]
+        int96 = [path for path in self.int96_columns() if _is_in(path, columns)]
+        last = max((group for group, count in enumerate(self._counts) if count), default=None)
         for group in self.row_groups:
             file = self._opened("ns") if int96 and self._needs_nanoseconds(group, int96) else self._file
             count, rows = min(self._rows_at_once(group, columns, size), most_rows), 0
@@ -153,6 +142,8 @@ class ParquetFile(TableFile):
                 yield batch
             if rows != self._counts[group]:
                 raise ValueError(f"a row group has {rows:,} rows, and its footer says {self._counts[group]:,}")
+            if group == last:
+                _check_not_joined(self._stream, self._end_of(group, columns), _PARQUET_MAGIC)
 
     def _needs_nanoseconds(self, group: int, paths: list[str]) -> bool:
         """Whether these INT96 timestamps have nanoseconds, and can keep them.
@@ -170,27 +161,42 @@ class ParquetFile(TableFile):
         described = self._file.metadata.row_group(group)
         count = min(_rows_in(size, described.num_rows, described.total_byte_size), _MOST_ROWS)
         # That size is as encoded, and a dictionary holds a text once however many rows repeat it.
-        coded = [
-            chunk.path_in_schema
-            for chunk in map(described.column, range(described.num_columns))
-            if chunk.path_in_schema in columns and chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page
+        texts = [
+            leaf.path for leaf in self._metadata.schema if leaf.path in columns and leaf.physical_type == "BYTE_ARRAY"
         ]
-        if not coded:
+        if not texts:
             return count
         if count < 16 * _FEW_ROWS:
             return min(count, _FEW_ROWS)
-        probe = self._opened(read_dictionary=coded)
-        for row in probe.iter_batches(1, row_groups=[group], columns=coded, use_threads=False):
-            return min(count, _rows_in(size, 4, decoded_size(row)))
+        # Some encodings cannot be read as a dictionary. Real damage is met again when the rows are read.
+        with suppress(pa.ArrowException, OSError):
+            probe = self._opened(read_dictionary=texts)
+            for row in probe.iter_batches(1, row_groups=[group], columns=texts, use_threads=False):
+                return min(count, _rows_in(size, 4, decoded_size(row)))
         return count
+
+    def _end_of(self, group: int, columns: list[str]) -> int:
+        """Where these columns of a row group end in the file. They must have been read already.
+
+        If a column's entry in the footer is damaged, reading it is an error, but asking for it aborts the process.
+        """
+        described = self._metadata.row_group(group)
+        chunks = [described.column(at) for at, leaf in enumerate(self._metadata.schema) if _is_in(leaf.path, columns)]
+        ends = [(one.dictionary_page_offset or one.data_page_offset) + one.total_compressed_size for one in chunks]
+        return max([0, *ends])
+
+
+def _is_in(path: str, columns: list[str]) -> bool:
+    """Whether the dotted path of a Parquet leaf is that of one of the columns, or lies inside one."""
+    return any(f"{path}.".startswith(f"{name}.") for name in columns)
 
 
 def _check_not_joined(stream: Any, end: int, magic: bytes) -> None:
-    """Refuse files that were joined with `cat`, given the `end` of the data that the footer describes.
+    """Refuse files that were joined with `cat`, given the `end` of the last rows that were read.
 
     pyarrow would follow the last file's footer into the first file. If the two are laid out alike, that gives the first
     file's rows and no error. The sign is the `magic` that ends one file, followed by the one that starts the last.
-    In a sound file that is larger than its footer there is no room for that, so nothing is read.
+    A sound file seldom has as many bytes past `end` as before it, and then nothing is read.
     """
     latest = stream.seek(0, io.SEEK_END) - end  # where the last file would start, if it had no footer
     earliest = max(end, latest - _LONGEST_FOOTER)
