@@ -159,6 +159,15 @@ def test_a_source_that_has_left_the_plan_is_traced_if_its_data_can_be_found(cach
     assert not going.seen("other").any()
 
 
+def test_documents_that_came_through_a_written_out_view_cannot_be_counted_and_it_says_so(caches, tmp_path):
+    both = {"written": tokmap.merge([caches["view"]], tmp_path / "written").path, "whole": caches["whole"]}
+    going = loader(Curriculum(both | {"other": caches["other"]}, [Stage("written", 4)]))
+    going.seek(5)
+    with pytest.warns(UserWarning, match="seen cannot count those"):
+        going.seen("whole")
+    assert warnings_of(going.seen, "written")[1] == warnings_of(going.seen, "other")[1] == []
+
+
 def test_an_earlier_version_of_a_cache_that_has_grown_is_traced(tmp_path):
     going, ids = go(Mixture({"old": TokMapDataset(write_ids(tmp_path, documents([3] * 50, 1)), 4)}), None, (2, 1), 6)
     grown = tokmap.open(write_ids(tmp_path, documents([3] * 50, 500), mode="a"))

@@ -136,6 +136,11 @@ class BatchOrder:
         target = self.plan.source(source)
         check_boundaries(target, "seen")
         known = KnownData([target, *self.plan.caches], self._old_shards)
+        if any(known.may_be_copies(target, data) for data in self.plan.data_read):
+            warn(
+                "The run may also have read these documents in other shards, since merge wrote a view of them out. "
+                "seen cannot count those. For an exact result, train on the view itself."
+            )
         if self._is_rewritten:
             return History([Untraced("an earlier epoch", target.fingerprint)], known).seen(target)
         served = self.plan.served(self._saved_position(step), self._seed, Search([target], known))

@@ -127,6 +127,13 @@ class RunPlan(ABC):
     def _caches_read(self) -> list[CacheView]:
         return [cache for stage in self.stages for cache in stage.layout.caches]
 
+    @property
+    def data_read(self) -> set[str]:
+        """The fingerprints of all that the run reads, or had read by its latest change of course."""
+        counts = self.change.sources.values() if self.change else ()
+        past = {data for count in counts if count.samples for data in count.fingerprints}
+        return past | {cache.fingerprint for cache in self._caches_read}
+
     @cached_property
     def shards(self) -> dict[str, str]:
         """The shards of its caches, as a state stores them."""
@@ -134,9 +141,7 @@ class RunPlan(ABC):
 
     def shards_of_past_sources(self, records: Mapping[str, str]) -> dict[str, str]:
         """Those of a state's shard records whose data has given samples and left the plan. Later states keep them."""
-        counts = self.change.sources.values() if self.change else ()
-        gone = {data for count in counts if count.samples for data in count.fingerprints}
-        gone -= {cache.fingerprint for cache in self._caches_read}
+        gone = self.data_read - {cache.fingerprint for cache in self._caches_read}
         kept = {" ".join(data for data in key.split() if data in gone): shards for key, shards in records.items()}
         return {key: shards for key, shards in kept.items() if key}
 
