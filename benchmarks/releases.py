@@ -1,12 +1,14 @@
 """Building and reading beside other checkouts of tokmap: python -m benchmarks.releases CORPUS CHECKOUT...
 
-Each checkout reads in a process of its own, which is asked for one timing at a time, so that they take turns.
+Each checkout reads in processes of its own, which are asked for one timing at a time, so that they take turns. It
+has several, since two processes that run the same code can differ by a tenth for as long as they live.
 """
 
 import argparse
 import compileall
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -16,6 +18,7 @@ from pathlib import Path
 from benchmarks.harness import Report, medians, process, read_files, tokenizer_file
 
 HERE = Path(__file__).parents[1]
+PROCESSES = 5
 PYTHON = [sys.executable, "-P"]  # the working folder must not hide the checkout
 READS = [(loader, *shape) for loader in ("TokMapLoader", "DataLoader") for shape in ((32, 512), (8, 8192))]
 # Answers each line, such as "TokMapLoader 32 512", with millions of tokens a second. Every release has these names.
@@ -34,7 +37,7 @@ def stream(kind, batch, seq_len):
 
 for kind, batch, seq_len in map(str.split, sys.stdin):
     batches, count, start = stream(kind, int(batch), int(seq_len)), 0, time.perf_counter()
-    while time.perf_counter() - start < 0.4:
+    while time.perf_counter() - start < 0.2:
         count += sum(1 for _ in itertools.islice(batches, 16))
     print(count * int(batch) * int(seq_len) / (time.perf_counter() - start) / 1e6, flush=True)
 """
@@ -71,11 +74,14 @@ def measure(corpus: Path, checkouts: dict[str, Path], scratch: Path, report: Rep
     compare("Building", "MB/s", medians(builds), report)
     read_files(scratch)
     # All read the same files, which the last checkout wrote.
-    readers = {name: start_reader(path, scratch / list(checkouts)[-1]) for name, path in checkouts.items()}
+    cache = scratch / list(checkouts)[-1]
+    readers = {(name, at): start_reader(path, cache) for name, path in checkouts.items() for at in range(PROCESSES)}
     for read in READS:
-        contenders = {name: partial(read_rate, reader, *read) for name, reader in readers.items()}
-        medians(contenders, rounds=1)  # maps the files
-        compare("{}, {} x {}".format(*read), "million tokens/s", medians(contenders, rounds=11), report)
+        contenders = {key: partial(read_rate, reader, *read) for key, reader in readers.items()}
+        medians(contenders, rounds=2)  # maps the files
+        each = medians(contenders, rounds=7)
+        rates = {name: statistics.mean(each[name, at] for at in range(PROCESSES)) for name in checkouts}
+        compare("{}, {} x {}".format(*read), "million tokens/s", rates, report)
     for reader in readers.values():
         reader.communicate()
 

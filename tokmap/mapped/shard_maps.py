@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import cache
 from types import SimpleNamespace
 from typing import Any, Literal, get_args
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary, ref
 
 import numpy as np
 from msgspec.structs import replace
@@ -97,7 +97,8 @@ class RowAddresses:
 
     def copy(self, starts: Int64s) -> tuple[Tokens, Bools | None]:
         """The rows, and which of them are still to be filled in: those that span shards, or lie in an unmapped one."""
-        places: Int64s = self._origins[self._zones.searchsorted(starts)] + starts
+        places: Int64s = self._origins[self._zones.searchsorted(starts)]
+        places += starts
         try:
             return self._memory[places].view(self._row), None
         except IndexError:
@@ -139,15 +140,18 @@ class ShardMaps:
     def __init__(self, shards: StoredShards, dtype: np.dtype[Any], bounds: Int64s) -> None:
         """`bounds` says at which token each shard starts."""
         self._shards, self._dtype, self._bounds = shards, dtype, bounds
+        self._rows: dict[int, ref[RowAddresses]] = {}  # a shortcut to `_Held.rows`, which every batch takes
 
     def __getitem__(self, number: int) -> MappedShard:
         return self._holding().shards.get(number) or self._map(number)
 
     def rows(self, width: int) -> RowAddresses:
+        if (known := self._rows.get(width)) and (rows := known()):
+            return rows
         held = self._holding()
-        if width not in held.rows:
-            held.rows[width] = RowAddresses(held, self._bounds, self._dtype, width)
-        return held.rows[width]
+        rows = held.rows[width] = RowAddresses(held, self._bounds, self._dtype, width)
+        self._rows[width] = ref(rows)
+        return rows
 
     def copy(self, section: Section, pieces: Pieces, out: NDArray[Any]) -> None:
         """Copy pieces of a section to their places in `out`. They are counted in elements of its type."""

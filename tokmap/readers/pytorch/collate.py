@@ -55,7 +55,7 @@ def _collate(batch: list[WholeBatch], *, collate_fn_map: object = None) -> Any:
 
 
 with suppress(ImportError, AttributeError):
-    from torch.utils.data import Subset, default_collate
+    from torch.utils.data import Subset, default_collate, get_worker_info
     from torch.utils.data._utils.collate import default_collate_fn_map
     from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
@@ -66,14 +66,17 @@ with suppress(ImportError, AttributeError):
 
 def whole_batch(rows: Rows, output: str) -> WholeBatch | None:
     """For `__getitems__` to call. None unless what that returns is handed straight to `default_collate`."""
-    frame = sys._getframe(1).f_back
+    try:
+        frame: FrameType | None = sys._getframe(2)  # each frame that is looked at costs a batch one percent
+    except ValueError:  # `__getitems__` has no caller in Python
+        return None
     while frame and frame.f_code is not _FETCH:
         if frame.f_code is not _SUBSET and _module(frame) != "tokmap.readers.curriculum":
             return None
         frame = frame.f_back
     if frame is None or getattr(frame.f_locals.get("self"), "collate_fn", None) is not default_collate:
         return None
-    outer = frame.f_back
+    outer = frame.f_back if get_worker_info() else None
     return WholeBatch(rows, output, outer is not None and outer.f_code.co_name == "_worker_loop" and _is_loaders(outer))
 
 

@@ -120,11 +120,10 @@ class Samples(Data, Dataset):
         return self._items(self._read([_sample_number(index)], self._epoch.cell))[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
-        cell = self._epoch.cell
-        when = indices if isinstance(indices, Step) else cell
-        if self._watch and when is cell:
-            self._watch.count(len(indices), cell.epoch)
-        if is_customised(self) or not len(indices):
+        when = indices if isinstance(indices, Step) else self._epoch.cell
+        if self._watch and when is not indices:
+            self._watch.count(len(indices), when.epoch)
+        if type(self).__getitem__ is not Samples.__getitem__ or not len(indices):  # `is_customised`, without a call
             if isinstance(when, Step):
                 self._epoch.set(when.epoch, when.course)
             return one_by_one(self, indices)
