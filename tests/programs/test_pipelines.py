@@ -83,6 +83,7 @@ def test_seven_categories(tmp_path):
         assert sum(stream.tokens for stream in summary.streams if stream.source == name) == tokens
 
 
+@pytest.mark.slow
 def test_raw_lines(tmp_path):
     assert run("build", "--recipe", copied(tmp_path, "raw_lines.toml", "jtok")).returncode == 0
     for split in ("train", "val"):
@@ -90,6 +91,7 @@ def test_raw_lines(tmp_path):
         assert flat(documents(tmp_path / "data" / "raw_lines", split)) == expected.tolist()
 
 
+@pytest.mark.slow
 def test_tail_split(tmp_path):
     assert run("build", "--recipe", copied(tmp_path, "tail_split.toml", "bare-bin")).returncode == 0
     for split in ("train", "val"):
