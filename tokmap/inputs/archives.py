@@ -215,6 +215,8 @@ def _checked_header(content: Content) -> type[tarfile.TarInfo]:
     is_closed = False  # by the block of zeros that ends an archive
 
     class Header(tarfile.TarInfo):
+        """A tar member's header that tells the archive's proper end from a cut, which `tarfile` takes for one."""
+
         @classmethod
         def fromtarfile(cls, archive: Any) -> Any:
             nonlocal is_closed

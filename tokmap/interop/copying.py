@@ -19,6 +19,8 @@ _CONVINCING = 16  # ids
 
 
 class Copied(NamedTuple):
+    """What copying a stream found: how its documents were told apart, and the length of its rows if they have one."""
+
     boundaries: Boundaries
     row_length: int | None
 

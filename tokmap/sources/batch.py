@@ -33,6 +33,8 @@ class Origin:
 
 @dataclass
 class Batch:
+    """Some texts to be tokenized together, with the rows that they came from."""
+
     texts: list[str] = field(default_factory=list)
     # (how many of `texts` came before the row, why it was left out), so that a count can stop at a budget
     skips: list[tuple[int, str]] = field(default_factory=list)

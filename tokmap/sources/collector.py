@@ -26,6 +26,8 @@ _LONG = 500_000  # characters from which a row's text is searched for them
 
 
 class Collector:
+    """Gathers the rows of one input into batches of texts. A format's reader hands it each row."""
+
     def __init__(self, options: ReadOptions, origin: Origin, file: InputFile | None = None) -> None:
         self.options, self.origin, self.place = options, origin, origin.place
         self._batch = Batch(origins=[(0, origin)])

@@ -24,6 +24,8 @@ _QUOTED_CELL = re.compile(r'(?:^|(?<=\t))"((?:[^"]|"")*)"(?=\t|$)')
 
 
 class _Header(NamedTuple):
+    """Where a file's header row is, and what separates its cells."""
+
     line: int
     delimiter: str
     is_spaced: bool  # a space follows each delimiter

@@ -41,6 +41,8 @@ def json_rows(content: Content, collector: Collector) -> Iterator[tuple[int, Any
 
 
 class _Values:
+    """A reader of the JSON values in a file, which parses them one at a time from a moving window of text."""
+
     def __init__(self, content: Content, options: ReadOptions) -> None:
         self._name, self._limit = content.file.name, options.limit
         self._stream = text_of(content, options)

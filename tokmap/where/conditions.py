@@ -140,10 +140,14 @@ def _plain(value: Any) -> Any:
 
 
 class Not(NamedTuple):
+    """The opposite of a condition. That of an unknown one is unknown."""
+
     operand: "Condition"
 
 
 class Junction(NamedTuple):
+    """Conditions joined by "and" or by "or"."""
+
     is_or: bool  # otherwise "and"
     operands: tuple["Condition", ...]
 
@@ -153,6 +157,8 @@ Condition = Comparison | Not | Junction
 
 @dataclass(frozen=True)
 class Where:
+    """A parsed filter, with the text that it was written as."""
+
     text: str
     condition: Condition
     columns: tuple[str, ...]  # that it names, each once

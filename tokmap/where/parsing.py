@@ -38,6 +38,8 @@ def parse_where(text: str) -> Where:
 
 
 class _Parser:
+    """A recursive descent parser of one filter."""
+
     def __init__(self, text: str) -> None:
         self._text = text
         self._position = self._start = 0  # after what was taken last; of what was looked at last

@@ -26,10 +26,14 @@ _BATCH_ROWS = 1024  # padding takes next to no room in Parquet, so the file's ow
 
 
 class _DataFile(msgspec.Struct):
+    """One Arrow file that `state.json` lists."""
+
     filename: str
 
 
 class _State(msgspec.Struct):
+    """The `state.json` of a saved dataset."""
+
     files: list[_DataFile] = msgspec.field(name="_data_files")
 
 

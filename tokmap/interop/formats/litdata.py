@@ -36,12 +36,16 @@ _DTYPES = {
 
 
 class _Entry(msgspec.Struct):
+    """One chunk's entry in `index.json`."""
+
     filename: str
     chunk_size: int  # items
     dim: int | None = None  # tokens
 
 
 class _Config(msgspec.Struct):
+    """The settings in `index.json`, which say how items are stored."""
+
     data_format: list[str]
     item_loader: str = "TokensLoader"
     compression: Any = None
@@ -49,6 +53,8 @@ class _Config(msgspec.Struct):
 
 
 class _Index(msgspec.Struct):
+    """A dataset's `index.json`."""
+
     chunks: list[_Entry]
     config: _Config
 

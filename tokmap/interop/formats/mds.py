@@ -41,11 +41,15 @@ _Size = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
 
 
 class _File(msgspec.Struct):
+    """A shard's file name and size."""
+
     basename: str
     bytes: _Size
 
 
 class _Shard(msgspec.Struct):
+    """One shard's entry in `index.json`."""
+
     raw_data: _File
     samples: _Size
     column_names: list[str]
@@ -55,6 +59,8 @@ class _Shard(msgspec.Struct):
 
 
 class _Index(msgspec.Struct):
+    """A dataset's `index.json`."""
+
     shards: list[_Shard]
 
 

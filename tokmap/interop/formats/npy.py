@@ -35,6 +35,8 @@ SHARD_TOKENS = 100_000_000
 
 
 class _Shard(msgspec.Struct):
+    """One file's entry in `manifest.json`."""
+
     path: str
     tokens: int | None = None
 

@@ -35,6 +35,8 @@ _SHAPES = "a list of ids, a list of such lists, or an array of one or two dimens
 
 
 class _Loaded(NamedTuple):
+    """A file's ids end to end, where its rows start among them, and any masks that lie beside them."""
+
     ids: Tokens
     starts: Int64s
     mask: Beside | None = None

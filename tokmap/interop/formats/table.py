@@ -18,6 +18,8 @@ _SIGNED_FIRST = ("int32", "int64", "uint8", "int8", "uint16", "int16", "uint32")
 
 
 class Reader(NamedTuple):
+    """How a format is converted to a cache."""
+
     read: Callable[[Folder, ConvertJob], list[Part]]
     suffixes: tuple[str, ...]  # of the files that it takes from a folder
     options: tuple[str, ...] = ()
@@ -25,6 +27,8 @@ class Reader(NamedTuple):
 
 
 class Writer(NamedTuple):
+    """How a cache is exported to a format, and what the format can hold."""
+
     write: Callable[[ExportJob], None]
     dtypes: tuple[str, ...]  # the default is the first that holds the vocabulary
     options: tuple[str, ...] = ()
@@ -34,6 +38,8 @@ class Writer(NamedTuple):
 
 
 class Format(NamedTuple):
+    """A foreign format. Every one can be read, and some can be written."""
+
     reader: Reader
     writer: Writer | None = None
 

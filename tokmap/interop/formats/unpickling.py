@@ -64,6 +64,8 @@ _STAND_INS: dict[tuple[str, str], Callable[..., Any]] = {
 
 
 class _Unpickler(pickle.Unpickler):
+    """An unpickler that puts harmless stand-ins for the few classes that it knows, and refuses all others."""
+
     def __init__(self, file: io.BufferedReader, path: Path) -> None:
         super().__init__(file)
         self._path = path

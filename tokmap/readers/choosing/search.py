@@ -22,6 +22,8 @@ _AT_ONCE = 1 << 19  # tokens, which stay in the processor's cache from being cop
 
 @dataclass(frozen=True)
 class Match:
+    """One place where `find` found a query."""
+
     source: str
     document: int  # its index in the cache that was searched
     offset: int  # of the token in which the match begins, among the document's ids
