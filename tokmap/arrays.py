@@ -15,6 +15,8 @@ Tokens = NDArray[np.integer[Any]]
 Int64s = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 
+IGNORE = -100  # the label of an untrained token: the target that PyTorch's and transformers' losses skip
+
 
 class Lookup(Protocol):
     """What an index's array can do, be it a numpy array or one that is mapped from a file and checked."""

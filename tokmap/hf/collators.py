@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Any
 
+from tokmap.arrays import IGNORE
 from tokmap.errors import UsageError
-from tokmap.readers.batches import IGNORE
 from tokmap.readers.pytorch.optional import torch
 
 Batch = dict[str, Any]

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tokmap.arrays import Int64s
+from tokmap.arrays import IGNORE, Int64s
 from tokmap.errors import UsageError, warn
 from tokmap.hf.collators import Batch, check_collated, collator_error, mask_joins_documents
-from tokmap.readers.batches import IGNORE, cu_seq_lens
+from tokmap.readers.batches import cu_seq_lens
 from tokmap.readers.plans.plan import RunPlan
 from tokmap.readers.pytorch.optional import torch
 from tokmap.readers.sampling.padded import PADDED_MODES

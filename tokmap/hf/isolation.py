@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tokmap.arrays import IGNORE
 from tokmap.errors import TokMapError, warn
 from tokmap.hf.collators import Batch
 from tokmap.hf.feed import Feed
-from tokmap.readers.batches import IGNORE, read_rows, to_batch
+from tokmap.readers.batches import read_rows, to_batch
 from tokmap.readers.plans.plan import RunPlan, StageSpec
 from tokmap.readers.pytorch.optional import torch
 

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from tokmap.arguments import choice
+from tokmap.arrays import IGNORE
 from tokmap.errors import UsageError, require
 from tokmap.hf.checkpoints import LOADER_STATE, TRAINER_STATE, latest_checkpoint, read_state, save_state
 from tokmap.hf.feed import Feed, has_masks, without_first_labels
 from tokmap.hf.isolation import check_isolation, find_trial
 from tokmap.hf.ranks import Ranks
 from tokmap.hf.steps import MicroBatches, Steps
-from tokmap.readers.batches import IGNORE
 from tokmap.readers.plans.plan import Data, RunPlan, plan_of
 from tokmap.readers.pytorch.optional import torch
 from tokmap.readers.pytorch.samples import is_customised

@@ -5,10 +5,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from tokmap.arrays import IGNORE
 from tokmap.errors import TokMapError
 
 ABSENT = object()
-UNTRAINED_LABEL = -100
 
 
 def look_up(row: Mapping[Any, Any], field: str) -> Any:
@@ -91,7 +91,7 @@ def trained_tokens(
     is_flag = (values == 0) | (values == 1)
     if are_labels is False or (are_labels is None and is_flag.all()):
         return values != 0, ~is_flag
-    trained = values != UNTRAINED_LABEL
+    trained = values != IGNORE
     wrong = trained & (values != ids)
     # If it may be either, a value that suits neither is the one to name.
     return trained, wrong & ~is_flag if are_labels is None and (wrong & ~is_flag).any() else wrong

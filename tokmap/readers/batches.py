@@ -8,13 +8,12 @@ import numpy as np
 from msgspec import Struct
 
 from tokmap.arguments import choice, flag
-from tokmap.arrays import Int64s, Tokens, edges, ranges
+from tokmap.arrays import IGNORE, Int64s, Tokens, edges, ranges
 from tokmap.errors import UsageError
 from tokmap.mapped.spans import copy_spans
 from tokmap.readers.sampling.layout import Layout, Spans
 from tokmap.readers.sampling.transform import Pending
 
-IGNORE = -100  # the target that PyTorch's and transformers' losses skip
 FLAT = "flat"  # the output that "hf" becomes with cu_seqlens
 _SPARSE = 32  # if at most one token in so many is no target, a list of those is quicker than labels for all
 

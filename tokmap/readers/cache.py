@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from tokmap.arguments import PathLike, Size, as_index, seed_number, size, weight, whole
-from tokmap.arrays import Bools, Int64s, Tokens
+from tokmap.arrays import IGNORE, Bools, Int64s, Tokens
 from tokmap.errors import TokMapError, UsageError, WrongType
 from tokmap.readers.choosing.search import Match, find
 from tokmap.readers.choosing.selection import at_random, by_condition, by_numbers
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from pyarrow import Table
 
     from tokmap.readers.choosing.columns import Columns
-
-_UNTRAINED = -100  # as a target
 
 
 class OutOfRange(TokMapError, IndexError):
@@ -222,7 +220,7 @@ def _ids_to_decode(given: Any) -> list[int]:
         raise WrongType(
             f"decode takes one list of ids, not {reprlib.repr(given)}. For a batch, decode each row."
         ) from None
-    ids = [one for one in ids if one != _UNTRAINED]
+    ids = [one for one in ids if one != IGNORE]
     if wrong := [one for one in ids if not 0 <= one < 2**32]:
         raise UsageError(f"decode got {wrong[0]}, which is no id: ids are not negative, and are below 2**32.")
     return ids

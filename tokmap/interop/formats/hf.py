@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from xxhash import xxh3_64_hexdigest
 
-from tokmap.arrays import Documents, Int64s, edges
+from tokmap.arrays import IGNORE, Documents, Int64s, edges
 from tokmap.errors import TokMapError
 from tokmap.inputs.arrow import NoEndMarker, TableFile, open_table
-from tokmap.inputs.fields import UNTRAINED_LABEL, Column
+from tokmap.inputs.fields import Column
 from tokmap.interop.convert_job import ConvertJob, Dtype, Folder, Part, damaged, listed, mapped, read_json
 from tokmap.interop.export_job import INT32_MAX, ExportJob, Split
 from tokmap.interop.fields import Beside, Fields, Values, check_lengths, choose_fields, marked
@@ -96,7 +96,7 @@ def _batches(split: Split, job: ExportJob) -> Iterator[Any]:
         columns = [split.ids(start, stop, job.dtype)]
         if job.has_mask:
             labels = columns[0].astype(_label_dtype(job))
-            columns.append(np.where(split.tokens.read_mask(start, stop), labels, UNTRAINED_LABEL))
+            columns.append(np.where(split.tokens.read_mask(start, stop), labels, IGNORE))
         offsets = (bounds - start).astype(np.int32)
         yield pa.record_batch([pa.ListArray.from_arrays(offsets, values) for values in columns], _schema(job))
 
