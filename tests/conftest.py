@@ -1,3 +1,4 @@
+import gc
 import hashlib
 import os
 import shutil
@@ -91,6 +92,17 @@ def web(impatient, tmp_path, monkeypatch):
     monkeypatch.setenv("TOKMAP_CACHE_DIR", str(tmp_path / "copies"))
     with WebServer() as server:
         yield server
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Hide all that collecting imports from the garbage collector, which would go through torch again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(tryfirst=True)

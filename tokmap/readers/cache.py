@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class OutOfRange(TokMapError, IndexError):
-    """There is no document or sample of that number. It is an `IndexError` too, which ends a `for` over indices."""
+    """There is no document, sample or stage of that number. It is an `IndexError` too, which ends a `for`."""
 
 
 class TokMap:

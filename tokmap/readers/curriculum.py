@@ -9,7 +9,7 @@ from tokmap.arguments import PathLike, Size, as_index, beside, flag, read_toml, 
 from tokmap.errors import TokMapError, UsageError
 from tokmap.format.manifest import check_same_vocabulary
 from tokmap.readers.batches import row_width
-from tokmap.readers.cache import TokMap, open, view_of
+from tokmap.readers.cache import OutOfRange, TokMap, open, view_of
 from tokmap.readers.plan import Plan, curriculum_report
 from tokmap.readers.plans.curriculum import CurriculumPlan
 from tokmap.readers.plans.dealing import Dealer, StageRecord
@@ -162,6 +162,8 @@ class Curriculum(Data):
     def __getitem__(self, stage: int) -> "Samples":
         if not isinstance(stage, slice):
             stage = as_index(stage, "A stage", "The first is curriculum[0], and curriculum.stages lists them all.")
+            if not -len(self.stages) <= stage < len(self.stages):
+                raise OutOfRange(f"There is no stage {stage:,}. Choose from 0 to {len(self.stages) - 1}.")
         return self._datasets[stage]
 
     def __iter__(self) -> Iterator["Samples"]:

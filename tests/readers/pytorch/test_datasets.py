@@ -204,3 +204,6 @@ def test_a_stage_is_chosen_by_its_number_and_not_by_its_name(cache):
     assert curriculum[:1] == [curriculum[np.int64(0)]]
     with pytest.raises(TypeError, match=r"A stage .* not by 'web'.*curriculum\[0\]"):
         curriculum["web"]
+    with pytest.raises(IndexError, match="no stage 1. Choose from 0 to 0") as caught:
+        curriculum[1]
+    assert isinstance(caught.value, TokMapError)
