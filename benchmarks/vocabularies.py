@@ -12,6 +12,7 @@ import shutil
 import statistics
 import sys
 import tempfile
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
@@ -50,7 +51,10 @@ def own_library(file: Path) -> Callable[[list[str]], list[list[int]]]:
 
         return partial(SentencePieceProcessor(str(file)).encode, num_threads=THREADS)
     if reference.kind == "tiktoken":  # the pattern is in the maker's code, so tokmap's copy of it is used
-        return partial(reference._encoding.encode_ordinary_batch, num_threads=THREADS)
+        encode = partial(reference._encoding.encode_ordinary_batch, num_threads=THREADS)
+        if file.name == "qwen.tiktoken":  # Qwen's code first composes each text
+            return lambda texts: encode([unicodedata.normalize("NFC", text) for text in texts])
+        return encode
     from tokenizers import Tokenizer
 
     model = Tokenizer.from_file(str(file))

@@ -35,6 +35,7 @@ def test_documents_are_inferred_from_separators_and_no_token_is_lost(
     assert streams(tmp_path / "cache", "boundaries") == {"train/default": boundaries}
 
 
+@pytest.mark.slow
 @settings(derandomize=True, database=None, deadline=None, max_examples=30)
 @given(st.lists(st.lists(st.integers(2, 5), max_size=9), min_size=1, max_size=3).filter(any), st.integers(1, 4))
 def test_inferred_documents_do_not_depend_on_where_files_and_chunks_end(tmp_path_factory, files, chunk):

@@ -51,6 +51,7 @@ def both(path, draw, vocab_size):
     return joined([reader for reader, _ in parts]), flat(documents for _, documents in parts)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [stored, chosen, both])
 @pytest.mark.parametrize("seed", range(6))
 def test_a_reader_agrees_with_lists(tmp_path, make, seed):

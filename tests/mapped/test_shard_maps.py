@@ -41,6 +41,7 @@ def everything(loader):
     return sorted(token for batch in loader for token in batch["input_ids"].flatten().tolist())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "read",
     [

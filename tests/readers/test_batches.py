@@ -23,6 +23,7 @@ def served(dataset):
     return [[part.tolist() for part in (batch.values() if isinstance(batch, dict) else batch)] for batch in every]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seq_len", [7, 36, 100])
 @pytest.mark.parametrize(
     "options",

@@ -107,6 +107,7 @@ def shuffled(corpus, seed, *numbers):
     return {source: in_pass(docs, seed, source, *numbers) for source, docs in corpus.items()}
 
 
+@pytest.mark.slow
 @fuzz(30)
 @given(long_corpora(), st.integers(300, 9000), st.integers(1, 90), st.integers(1, 90), st.integers(1, 3), st.booleans())
 @pytest.mark.filterwarnings("ignore:.*has a loss mask")

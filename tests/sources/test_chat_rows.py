@@ -138,6 +138,7 @@ def test_a_named_field_of_one_text_is_a_completion_unless_it_looks_like_messages
         build([{"question": "a", "chosen": "b"}], field="chosen")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("row", "said"),
     [
@@ -185,6 +186,7 @@ NULLS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("train_on", ["assistant", "each"])
 @pytest.mark.parametrize("rows", [STRUCTS, NULLS], ids=["structs", "JSON"])
 def test_the_same_rows_give_the_same_ids_from_every_kind_of_source(tmp_path, tokenizer, rows, train_on):

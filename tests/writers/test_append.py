@@ -137,6 +137,7 @@ def link(name):
     return name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "name"),
     [

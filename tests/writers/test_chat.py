@@ -113,6 +113,7 @@ def test_a_bad_row_is_named_or_skipped(build):
         assert build.summary.streams[0].skipped == {"broken": 1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("template", "message"),
     [

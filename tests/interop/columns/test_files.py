@@ -45,6 +45,7 @@ def small_tables(monkeypatch):
     monkeypatch.setattr(files, "_TEXT_ROWS", 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on", [None, "id"])
 @pytest.mark.parametrize("name", SAVED)
 def test_a_file_as_people_save_it_gives_the_same_columns(path, tmp_path, name, on):

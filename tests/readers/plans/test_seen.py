@@ -75,6 +75,7 @@ def go(data, state, geometry, steps, **options):
     return going, ids_between(data, first, going.state_dict(), **options)
 
 
+@pytest.mark.slow
 @fuzz(25)
 @given(names, cuts, ranks, steps, st.booleans())
 def test_a_dataset_in_every_mode(caches, name, cut, geometry, steps, shuffle):

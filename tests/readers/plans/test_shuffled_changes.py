@@ -80,6 +80,7 @@ def test_a_mixture_uses_up_each_pass_through_any_changes_on_any_ranks(caches, le
         assert_follows(of(name, rows), passes(name))
 
 
+@pytest.mark.slow
 @fuzz(15)
 @given(st.lists(st.tuples(st.lists(weights, min_size=3, max_size=3), st.integers(1, 12)), min_size=2, max_size=4))
 @pytest.mark.filterwarnings("error:After the change")

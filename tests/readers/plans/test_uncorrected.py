@@ -31,6 +31,7 @@ def test_without_weights_windows_follow_the_sizes_of_their_sources(tmp_path, num
     assert (len(x), int((x[:, 0] == 2).sum())) == ((4000, 40) if num_samples else (1000, 10))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [None, 0, 1], ids=["loader", "sampler", "worker"])
 @pytest.mark.parametrize(
     ("name", "make", "options"),

@@ -1,6 +1,8 @@
 import random
 from fractions import Fraction
 
+import pytest
+
 from tokmap.order.blend import Blend
 from tokmap.readers.plans.weights import saved_shares
 
@@ -18,6 +20,7 @@ def test_shares_with_small_denominators_come_back_exactly():
         assert recovered(weights, 10**15) == ([Fraction(weight, sum(weights)) for weight in weights], [])
 
 
+@pytest.mark.slow
 def test_hundreds_of_arbitrary_weights_give_the_true_counts_with_a_few_blends(monkeypatch):
     chance, made = random.Random(0), []
     weights = [Fraction(chance.random()) for _ in range(300)]

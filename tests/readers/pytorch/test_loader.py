@@ -141,6 +141,7 @@ def test_a_stateful_dataloader_resumes(data, workers, steps):
     assert found + take(second, 14 - len(found)) == expected
 
 
+@pytest.mark.slow
 def test_the_sampler_gives_filler_rows_too(cache):
     dataset = TokMapDataset(cache, 100, output="hf", mask_documents=True)
     options = {"drop_last": False, "rank": 2, "world_size": 3}

@@ -43,6 +43,7 @@ def starts(batches, count=None):
     return [x[:, 0].tolist() for x, _ in islice(batches, count)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", HIDING)
 def test_a_position_that_workers_hide_is_refused_until_the_step_is_given(dataset, way):
     sampler = (GeneratingSampler if way == "subclass" else TokMapSampler)(dataset, 10)

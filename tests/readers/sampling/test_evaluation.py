@@ -41,6 +41,7 @@ def targets(*arguments):
     return {name: list(found) for name, found in scored(*arguments).items()}
 
 
+@pytest.mark.slow
 @fuzz(60)
 @given(st.integers(2, 30), st.integers(1, 32), st.sampled_from(["xy", "hf"]), st.integers(1, 4), st.integers(1, 5))
 def test_every_target_of_every_source_is_scored_once(path, seq_len, stride, output, batch_size, world_size):

@@ -46,6 +46,7 @@ def curriculum(cache, other, seed=0):
 KINDS = pytest.mark.parametrize("kind", [dataset, windows, mixture, curriculum])
 
 
+@pytest.mark.slow
 @KINDS
 def test_rows_are_the_same_for_any_ranks_workers_and_restart(cache, other, kind):
     data = kind(cache, other)
