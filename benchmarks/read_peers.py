@@ -5,6 +5,7 @@ Each function writes what its library needs, checks that it reads back the token
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -41,8 +42,10 @@ def datatrove(cache: tokmap.TokMap, folder: Path, seq_len: int, positions: bool 
 
     tokmap.export(cache, folder, format="datatrove")
     options = {"filename_pattern": "**/*.ds", "return_positions": positions}
-    check(DatatroveFolderDataset(str(folder), seq_len, **options)[0]["input_ids"], cache)
-    return stock(DatatroveFolderDataset(str(folder), seq_len, **options))  # with no file open yet
+    dataset = partial(DatatroveFolderDataset, str(folder), seq_len, **options)
+    check(dataset()[0]["input_ids"], cache)
+    # Each loader gets a new one. Forked workers would share the position in a file that it had opened.
+    return lambda batch, workers: stock(dataset())(batch, workers)
 
 
 def hf_datasets(cache: tokmap.TokMap, folder: Path, seq_len: int) -> Loaders:
