@@ -43,26 +43,26 @@ def measure_formats(corpus: Path, texts: list[str], scratch: Path, report: Repor
         archive.add(corpus, "a.jsonl")
     with zipfile.ZipFile(files["zip"], "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.write(corpus, "a.jsonl")
-    memory = []
+    peaks = dict.fromkeys(files, 0)
 
-    def rate(path: Path) -> float:
-        done = build(scratch, path)
-        memory.append(done.megabytes)
+    def rate(name: str) -> float:
+        done = build(scratch, files[name])
+        peaks[name] = max(peaks[name], round(done.megabytes))
         return corpus.stat().st_size / 1e6 / done.seconds
 
-    rates = medians({name: partial(rate, path) for name, path in files.items()})
+    rates = medians({name: partial(rate, name) for name in files})
     report.rates("Building by format", "MB/s of JSONL", rates)
     for name in list(files)[1:]:
         report.target(f"{name} against JSONL", rates[name] / rates["JSONL"], 0.6 if name in ("tar.gz", "zip") else 0.7)
-    print("peak RSS, MB:", {name: round(max(memory[at :: len(files)])) for at, name in enumerate(files)})
-    report.target("peak RSS", max(memory), 500, " MB", at_most=True)
+    print("peak RSS, MB:", peaks)
+    report.target("peak RSS", max(peaks.values()), 500, " MB", at_most=True)
 
 
 def measure_lines(texts: list[str], scratch: Path, report: Report) -> None:
     path = scratch / "lines.txt"
     path.write_text("".join(islice(short_lines(texts), 5_000_000)), encoding="utf-8")
     before = build(scratch, path, "--docs", "lines").seconds
-    loop = run_peer("line_loop", path, scratch / "peer")
+    loop = run_peer("line_loop", path, scratch / "peer").seconds
     ours = (before + build(scratch, path, "--docs", "lines").seconds) / 2
     check_same(scratch / "cache", np.fromfile(scratch / "peer" / "tokens.bin", np.uint16), "the loop")
     print(f"\n5 million lines: {ours:.1f} s, and {loop:.1f} s for a loop of tokenizer.encode")
