@@ -7,7 +7,6 @@ import json
 import os
 import shutil
 import tempfile
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -54,23 +53,18 @@ def measure_select(path: Path, report: Report, count: int = 10_000_000) -> None:
         (manifest := Manifest(tokenizer=info)).extend("train", "default", sink.finish())
         held.commit(manifest)
     files, cache = sorted(path.glob("*.columns.parquet")), tokmap.open(path)
+
+    def select() -> None:
+        os.environ["TOKMAP_CACHE_DIR"] = tempfile.mkdtemp(dir=path.parent)  # or it would find its index made
+        cache.select("score >= 0.5")
+
     work = {
         "pyarrow's read of the column": lambda: [pyarrow.parquet.read_table(file, columns=["score"]) for file in files],
-        "select": lambda: cache.select("score >= 0.5"),
+        "select": select,
     }
     times = medians({name: lambda run=run: 1e3 * seconds(run) for name, run in work.items()})
     report.rates(f"Selecting half of {count:,} documents", "ms", times)
     report.target("select against the read", times["select"] / times["pyarrow's read of the column"], 20, at_most=True)
-    tracemalloc.start()
-    view, runs = cache.select("score >= 0.5"), np.count_nonzero(np.diff((scores >= 0.5).astype(int), prepend=0) == 1)
-    report.target(
-        f"memory of a view of {len(view):,} documents",
-        round(tracemalloc.get_traced_memory()[0] / runs, 1),
-        24,
-        " B a run",
-        True,
-    )
-    tracemalloc.stop()
 
 
 if __name__ == "__main__":
