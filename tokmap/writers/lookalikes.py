@@ -13,9 +13,8 @@ from typing import NamedTuple
 from tokmap.arguments import is_url
 from tokmap.errors import TokMapError
 from tokmap.inputs.comparisons import Comparisons, content_digest
-from tokmap.inputs.content import Content
 from tokmap.inputs.file import ARCHIVES, InputFile, partition_values, unpacked
-from tokmap.inputs.opening import open_stored
+from tokmap.inputs.opening import open_content, open_stored
 from tokmap.inputs.stamps import is_hash, may_be_hashed, stored_hash
 from tokmap.remote.address import Address
 from tokmap.writers.record import SourceRecord
@@ -225,8 +224,8 @@ def _on_disk(one: ReadFile) -> InputFile | None:
 def _head(file: InputFile) -> bytes:
     """The first bytes that a file holds, decompressed. There are none if it cannot be read; its reader will say why."""
     try:
-        with open_stored(file) as stored:
-            return Content(file, stored).decompress().read(_HEAD)
+        with open_content(file) as content:
+            return content.read(_HEAD)
     except TokMapError:
         return b""
 
