@@ -65,6 +65,9 @@ def measure_select(path: Path, report: Report, count: int = 10_000_000) -> None:
     times = medians({name: lambda run=run: 1e3 * seconds(run) for name, run in work.items()})
     report.rates(f"Selecting half of {count:,} documents", "ms", times)
     report.target("select against the read", times["select"] / times["pyarrow's read of the column"], 20, at_most=True)
+    index = sum(file.stat().st_size for file in Path(os.environ["TOKMAP_CACHE_DIR"]).rglob("*") if file.is_file())
+    runs = np.count_nonzero(np.diff((scores >= 0.5).astype(int), prepend=0) == 1)
+    report.target("the view's index", round(index / runs, 1), 24, " B a run", at_most=True)
 
 
 if __name__ == "__main__":

@@ -53,6 +53,14 @@ def check_same(cache: Path, ids: np.ndarray, name: str) -> None:
         sys.exit(f"{name} gave other tokens")
 
 
+def check_digits(corpus: Path, scratch: Path) -> None:
+    """SmolLM2's texts are cut at digits by tokmap itself, so all its ids are compared with the reference's."""
+    tokenizer = tokenizer_file("HuggingFaceTB/SmolLM2-135M-Instruct")
+    for engine in ("auto", "reference"):
+        tokmap.build(scratch / engine, corpus, tokenizer=tokenizer, engine=engine)
+    check_same(scratch / "auto", tokmap.open(scratch / "reference").tokens(), "the reference")
+
+
 def measure_builds(corpus: Path, scratch: Path, quick: bool, report: Report) -> None:
     tokenizers = {OURS: tokenizer_file(), **TIKTOKEN}
     peers = [name for name, (_, module, _) in PEERS.items() if installed(module) and not quick]
@@ -78,6 +86,8 @@ def measure_builds(corpus: Path, scratch: Path, quick: bool, report: Report) -> 
             check_same(scratch / OURS, np.fromfile(scratch / "peer" / "tokens.bin", np.uint16), peer)
     for name in TIKTOKEN:
         check_same(scratch / OURS, tokmap.open(scratch / name).tokens(), name)
+    if not quick:
+        check_digits(corpus, scratch)
 
     rates = {name: corpus.stat().st_size / 1e6 / statistics.median(some) for name, some in times.items()}
     report.rates("Building from JSONL", "MB/s", rates)
