@@ -1,4 +1,4 @@
-"""The array types that every layer passes around, and `Documents`."""
+"""The array types that every layer passes around, arithmetic on spans of them, and `Documents`."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -16,6 +16,9 @@ Int64s = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 
 IGNORE = -100  # the label of an untrained token: the target that PyTorch's and transformers' losses skip
+
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_FIRST_BYTES = np.array([256**count - 1 for count in range(9)], np.uint64)  # masks for so many bytes of a word
 
 
 class Lookup(Protocol):
@@ -51,6 +54,37 @@ def slices_within(sizes: Int64s, limit: int) -> Iterator[slice]:
         stop = max(int(sums.searchsorted(sums[first] - sizes[first] + limit, "right")), first + 1)
         yield slice(first, stop)
         first = stop
+
+
+def hash_spans(data: NDArray[np.uint8], starts: Int64s, sizes: int | Int64s) -> NDArray[np.uint64]:
+    """A hash of each span of `data`, for tables in memory: it may change from one release to the next.
+
+    There is one size for all, or one for each. It takes eight bytes of every span at a time.
+    """
+    padded = np.concatenate([data, np.zeros(8, np.uint8)])
+    words = np.ndarray(len(data) + 1, "<u8", padded, strides=(1,))  # the one that starts at each byte
+    hashes = np.empty(len(starts), np.uint64)
+    hashes[:] = sizes
+    hashes *= _ODD
+    rows: Any = slice(None)  # the spans that have bytes left
+    running, left = hashes, np.asarray(sizes)
+    while len(running):
+        whole = int(left.min()) // 8 * 8  # bytes that all of them have
+        for offset in range(0, whole, 8):
+            _mix_in(running, words[offset:][starts])
+        _mix_in(running, words[whole:][starts] & _FIRST_BYTES[np.minimum(left - whole, 8)])
+        hashes[rows] = running
+        going_on = np.flatnonzero(left >= whole + 8)
+        rows = going_on if isinstance(rows, slice) else rows[going_on]
+        running, starts, left = running[going_on], starts[going_on] + (whole + 8), left.take(going_on) - (whole + 8)
+    return hashes
+
+
+def _mix_in(hashes: NDArray[np.uint64], words: NDArray[np.uint64]) -> None:
+    """Makes each hash depend on one more word, in place."""
+    hashes += words
+    hashes *= _ODD
+    hashes ^= hashes >> np.uint64(32)
 
 
 class Documents(Struct, frozen=True):

@@ -255,7 +255,7 @@ def _holders(place: str) -> list[str]:
     (['/d', '/d/e'], ['s3://bucket/e'])
     """
     if archive := Address.parse(place).container:
-        local = archive.removeprefix("file://")
-        return [_stem(archive if is_url(local) else os.path.realpath(local))]
+        local = Address.parse(archive).on_disk
+        return [_stem(os.path.realpath(local) if local else archive)]
     parts = place.split("/")
     return ["/".join(parts[:count]) for count in range(2, len(parts))]

@@ -12,13 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tokmap.arrays import Bools, Int64s
+from tokmap.arrays import Bools, Int64s, hash_spans
 from tokmap.errors import TokMapError
 from tokmap.interop.columns.cells import values_of
-from tokmap.order.hashing import GOLDEN, Keys
+from tokmap.order.hashing import Keys, scramble
 
 _AT_ONCE = 1 << 15  # keys, which stay in the processor's cache while they are hashed
-_FIRST_BYTES = np.array([256**count - 1 for count in range(9)], np.uint64)  # masks for so many bytes of a word
 
 
 def shown_key(keys: pa.Table, row: int) -> str:
@@ -103,31 +102,17 @@ def _hashes(columns: Sequence[pa.Array]) -> Keys:
         for column in columns:
             keys = column.slice(first, _AT_ONCE)
             is_number = pa.types.is_integer(keys.type)
-            some[:] = _mixed(some, keys.fill_null(0).to_numpy().view(np.uint64) if is_number else _byte_hashes(keys))
+            some += keys.fill_null(0).to_numpy().view(np.uint64) if is_number else _byte_hashes(keys)
+            scramble(some)
     return hashes
 
 
 def _byte_hashes(keys: pa.Array) -> Keys:
-    """A hash of each value of a `large_binary` array. It takes eight bytes of each at a time."""
+    """A hash of each value of a `large_binary` array."""
     _, offsets, data = keys.buffers()
     bounds = np.frombuffer(offsets, np.int64)[keys.offset : keys.offset + len(keys) + 1]
-    padded = np.append(np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], np.zeros(8, np.uint8))
-    words = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))  # the one that starts at each byte
-    rows, starts, left = np.arange(len(keys)), bounds[:-1] - bounds[0], np.diff(bounds)
-    hashes, running = np.empty(len(keys), np.uint64), left.astype(np.uint64)
-    while len(rows):
-        running = _mixed(running, words[starts] & _FIRST_BYTES[np.minimum(left, 8)])
-        starts, left = starts + 8, left - 8
-        if not (goes_on := left > 0).all():
-            hashes[rows] = running
-            rows, starts, left, running = rows[goes_on], starts[goes_on], left[goes_on], running[goes_on]
-    return hashes
-
-
-def _mixed(hashes: Keys, words: Keys) -> Keys:
-    mixed: Keys = (hashes + words) * np.uint64(GOLDEN)
-    mixed ^= mixed >> np.uint64(32)
-    return mixed * np.uint64(GOLDEN)
+    used = np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]]
+    return hash_spans(used, bounds[:-1] - bounds[0], np.diff(bounds))
 
 
 def _plain(values: pa.ChunkedArray) -> pa.ChunkedArray:

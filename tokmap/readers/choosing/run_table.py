@@ -11,8 +11,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tokmap.arrays import Int64s, ranges, slices_within
-from tokmap.order.hashing import GOLDEN, Keys
+from tokmap.arrays import Int64s, hash_spans, ranges, slices_within
+from tokmap.order.hashing import Keys
 from tokmap.readers.choosing.matching import Array, Found
 
 _SEED = 24  # letters, at the most
@@ -76,17 +76,8 @@ class RunTable:
 
 
 def _hashes(coded: Array, places: Int64s, count: int) -> Keys:
-    """A hash of the `count` letters from each place on. It takes them eight bytes at a time."""
-    hashes = np.zeros(len(places), np.uint64)
-    if not len(places):
-        return hashes
-    padded, size = np.concatenate([coded.view(np.uint8), np.zeros(8, np.uint8)]), count * coded.itemsize
-    for offset in range(0, size, 8):
-        words = np.ndarray(len(coded) - count + 1, "<u8", padded, offset, (coded.itemsize,))[places]
-        hashes += words if offset + 8 <= size else words & np.uint64(256 ** (size - offset) - 1)
-        hashes *= np.uint64(GOLDEN)
-        hashes ^= hashes >> np.uint64(32)
-    return hashes
+    """A hash of the `count` letters from each place on."""
+    return hash_spans(coded.view(np.uint8), places * coded.itemsize, count * coded.itemsize)
 
 
 def _distinct(keys: Keys, owners: Int64s) -> tuple[Keys, Int64s]:
