@@ -3,15 +3,13 @@ import hashlib
 import os
 import shutil
 import signal
-import socket
-import subprocess
 import sys
 import uuid
 
 import pytest
 
-from tests.servers import SECRET, WebServer
-from tests.support import GPT2, SMOLLM2, free_port, wait_for
+from tests.servers import SECRET, WebServer, running
+from tests.support import GPT2, SMOLLM2, free_port
 from tokmap.remote import retry
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL would report each trainer that is made
@@ -45,19 +43,13 @@ def tiktoken_gpt2(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def s3():
+def s3(tmp_path_factory):
     """An s3fs file system on moto, a real S3 server, on 127.0.0.1."""
     import s3fs
 
     port = free_port()
-    command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
-    server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-
-    def is_up():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    with server, pytest.MonkeyPatch.context() as patch:
+    command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", port]
+    with running(command, port, tmp_path_factory.mktemp("moto")), pytest.MonkeyPatch.context() as patch:
         for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL_S3"):
             patch.delenv(name, raising=False)
         patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
@@ -65,11 +57,7 @@ def s3():
         patch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
         patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        try:
-            wait_for(is_up)
-            yield s3fs.S3FileSystem(use_listings_cache=False)
-        finally:
-            server.kill()
+        yield s3fs.S3FileSystem(use_listings_cache=False)
 
 
 @pytest.fixture

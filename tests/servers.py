@@ -1,18 +1,43 @@
-"""A real HTTP server on 127.0.0.1 that misbehaves on request."""
+"""Real servers on 127.0.0.1: one for HTTP that misbehaves on request, and other people's programs."""
 
 import hashlib
 import re
+import socket
+import subprocess
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
+from tests.support import wait_for
+
 SECRET = "dummy-secret-key"
 
 
+@contextmanager
+def running(command, port, folder):
+    """Starts a server in `folder`, waits until it listens, and kills it afterwards. Its log there is `PORT.log`."""
+
+    def is_up():
+        assert server.poll() is None, (folder / f"{port}.log").read_text()
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with (folder / f"{port}.log").open("w") as log:
+        server = subprocess.Popen([*map(str, command)], cwd=folder, stdout=log, stderr=log)
+    with server:
+        try:
+            wait_for(is_up, 300)
+            yield
+        finally:
+            server.kill()
+
+
 class Request(NamedTuple):
+    """What a client sent."""
+
     path: str
     query: str
     range: str | None
@@ -21,6 +46,8 @@ class Request(NamedTuple):
 
 
 class Reply(NamedTuple):
+    """An answer to give in place of the right one."""
+
     status: int
     headers: dict | None = None
     body: bytes = b""

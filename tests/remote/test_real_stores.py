@@ -10,7 +10,6 @@ import base64
 import json
 import os
 import shutil
-import socket
 import ssl
 import subprocess
 import sys
@@ -22,8 +21,8 @@ import numpy as np
 import pytest
 
 import tokmap
-from tests.servers import SECRET, Reply, WebServer
-from tests.support import LONG, TOKENIZER, documents, encoded, free_port, wait_for
+from tests.servers import SECRET, Reply, WebServer, running
+from tests.support import LONG, TOKENIZER, documents, encoded, free_port
 from tokmap import TokMapError
 from tokmap.remote.files import list_remote, stat_remote
 from tokmap.remote.retry import NotFound, RemoteError
@@ -39,23 +38,6 @@ HOST = "127.0.0.1"
 def needs(*names):
     if missing := [name for name in names if not shutil.which(name) and not find_spec(name)]:
         pytest.skip(f"needs {', '.join(missing)}")
-
-
-@contextmanager
-def running(command, port, folder):
-    def is_up():
-        assert server.poll() is None, (folder / f"{port}.log").read_text()
-        with socket.socket() as probe:
-            return probe.connect_ex((HOST, port)) == 0
-
-    with (folder / f"{port}.log").open("w") as log:
-        server = subprocess.Popen([*map(str, command)], cwd=folder, stdout=log, stderr=log)
-    with server:
-        try:
-            wait_for(is_up, 300)
-            yield
-        finally:
-            server.kill()
 
 
 @contextmanager
