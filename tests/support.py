@@ -25,6 +25,7 @@ DATA = ROOT / "tests" / "data"
 GOLDEN = DATA / "golden"
 LEGACY = DATA / "legacy"
 TOKENIZER = LEGACY / "tokenizer" / "tokenizer.json"  # byte-level BPE, 600 ids, <bos> is 2 and <eos> is 3
+PAGES = sorted(page.relative_to(ROOT).as_posix() for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 GPT2 = "openai-community/gpt2"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BOS, EOS = 2, 3

@@ -1,39 +1,15 @@
 """The programs for OLMo-core and Megatron-Core, each with the real library in an environment of its own."""
 
 import json
-import os
 import re
-import subprocess
-import sys
 
 import pytest
 
 import tokmap
-from tests.support import LONG, ROOT, TOKENIZER, texts
+from tests.programs.commands import python_with, succeed
+from tests.support import LONG, ROOT
 
 pytestmark = [pytest.mark.slow, pytest.mark.network, pytest.mark.skipif(LONG == 1, reason="only in the long tests")]
-
-
-def succeed(*command, cwd):
-    environment = os.environ | {"UV_NATIVE_TLS": "1", "CUDA_VISIBLE_DEVICES": ""}
-    result = subprocess.run([*map(str, command)], cwd=cwd, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr[-3000:]
-    return result.stdout
-
-
-def python_with(package, folder):
-    python = folder / "env" / "bin" / "python"
-    succeed(sys.executable, "-m", "venv", "env", cwd=folder)
-    succeed(python, "-m", "pip", "install", "--no-compile", "torch==2.13.0", cwd=folder)
-    succeed(
-        sys.executable, "-m", "uv", "pip", "install", "--python", python, "torch==2.13.0", package, ROOT, cwd=folder
-    )
-    return python
-
-
-@pytest.fixture
-def cache(tmp_path):
-    return tokmap.build(tmp_path / "cache", iter(texts(35)), tokenizer=TOKENIZER).path
 
 
 def test_olmo_cores_trainer_resumes_with_the_samples_and_losses_of_an_unbroken_run(tmp_path, cache):
@@ -63,8 +39,3 @@ def test_every_sample_is_the_one_that_megatron_cores_gpt_dataset_gives(tmp_path,
     assert printed.count(f"equal samples: {(tokmap.open(cache).num_tokens - 1) // 16}\n") == 4
     names = [line.split()[0] for line in succeed(python, program, cache, cwd=tmp_path).splitlines()]
     assert names == ["tokens", "labels", "loss_mask", "position_ids"]
-
-
-def test_the_trainers_pass_their_tests_under_transformers_4():
-    result = subprocess.run([ROOT / "scripts" / "test-transformers-4"], capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout[-5000:] + result.stderr[-2000:]

@@ -1,4 +1,4 @@
-"""The base install, into a clean environment outside the checkout."""
+"""Installs into clean environments outside the checkout: alone, and beside other libraries and releases."""
 
 import json
 import os
@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from tests.programs.commands import UV, call, python_with, succeed
 from tests.support import LEGACY, LONG, ROOT, TOKENIZER
 
 pytestmark = [pytest.mark.slow, pytest.mark.network]
@@ -15,25 +16,15 @@ CURRENT = f"{sys.version_info.major}.{sys.version_info.minor}"
 FORMS = [(form, python) for form in ("wheel", "sdist", "git") for python in ("3.11", "3.13")]
 
 
-def call(*command, cwd):
-    environment = os.environ | {"UV_NATIVE_TLS": "1", "UV_PYTHON_DOWNLOADS": "never"}
-    return subprocess.run([*map(str, command)], cwd=cwd, env=environment, capture_output=True, text=True, timeout=900)
-
-
 @pytest.mark.parametrize(("form", "python"), FORMS if LONG > 1 else [("wheel", CURRENT)])
-def test_it_builds_converts_and_inspects_without_torch(tmp_path, form, python):
-    def succeed(*command):
-        result = call(*command, cwd=tmp_path)
-        assert result.returncode == 0, result.stderr
-        return result.stdout
-
-    uv = [sys.executable, "-m", "uv"]
-    if call(*uv, "venv", "--python", python, "env", cwd=tmp_path).returncode:
+def test_it_builds_converts_and_inspects_without_torch(tmp_path, monkeypatch, form, python):
+    monkeypatch.chdir(tmp_path)
+    if call(*UV, "venv", "--python", python, "env").returncode:
         pytest.skip(f"Python {python} is not on the PATH")
     if form != "git":
-        succeed(*uv, "build", f"--{form}", "--out-dir", "dist", ROOT)
+        succeed(*UV, "build", f"--{form}", "--out-dir", "dist", ROOT)
     package = f"git+{ROOT.as_uri()}" if form == "git" else next((tmp_path / "dist").glob("tokmap-*"))
-    succeed(*uv, "pip", "install", "--python", "env", package)
+    succeed(*UV, "pip", "install", "--python", "env", package)
 
     command = tmp_path / "env" / "bin" / "tokmap"
     lines = LEGACY / "inputs" / "bare-bin" / "corpus.txt"
@@ -51,10 +42,7 @@ def test_it_builds_converts_and_inspects_without_torch(tmp_path, form, python):
     program = "import tokmap; data = tokmap.TokMapDataset('built', 8); "
     numpy_batch = program + "print(tokmap.TokMapLoader(data, 4, arrays='numpy').batch(0)[0].shape)"
     assert succeed(command.with_name("python"), "-c", numpy_batch) == "(4, 8)\n"
-    assert (
-        "pip install 'tokmap[torch]'"
-        in call(command.with_name("python"), "-c", program + "data[0]", cwd=tmp_path).stderr
-    )
+    assert "pip install 'tokmap[torch]'" in call(command.with_name("python"), "-c", program + "data[0]").stderr
 
 
 long = pytest.mark.skipif(LONG == 1, reason="only in the long tests")
@@ -65,23 +53,22 @@ long = pytest.mark.skipif(LONG == 1, reason="only in the long tests")
     "other", ["transformers==4.57.*", "mosaicml-streaming", "ai2-olmo-core", "numpy==1.26.*", "click==8.1.*"]
 )
 def test_it_builds_and_reads_beside(tmp_path, other):
-    python, lines = tmp_path / "env" / "bin" / "python", LEGACY / "inputs" / "bare-bin" / "corpus.txt"
+    python, lines = python_with(other, tmp_path), LEGACY / "inputs" / "bare-bin" / "corpus.txt"
     read = (
         "import tokmap; assert next(iter(tokmap.TokMapLoader(tokmap.TokMapDataset('built', 8), 4)))[0].shape == (4, 8)"
     )
-    for command in (
-        [sys.executable, "-m", "venv", "env"],
-        [python, "-m", "pip", "install", "torch==2.13.0"],
-        [sys.executable, "-m", "uv", "pip", "install", "--python", python, "torch==2.13.0", other, ROOT],
-        [python, "-m", "tokmap", "build", "built", lines, "--tokenizer", TOKENIZER, "--docs", "lines"],
-        [python, "-c", read],
-    ):
-        result = call(*command, cwd=tmp_path)
-        assert result.returncode == 0, result.stderr
+    succeed(python, "-m", "tokmap", "build", "built", lines, "--tokenizer", TOKENIZER, "--docs", "lines", cwd=tmp_path)
+    succeed(python, "-c", read, cwd=tmp_path)
 
 
 @long
 def test_the_quick_tests_pass_with_the_oldest_dependencies():
     environment = {name: value for name, value in os.environ.items() if name != "TOKMAP_TEST_LONG"}
     result = subprocess.run([ROOT / "scripts" / "test-oldest"], env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout[-5000:] + result.stderr[-2000:]
+
+
+@long
+def test_the_trainers_pass_their_tests_under_transformers_4():
+    result = subprocess.run([ROOT / "scripts" / "test-transformers-4"], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-5000:] + result.stderr[-2000:]

@@ -7,7 +7,6 @@ import os
 import re
 import runpy
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -15,7 +14,8 @@ import pytest
 
 import tokmap
 from tests.chat import conversations, write_chats
-from tests.support import LONG, ROOT, SMOLLM2
+from tests.programs.commands import succeed
+from tests.support import LONG, PAGES, ROOT, SMOLLM2
 
 ARTICLES = [f"Article {number} has a few plain words in it." for number in range(200)]
 
@@ -50,9 +50,6 @@ def workspace(tmp_path, monkeypatch, gpt2_json):
         tokmap.open("data/wiki", split).tokens().tofile(f"nanogpt/{split}.bin")
 
 
-PAGES = sorted(page.relative_to(ROOT).as_posix() for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-
-
 def examples(page):
     """The language and text of each block that is meant to run."""
     return re.findall("```(python|bash|console)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
@@ -73,11 +70,8 @@ def shrink_smollm2():
     AutoModelForCausalLM.from_config(config).save_pretrained(SMOLLM2)
 
 
-def succeed(*command):
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    result = subprocess.run(command, capture_output=True, text=True, env=environment)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
+def shell(script):
+    return succeed("bash", "-ec", script, PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
 
 
 @pytest.mark.slow
@@ -90,10 +84,11 @@ def test_a_page_runs_as_written_and_prints_what_it_shows(workspace, page):
         if language == "python":
             exec(compile(text, page, "exec"), names)
         elif language == "bash":
-            succeed("bash", "-ec", text)
+            shell(text)
         else:
+            assert text.startswith("$ "), text  # or nothing of it would run
             for command, _, shown in (part.partition("\n") for part in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]):
-                assert succeed("bash", "-ec", command) == shown
+                assert shell(command) == shown
 
 
 @pytest.mark.slow
@@ -120,34 +115,3 @@ def test_every_public_name_has_an_example_that_holds(workspace):
         test = doctest.DocTestParser().get_doctest(value.__doc__ or "", {"tokmap": tokmap, "Path": Path}, name, None, 0)
         assert test.examples, name
         assert not runner.run(test).failed, name
-
-
-def prose(path):
-    return re.sub("```.*?```", "", path.read_text(), flags=re.DOTALL)
-
-
-def anchors(path):
-    """Those that GitHub gives to a page's headings."""
-    headings = re.findall("^#+ (.*)", prose(path), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
-
-
-def links(page):
-    """The file and the anchor of each link within the repository."""
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(ROOT / page)):
-        yield ((ROOT / page).parent / target).resolve() if target else ROOT / page, anchor
-
-
-@pytest.mark.parametrize("page", PAGES)
-def test_each_link_leads_to_a_file_and_to_a_heading_in_it(page):
-    broken = [
-        f"{file.name}#{anchor}"
-        for file, anchor in links(page)
-        if not file.exists() or (anchor and anchor not in anchors(file))
-    ]
-    assert not broken
-
-
-def test_the_readme_links_to_every_page():
-    linked = {file for file, _ in links("README.md")}
-    assert [page for page in PAGES if (ROOT / page).resolve() not in linked] == ["README.md"]

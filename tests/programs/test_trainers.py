@@ -8,7 +8,6 @@ import pytest
 
 import tokmap
 from tests.programs.launch import launch
-from tests.support import TOKENIZER, texts
 
 pytestmark = pytest.mark.slow
 
@@ -19,11 +18,6 @@ def train(program, ranks, cache, checkpoints, kill_at=None):
     for step, rows in re.findall(r"step (\d+) rank .* starts (.*)", log):
         steps[int(step)] += json.loads(rows)
     return {step: sorted(rows) for step, rows in steps.items()}, log
-
-
-@pytest.fixture
-def cache(tmp_path):
-    return tokmap.build(tmp_path / "cache", iter(texts(35)), tokenizer=TOKENIZER).path
 
 
 def steps_of(loader, count):
