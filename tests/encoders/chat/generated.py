@@ -17,6 +17,8 @@ _WORD = re.compile(r"zq\d+x")
 
 
 class Word(NamedTuple):
+    """What must become of one word of a generated row."""
+
     kind: str  # the note that must be given if it is not printed
     is_trained: bool
 

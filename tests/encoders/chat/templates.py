@@ -1,7 +1,11 @@
-"""Chat templates that are put together at random from the habits of real ones."""
+"""Chat templates: real ones, and others that are put together at random from their habits."""
 
+import json
+import os
 import random
 import re
+from importlib.util import find_spec
+from pathlib import Path
 
 TOKENS = ["<|start|>", "<|end|>", "<|user|>", "<|assistant|>", "<|tool|>", "<|system|>", "[Q]", "[A]"]
 NEVER_TRAINED = re.compile(r"<bos>|<\|start\|>|assistant|\[[QA]\]|Default|Tools")
@@ -70,3 +74,13 @@ def template(seed):
         f"{pick(_TOOLS)}{before}{{% for m in messages if {pick(_ROLES)} %}}{first}{turn}{{% endfor %}}{prompt}",
         stops,
     )
+
+
+def real_templates():
+    """Those that trl ships, and those of any tokenizers in the folders under TOKMAP_VOCABULARIES."""
+    files = Path(find_spec("trl").origin).parent.glob("chat_templates/*.jinja")
+    found = {file.stem: file.read_text() for file in sorted(files)}
+    if folder := os.environ.get("TOKMAP_VOCABULARIES"):
+        configs = sorted(Path(folder).glob("*/tokenizer_config.json"))
+        found |= {f"{file.parent.name}/": json.loads(file.read_bytes()).get("chat_template") for file in configs}
+    return {name: source for name, source in found.items() if source}

@@ -7,7 +7,7 @@ import sentencepiece
 
 import tokmap
 from tests.chat import turns
-from tests.encoders.chat.test_templates import real_templates
+from tests.encoders.chat.templates import real_templates
 from tests.encoders.vocabularies import as_file, sentencepiece_model
 from tests.support import documents
 

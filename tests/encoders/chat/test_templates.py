@@ -1,17 +1,13 @@
 """Under any template, a conversation is trained as its row says, or what was lost of it is reported."""
 
-import json
-import os
 import random
 import re
 from collections import Counter
-from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 
 from tests.encoders.chat.generated import outcomes, renderer
-from tests.encoders.chat.templates import NEVER_TRAINED, TOKENS, template
+from tests.encoders.chat.templates import NEVER_TRAINED, TOKENS, real_templates, template
 from tests.support import LONG
 from tokmap.conversation import BrokenRow, Conversation, to_text
 from tokmap.encoders.chat.document import DocumentMaker
@@ -55,16 +51,6 @@ def assert_the_quick_way_agrees(renderer, seed, monkeypatch):
 def test_a_plain_conversation_gets_the_same_document_by_its_frame_as_by_marks(monkeypatch):
     for seed in range(15 * LONG):
         assert_the_quick_way_agrees(renderer(template(seed)[0], TOKENS), seed, monkeypatch)
-
-
-def real_templates():
-    """Those that trl ships, and those of any tokenizers in the folders under TOKMAP_VOCABULARIES."""
-    files = Path(find_spec("trl").origin).parent.glob("chat_templates/*.jinja")
-    found = {file.stem: file.read_text() for file in sorted(files)}
-    if folder := os.environ.get("TOKMAP_VOCABULARIES"):
-        configs = sorted(Path(folder).glob("*/tokenizer_config.json"))
-        found |= {f"{file.parent.name}/": json.loads(file.read_bytes()).get("chat_template") for file in configs}
-    return {name: source for name, source in found.items() if source}
 
 
 def tokens_and_prompt_text(source):
