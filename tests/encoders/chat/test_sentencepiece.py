@@ -33,9 +33,10 @@ def test_each_text_is_encoded_by_itself_with_one_space_before_it(tmp_path, space
         wanted, mask = [theirs.bos_id()], [False]
         for question, answer in zip(texts[::2], texts[1::2], strict=True):
             wanted += [theirs["[Q]"], *question, theirs["[A]"], *answer, theirs.eos_id()]
-            mask += [False] * (len(question) + 2) + [True] * (len(answer) + 1)
+            prompt = int(not has_prefix and answer[0] == theirs["▁"])  # the template's space, as a token of its own
+            mask += [False] * (len(question) + 2 + prompt) + [True] * (len(answer) + 1 - prompt)
         assert ids[at] == wanted
-        assert not has_prefix or tokmap.open(tmp_path).mask(at).tolist() == mask
+        assert tokmap.open(tmp_path).mask(at).tolist() == mask
 
 
 @pytest.mark.parametrize("file", ["tokenizer.model.v1", "mistral_instruct_tokenizer_240323.model.v3"])

@@ -22,12 +22,14 @@ def test_every_text_is_printed_or_reported_and_only_replies_and_their_stops_are_
     for seed in range(30 * LONG):
         source, stops = template(seed)
         train_on = ("assistant", "assistant", "each")[seed % 3]
-        found += outcomes(renderer(source, TOKENS), range(seed, seed + 20), stops, NEVER_TRAINED, train_on)
+        first = seed * 20 // LONG  # so that even the few templates of a default run meet 600 conversations
+        found += outcomes(renderer(source, TOKENS), range(first, first + 20), stops, NEVER_TRAINED, train_on)
     kinds = ("passed", "dropped message", "dropped calls", "dropped tools", "dropped reasoning", "no stop")
     assert all(found[kind] > 10 for kind in kinds) and found["refused"] < 30 * LONG, found
 
 
 def assert_the_quick_way_agrees(renderer, seed, monkeypatch):
+    """Gives the number of documents that were made the quick way."""
     chance, rows = random.Random(seed), []
     for _ in range(30):
         roles = [*chance.choice([[], [], ["system"], ["assistant"]]), *["user", "assistant"] * chance.randint(1, 2)]
@@ -42,15 +44,20 @@ def assert_the_quick_way_agrees(renderer, seed, monkeypatch):
             except BrokenRow as error:
                 yield str(error)
 
-    quick = list(results())
+    plain, made = DocumentMaker.plain, []
     with monkeypatch.context() as patch:
+        patch.setattr(DocumentMaker, "plain", lambda *arguments: made.append(plain(*arguments)) or made[-1])
+        quick = list(results())
         patch.setattr(DocumentMaker, "plain", lambda *_: None)
         assert quick == list(results())
+    return len(made) - made.count(None)
 
 
 def test_a_plain_conversation_gets_the_same_document_by_its_frame_as_by_marks(monkeypatch):
+    made = 0
     for seed in range(15 * LONG):
-        assert_the_quick_way_agrees(renderer(template(seed)[0], TOKENS), seed, monkeypatch)
+        made += assert_the_quick_way_agrees(renderer(template(seed)[0], TOKENS), seed, monkeypatch)
+    assert made > 100
 
 
 def tokens_and_prompt_text(source):
