@@ -105,12 +105,20 @@ def broken_promise(seed, kind, sound, documents, is_noted):
 
 
 def trials(seed, cases):
-    """For each case: the file's name, what `damaged` gives, and `on_error`. A lone file is also joined to itself."""
-    draw = random.Random(f"{list(seed.files)} {seed.options}")
+    """For each case: the file's name, what `damaged` gives, and `on_error`.
+
+    A file that the draws never cut is cut in half. A lone file is also joined to itself.
+    """
+    draw, uncut = random.Random(f"{list(seed.files)} {seed.options}"), set(seed.files)
     for _ in range(cases):
         name = draw.choice(sorted(seed.files))
         kind, how, data = damaged(seed.files[name], draw)
+        if kind == "cut":
+            uncut.discard(name)
         yield name, kind, how, data, "raise" if kind == "cut" else draw.choice(["raise", "skip"])
+    for name in sorted(uncut):
+        half = len(seed.files[name]) // 2
+        yield name, "cut", f"cut at {half}", seed.files[name][:half], "raise"
     if len(seed.files) == 1:
         yield name, "join", "twice end to end", seed.files[name] * 2, "raise"
 

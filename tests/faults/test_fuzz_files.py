@@ -15,15 +15,18 @@ from tests.support import LONG, ROOT, TOKENIZER
 CASES = 8 if LONG == 1 else 500  # for each seed
 
 
+def python(folder, *arguments):
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    return subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory is Linux's")
 @pytest.mark.parametrize("command", ["build", "convert"])
 def test_a_damaged_file_gives_its_documents_or_an_error(tmp_path, command):
     seeds = text_seeds() if command == "build" else token_seeds(tmp_path / "seeds")
     (tmp_path / "job").write_bytes(pickle.dumps((command, seeds, CASES)))
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    program = [sys.executable, "-m", "tests.faults.fuzzer", "job"]
-    done = subprocess.run(program, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    done = python(tmp_path, "-m", "tests.faults.fuzzer", "job")
     assert done.returncode == 0, f"{(tmp_path / 'case').read_text()}\n{done.stderr[-3000:]}"
     assert not done.stdout
 
@@ -37,16 +40,15 @@ def test_no_change_to_one_byte_of_a_parquet_footer_aborts_the_process(tmp_path):
         import contextlib, io, pathlib, tokmap
         from tokmap.inputs.arrow import open_table
         data = pathlib.Path("sound").read_bytes()
+        def read(file):
+            return list(open_table("a", "parquet", data[:8], io.BytesIO(file)).batches(["text"], 1000))
+        assert read(data)[0].to_pydict() == {"text": ["a", None]}
         for at in range(len(data) - 8 - int.from_bytes(data[-8:-4], "little"), len(data) - 8):
             for bit in range(8):
-                changed = io.BytesIO(data[:at] + bytes([data[at] ^ 1 << bit]) + data[at + 1 :])
                 with contextlib.suppress(tokmap.TokMapError):
-                    list(open_table("a", "parquet", data[:8], changed).batches(["text"], 1000))
+                    read(data[:at] + bytes([data[at] ^ 1 << bit]) + data[at + 1 :])
     """
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    done = subprocess.run(
-        [sys.executable, "-c", program], cwd=tmp_path, env=environment, capture_output=True, text=True
-    )
+    done = python(tmp_path, "-c", program)
     assert done.returncode == 0, done.stderr[-1000:]
 
 
