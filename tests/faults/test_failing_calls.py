@@ -65,10 +65,10 @@ def build(folder, **options):
     tokmap.build(folder / "out", folder / "in.jsonl", tokenizer=TOKENIZER, shard_tokens=150, val_tokens=30, **options)
 
 
-def leave_unfinished(folder):
+def leave_unfinished(folder, operation=build, nth=24):
     with suppress(TokMapError), pytest.MonkeyPatch.context() as patch:
-        Saboteur(patch, folder, 24, for_good=True)
-        build(folder)
+        Saboteur(patch, folder, nth, for_good=True)
+        operation(folder)
     assert len(list((folder / "out").glob("*.journal"))) == 2
 
 
@@ -83,10 +83,7 @@ def append_files(folder):
 
 def leave_append_unfinished(folder):
     built_cache(folder)
-    with suppress(TokMapError), pytest.MonkeyPatch.context() as patch:
-        Saboteur(patch, folder, 18, for_good=True)
-        append_files(folder)
-    assert len(list((folder / "out").glob("*.journal"))) == 2
+    leave_unfinished(folder, append_files, 18)
 
 
 def write_masked(folder):
@@ -181,7 +178,7 @@ def test_the_path_holds_the_old_cache_or_the_new_and_a_rerun_leaves_no_litter(tm
         if name != "append" or found == old:
             operation(folder)
             assert snapshot(out) == expected
-    assert outcomes == {old, new}
+    assert old != new and outcomes == {old, new}
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from xxhash import xxh3_64_intdigest
 
 import tokmap
-from tests.support import GOLDEN, LONG, TOKENIZER, fuzz, rewrite_manifest, write_ids, write_jsonl
+from tests.support import GOLDEN, TOKENIZER, fuzz, rewrite_manifest, write_ids, write_jsonl
 from tokmap import TokMapError
 from tokmap.format.header import parse_header
 from tokmap.sources.planning import plan_all
@@ -84,7 +84,7 @@ def replace_one(tree, choices, value):
 paths = st.lists(st.integers(0, 30), min_size=1, max_size=5)
 
 
-@fuzz(60 if LONG == 1 else 200)
+@fuzz(60, long=4000)
 @given(paths | paths.map(lambda rest: [-1, *rest]), values | st.none())
 def test_manifests_with_a_valid_checksum(folder, choices, value):
     path = shutil.copytree(GOLDEN / "v1-uint16", folder / "cache", dirs_exist_ok=True)
