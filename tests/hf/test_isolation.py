@@ -146,7 +146,8 @@ def test_a_model_of_ones_own_that_returns_a_tuple_is_tried_too(chat, family, lea
 
 
 def test_padding_is_not_taken_for_a_second_document(tmp_path):
-    assert not warned(tiny("lfm2"), rows(write_ids(tmp_path / "long", [[5] * 20] * 4, VOCAB)))
+    model = tiny("lfm2", pad_token_id=None)  # or padding would have an embedding of zeros, into which nothing leaks
+    assert not warned(model, rows(write_ids(tmp_path / "long", [[5] * 20] * 4, VOCAB)))
 
 
 def test_predict_warns_too(chat):
