@@ -55,3 +55,11 @@ def test_offsets_that_go_backwards_are_refused():
     passes = Passes(np.array([0]), np.array([1000]), np.array([5], np.uint64), offsets.take)
     with pytest.raises(OffsetsOutOfOrder):
         passes.excerpt(np.zeros(100, np.int64), np.arange(100) * 100, 100)
+
+
+def test_rounds_that_go_backwards_are_refused_though_the_rows_own_documents_are_sound():
+    offsets = np.arange(1001) * 10
+    offsets[500] -= 100_000
+    passes = Passes(np.array([0]), np.array([1000]), np.array([5], np.uint64), offsets.take)
+    with pytest.raises(OffsetsOutOfOrder):
+        passes.excerpt(np.array([0]), np.array([5000]), 1)

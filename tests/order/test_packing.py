@@ -29,3 +29,10 @@ def test_it_fills_rows_exactly_as_item_by_item_best_fit_does(case):
     assert sorted(items.tolist()) == list(range(len(lengths)))
     rooms = [capacity - sum(lengths[item] for item in items[a:b]) for a, b in pairwise(bounds)]
     assert sorted(rooms) == best_fit_decreasing(lengths, capacity)
+
+
+def test_sets_of_items_share_no_row_and_are_numbered_on():
+    histograms = [([6, 2], [1, 1]), ([], []), ([7, 2], [2, 1])]
+    packing = pack([np.array(histogram, np.int64) for histogram in histograms], 10)
+    items, lengths, bounds = packing.items(np.arange(packing.group_rows[-1]))
+    assert (items.tolist(), lengths.tolist(), bounds.tolist()) == ([0, 1, 2, 4, 3], [6, 2, 7, 2, 7], [0, 2, 4, 5])
