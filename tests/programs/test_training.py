@@ -13,7 +13,7 @@ import pytest
 import tokmap
 from tests.chat import conversations, write_chats, write_tokenizer
 from tests.programs.launch import launch
-from tests.support import ROOT, TOKENIZER, texts
+from tests.support import ROOT, TOKENIZER, flat, texts
 
 pytestmark = pytest.mark.slow
 
@@ -82,12 +82,12 @@ def test_the_trainer_program_saves_a_model(run, tmp_path):
 
 def test_evaluation_equals_a_plain_sum_at_any_stride_and_world_size(run, tmp_path):
     import torch
-    from transformers import LlamaConfig, LlamaForCausalLM
+
+    from tests.hf.support import tiny
 
     sources = {name: iter(texts(count, count)) for name, count in (("few", 4), ("more", 9))}
     cache = tokmap.open(tokmap.build(tmp_path / "cache", sources, tokenizer=TOKENIZER, val_tail=0.5).path, "val")
-    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-    model = LlamaForCausalLM(LlamaConfig(vocab_size=600, initializer_range=0.5, **sizes)).eval()
+    model = tiny(vocab_size=600, num_hidden_layers=1).eval()
     model.save_pretrained(tmp_path / "model")
     program = runpy.run_path(str(ROOT / "readers" / "evaluate.py"))
     for stride, ranks in ((5, 3), (16, 1), (1, 2)):
@@ -100,10 +100,10 @@ def test_evaluation_equals_a_plain_sum_at_any_stride_and_world_size(run, tmp_pat
             size = len(cache.decode([token for token in ids[1:].tolist() if token != 3]).encode())
             expected.append([loss, len(ids) - 1, size])
         sums = sum(program["totals"](model, cache, 16, stride, rank=rank, world_size=ranks) for rank in range(ranks))
-        assert sums[:, :2].flatten().tolist() == pytest.approx([one for row in expected for one in row[:2]], rel=1e-4)
+        assert sums.flatten().tolist() == pytest.approx(flat(expected), rel=1e-4)
     printed = re.findall(r"loss (\S+), (\S+) bits", run("evaluate.py", cache.path, tmp_path / "model", 16, 1))
     for (loss, bits), (total, targets, size) in zip(printed, expected, strict=True):
-        assert (float(loss), float(bits)) == pytest.approx((total / targets, total / math.log(2) / size), rel=0.01)
+        assert (float(loss), float(bits)) == pytest.approx((total / targets, total / math.log(2) / size), rel=1e-4)
 
 
 def test_fill_in_the_middle_moves_the_middle_to_the_end(run, cache):
