@@ -154,6 +154,7 @@ COLUMNS = {
     "binary": pyarrow.array([b"en", b"", None]),
     "numerals": pyarrow.array(["3", "0.9", "-0", "", None]),
     "odd numerals": pyarrow.array([" 3", "9007199254740993", "n/a", "true"]),
+    "a word among numerals": pyarrow.array(["3", "n/a", "high", None]),
     "dictionary": pyarrow.array(["en", "de", None, "en"]).dictionary_encode(),
     "days": pyarrow.array(["2020-01-01", "2019-12-31", "", None]),
     "times": pyarrow.array(["2020-01-01T01:00:00+02:00", "2020-01-01T00:00:00Z"]),
@@ -176,11 +177,12 @@ def test_a_table_gets_the_answers_of_its_rows(kind):
     values = COLUMNS[kind]
     table = pyarrow.table({"x": pyarrow.chunked_array([values[:1], values[:0], values[1:]])})
     for test in TESTS:
-        where = parse_where(test)
+        where, expected = parse_where(test), []
         try:
-            expected = [*map(where.stored_as(table.schema).passes, table.to_pylist())]
+            for row in table.to_pylist():
+                expected.append(where.stored_as(table.schema).passes(row))
         except Unreadable:
-            with pytest.raises(TokMapError, match="cannot be compared"):
+            with pytest.raises(TokMapError, match=f"^row {len(expected)}: .*cannot be compared"):
                 passing(where, table)
         else:
             assert passing(where, table).tolist() == expected, test
