@@ -19,6 +19,19 @@ def parquet(*texts):
     return output.getvalue()
 
 
+def state(*names):
+    """The index that `datasets` saves beside these Arrow files."""
+    return json.dumps({"_data_files": [{"filename": name} for name in names]}).encode()
+
+
+def zstd(data):
+    return pyarrow.compress(data, "zstd", asbytes=True)
+
+
+def flipped(data, at):
+    return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+
+
 def tar(members, mode="w"):
     with tarfile.open(fileobj=(output := io.BytesIO()), mode=mode) as archive:
         for name, data in members.items():

@@ -13,22 +13,15 @@ import pyarrow.parquet as pq
 import pytest
 
 import tokmap
-from tests.support import TOKENIZER, write_jsonl
-from tokmap import Source, TokMapError
+from tests.support import write_jsonl
+from tokmap import TokMapError
 from tokmap.inputs.arrow import open_table
 from tokmap.inputs.arrow_values import python_values
 
 
-@pytest.fixture
-def build(tmp_path, monkeypatch):
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-    def build(path, **options):
-        build.summary = tokmap.build("cache", Source(path, **options), tokenizer=TOKENIZER, workers=1, overwrite=True)
-        cache = tokmap.open("cache")
-        return [cache.text(index) for index in range(len(cache))]
-
-    return build
 
 
 def stream_of(*tables, new=pa.ipc.new_stream):
@@ -50,13 +43,13 @@ ROWS = [pa.table({"text": [text], "input_ids": [[1, 2]]}) for text in ("one", "t
 
 
 @pytest.mark.parametrize("name", ["a.arrow", "a.arrow.gz"])
-def test_a_stream_without_its_end_marker_is_an_error_or_if_asked_a_note(tmp_path, build, name):
+def test_a_stream_without_its_end_marker_is_an_error_or_if_asked_a_note(tmp_path, read, name):
     data, ends = stream_of(*ROWS)
     (tmp_path / name).write_bytes(gzip.compress(data[: ends[1]]) if name.endswith(".gz") else data[: ends[1]])
     with pytest.raises(TokMapError, match=f"{name}: .* no end marker after its 2 rows.*on_error"):
-        build(name)
-    assert build(name, on_error="skip") == ["one", "two"]
-    assert [note for note in build.summary.notes if name in note and "no end marker" in note]
+        read(name)
+    assert read(name, on_error="skip") == ["one", "two"]
+    assert [note for note in read.summary.notes if name in note and "no end marker" in note]
 
 
 def test_no_cut_of_a_stream_passes_for_its_end_even_with_zeros_after_it():
@@ -69,7 +62,7 @@ def test_no_cut_of_a_stream_passes_for_its_end_even_with_zeros_after_it():
 
 @pytest.mark.parametrize("name", ["a.parquet", "a.feather"])
 @pytest.mark.parametrize("first", [["one"], ["one", "two", "six"]], ids=["as long", "longer"])
-def test_joined_files_are_refused_and_not_read_in_part(tmp_path, build, name, first):
+def test_joined_files_are_refused_and_not_read_in_part(tmp_path, read, name, first):
     def saved(texts):
         tables = [pa.table({"text": [text], "input_ids": [[1, 2]]}) for text in texts]
         if name == "a.feather":
@@ -78,9 +71,9 @@ def test_joined_files_are_refused_and_not_read_in_part(tmp_path, build, name, fi
         return file.getvalue()
 
     (tmp_path / name).write_bytes(saved(first) + saved(["ten"]))
-    for read in (lambda: build(name), lambda: tokmap.convert(name, "converted")):
+    for action in (lambda: read(name), lambda: tokmap.convert(name, "converted")):
         with pytest.raises(TokMapError, match=f"{name}: .*several files end to end"):
-            read()
+            action()
 
 
 @pytest.mark.parametrize("encoding", ["PLAIN", "DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])
@@ -90,18 +83,18 @@ def test_many_short_texts_are_read_in_every_encoding(encoding):
     assert [text for batch in batches(file.getvalue(), "parquet") for text in batch["text"].to_pylist()] == texts
 
 
-def test_a_categorical_as_polars_writes_it_can_be_kept(tmp_path, build):
+def test_a_categorical_as_polars_writes_it_can_be_kept(tmp_path, read):
     kinds = pa.DictionaryArray.from_arrays(pa.array([1, 0], "uint32"), pa.array(["x", "y"], pa.string_view()))
     (tmp_path / "a.arrow").write_bytes(stream_of(pa.table({"text": ["a", "b"], "kind": kinds}))[0])
-    build("a.arrow", keep=["kind"])
-    assert tokmap.open("cache").columns()["kind"].to_pylist() == ["y", "x"]
+    read("a.arrow", keep=["kind"])
+    assert tokmap.open(read.summary.path).columns()["kind"].to_pylist() == ["y", "x"]
 
 
-def test_joined_streams_are_refused_and_not_read_in_part(tmp_path, build):
+def test_joined_streams_are_refused_and_not_read_in_part(tmp_path, read):
     (tmp_path / "a.arrow").write_bytes(stream_of(*ROWS)[0] * 2)
-    for read in (lambda: build("a.arrow", on_error="skip"), lambda: tokmap.convert("a.arrow", "converted")):
+    for action in (lambda: read("a.arrow", on_error="skip"), lambda: tokmap.convert("a.arrow", "converted")):
         with pytest.raises(TokMapError, match="a.arrow: .*after 3 rows, and more bytes follow"):
-            read()
+            action()
 
 
 TEXTS = pa.array(["x" * 1111, "y" * 1111, "z" * 1111])
@@ -159,7 +152,7 @@ def test_a_row_group_with_fewer_rows_than_its_footer_says_is_an_error():
 
 
 @pytest.mark.parametrize("store_schema", [True, False])
-def test_int96_timestamps_keep_far_dates_and_nanoseconds(build, store_schema):
+def test_int96_timestamps_keep_far_dates_and_nanoseconds(read, store_schema):
     def write(name, times):
         table = pa.table({"text": [*"abc"], "until": times, "meta": pa.StructArray.from_arrays([times], ["until"])})
         pq.write_table(table, name, use_deprecated_int96_timestamps=True, store_schema=store_schema)
@@ -167,12 +160,12 @@ def test_int96_timestamps_keep_far_dates_and_nanoseconds(build, store_schema):
     far = [datetime(year, 12, 31, 1, 2, 3, 4) for year in (9999, 1, 2030)]
     write("far.parquet", pa.array(far))
     write("near.parquet", pa.array(far[2:] * 3))
-    assert build("far.parquet", where="meta.until > 2024-01-01") == ["a", "c"]
-    build(["far.parquet", "near.parquet"], keep="until")
-    assert tokmap.open("cache").columns()["until"].to_pylist() == far + far[2:] * 3
+    assert read("far.parquet", where="meta.until > 2024-01-01") == ["a", "c"]
+    read(["far.parquet", "near.parquet"], keep="until")
+    assert tokmap.open(read.summary.path).columns()["until"].to_pylist() == far + far[2:] * 3
     write("fine.parquet", fine := pa.array([-1, 10**18 + 1, None], pa.timestamp("ns")))
-    build("fine.parquet", keep="until")
-    assert tokmap.open("cache").columns()["until"].combine_chunks().equals(fine)
+    read("fine.parquet", keep="until")
+    assert tokmap.open(read.summary.path).columns()["until"].combine_chunks().equals(fine)
 
 
 def as_json(*values):
@@ -190,7 +183,7 @@ def test_json_is_parsed_at_any_depth_and_other_text_is_not(format):
     assert python_values(batch["deep"]) == [[("key", [[{"json": value, "text": '"x"'} for value in values]])]]
 
 
-def test_fields_of_json_columns_are_read_tested_and_kept_as_in_jsonl(build):
+def test_fields_of_json_columns_are_read_tested_and_kept_as_in_jsonl(read):
     import datasets
 
     rows = [
@@ -204,16 +197,16 @@ def test_fields_of_json_columns_are_read_tested_and_kept_as_in_jsonl(build):
     loaded.to_parquet("rows.parquet")
     loaded.save_to_disk("saved")
     for path in ("rows.parquet", "saved"):
-        assert build(path, field="doc.text", where="meta.lang == de") == ["two"]
-        assert build(path, field="doc.text", keep=["meta.lang", "grade"]) == ['Say "é".\n', "two", "three"]
-        assert tokmap.open("cache").columns()["meta.lang"].to_pylist() == ["en", "de", None]
-        assert len(tokmap.open("cache", where="meta.lang == en and grade == good")) == 1
+        assert read(path, field="doc.text", where="meta.lang == de") == ["two"]
+        assert read(path, field="doc.text", keep=["meta.lang", "grade"]) == ['Say "é".\n', "two", "three"]
+        assert tokmap.open(read.summary.path).columns()["meta.lang"].to_pylist() == ["en", "de", None]
+        assert len(tokmap.open(read.summary.path, where="meta.lang == en and grade == good")) == 1
 
 
 @pytest.mark.parametrize("bad", ["json", "date"])
-def test_a_value_that_is_not_valid_for_its_type_is_a_fault_of_its_row(build, bad):
+def test_a_value_that_is_not_valid_for_its_type_is_a_fault_of_its_row(read, bad):
     values = pa.array(["1", "{", "1"], pa.json_()) if bad == "json" else pa.array([0, 2**62, 0], pa.timestamp("us"))
     pq.write_table(pa.table({"text": [*"abc"], "value": values}), "a.parquet")
     with pytest.raises(TokMapError, match="a.parquet, row 2: holds a value that is not valid"):
-        build("a.parquet", where="value != null")
-    assert build("a.parquet", where="value != null", on_error="skip") == ["a", "c"]
+        read("a.parquet", where="value != null")
+    assert read("a.parquet", where="value != null", on_error="skip") == ["a", "c"]

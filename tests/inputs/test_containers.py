@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import json
 import os
 import tarfile
 import threading
@@ -12,7 +11,7 @@ from pathlib import Path
 import pyarrow
 import pytest
 
-from tests.inputs.packing import lay_out, parquet, rows, tar, zipped
+from tests.inputs.packing import lay_out, parquet, rows, state, tar, zipped
 from tokmap import Source, TokMapError
 from tokmap.inputs import archives
 
@@ -33,10 +32,6 @@ def arrow(*texts):
     with pyarrow.ipc.new_stream(output := io.BytesIO(), table.schema) as writer:
         writer.write_table(table)
     return output.getvalue()
-
-
-def state(*names):
-    return json.dumps({"_data_files": [{"filename": name} for name in names]}).encode()
 
 
 EVERY_RULE = {

@@ -1,18 +1,17 @@
 """The members that chained URLs name, on disk and on a real HTTP server on 127.0.0.1."""
 
 import random
-import tarfile
 import zipfile
 
 import pytest
 
-from tests.inputs.packing import tar
+from tests.inputs.packing import tar, zipped
 from tests.servers import Cut
 from tokmap import TokMapError
 from tokmap.inputs.opening import open_stored
 from tokmap.inputs.walk import walk
 
-DATA = random.Random(0).randbytes(3_000_000)
+DATA = random.Random(0).randbytes(600_000)
 
 
 def read(file):
@@ -23,19 +22,14 @@ def read(file):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.zip", "a.tar", "a.tar.gz", "a.tgz"])
 def test_a_chained_url_reads_members_through_the_same_retries(web, tmp_path, name):
-    (tmp_path / "member").write_bytes(DATA[:600_000])
-    if name == "a.zip":
-        with zipfile.ZipFile(tmp_path / name, "w") as archive:
-            archive.write(tmp_path / "member", "deep/b.bin")
-    else:
-        with tarfile.open(tmp_path / name, "w" if name == "a.tar" else "w:gz") as archive:
-            archive.add(tmp_path / "member", "deep/b.bin")
+    members, kind = {"deep/b.bin": DATA}, "zip" if name == "a.zip" else "tar"
+    data = zipped(members, zipfile.ZIP_STORED) if kind == "zip" else tar(members, "w:gz" if "gz" in name else "w")
+    (tmp_path / name).write_bytes(data)
     web.serve(tmp_path)
     web.trouble = lambda request: 503 if len(web.requests) % 2 else Cut(200_000)
-    kind = "zip" if name == "a.zip" else "tar"
     for archive in (f"simplecache::{web.url}/{name}?sig=1", tmp_path / name):
         (file,) = walk(f"{kind}://::{archive}").files
-        assert (file.size, read(file)) == (600_000, DATA[:600_000])
+        assert (file.size, read(file)) == (len(DATA), DATA)
         assert not walk(f"{kind}://absent::{archive}").files
 
 

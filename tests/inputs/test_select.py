@@ -1,10 +1,10 @@
 """Which files a path stands for."""
 
-import json
 import os
 
 import pytest
 
+from tests.inputs.packing import lay_out, state
 from tokmap.inputs.listing import Request
 from tokmap.inputs.select import select
 from tokmap.inputs.splits import split_of
@@ -36,13 +36,9 @@ FORMS = {
 }
 
 
-def make(folder, files):
-    """From names, or from a dict of contents. By default a file's size is its own, and so tells which it is."""
-    contents = files if isinstance(files, dict) else {name: b"x" * (100 + at) for at, name in enumerate(files)}
-    for name, data in contents.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(data)
-    return str(folder)
+def make(folder, names):
+    """Each file's size is its own, and so tells which it is."""
+    return lay_out(folder, {name: b"x" * (100 + at) for at, name in enumerate(names)})
 
 
 def list_files(paths):
@@ -116,8 +112,8 @@ def test_a_file_that_is_reached_twice_is_taken_once_unless_it_is_named_twice(tmp
 
 
 def test_a_saved_dataset_is_what_its_index_lists_in_that_order(tmp_path):
-    state = json.dumps({"_data_files": [{"filename": name} for name in ("b.arrow", "a.arrow")]}).encode()
-    top = make(tmp_path, {"a.arrow": b"1", "b.arrow": b"22", "tokenized.arrow": b"4444", "state.json": state})
+    index = state("b.arrow", "a.arrow")
+    top = lay_out(tmp_path, {"a.arrow": b"1", "b.arrow": b"22", "tokenized.arrow": b"4444", "state.json": index})
     assert taken(top) == taken(f"{top}/*.arrow") == ["b.arrow", "a.arrow"]
     os.remove(f"{top}/a.arrow")
     assert list_files([top]).refusals[0].startswith(f"{top}/a.arrow: missing")
@@ -135,7 +131,7 @@ def test_a_saved_dataset_is_what_its_index_lists_in_that_order(tmp_path):
     ],
 )
 def test_partitions_and_side_arrays_give_way_to_what_they_belong_to(tmp_path, files, expected):
-    assert taken(make(tmp_path, files)) == expected
+    assert taken(lay_out(tmp_path, files)) == expected
 
 
 @pytest.mark.parametrize(

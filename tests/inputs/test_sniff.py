@@ -5,9 +5,9 @@ import gzip
 import lzma
 import os
 
-import pyarrow
 import pytest
 
+from tests.inputs.packing import zstd
 from tests.support import write_jsonl
 from tokmap import TokMapError
 
@@ -64,10 +64,6 @@ def test_a_separator_spelled_all_through_a_document_is_noted(tmp_path, read, mar
     (tmp_path / "a.txt").write_text(f"A story.\n{mark}\n" * 50)
     assert len(read(tmp_path / "a.txt")) == 1 and f"separator={mark!r}" in read.summary.notes[0]
     assert len(read(tmp_path / "a.txt", separator=mark)) == 50 and not read.summary.notes
-
-
-def zstd(data):
-    return pyarrow.compress(data, "zstd", asbytes=True)
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from tests.inputs.packing import parquet, tar, zipped
+from tests.inputs.packing import flipped, parquet, tar, zipped
 from tokmap import TokMapError
 
 MEMBERS = {
@@ -56,10 +56,6 @@ def test_a_bad_row_is_named_within_its_member(tmp_path, read):
 
 
 THREE = {f"{n}.jsonl": json.dumps({"text": f"row {n} " * 20}).encode() for n in range(3)}  # 1,024 bytes each in a tar
-
-
-def flipped(data, at):
-    return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
 
 
 @pytest.mark.parametrize(

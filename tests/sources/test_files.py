@@ -15,6 +15,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.inputs.packing import zstd
 from tests.support import fuzz, texts, write_jsonl
 from tokmap import Source, TokMapError
 from tokmap.inputs.file import FilePart, InputFile
@@ -43,10 +44,6 @@ def as_table(write, rows=ROWS, **options):
 def write_stream(table, out):
     with pyarrow.ipc.new_stream(out, table.schema) as writer:
         writer.write_table(table, 3)
-
-
-def zstd(data):
-    return pyarrow.compress(data, "zstd", asbytes=True)
 
 
 def saved(folder, name, data):

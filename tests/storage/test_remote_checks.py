@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tokmap
+from tests.inputs.packing import flipped
 from tests.support import TOKENIZER, write_ids
 from tokmap import TokMapError
 from tokmap.mapped import mapping, shard_maps, shard_ranges
@@ -28,10 +29,6 @@ def served(web, cache):
 def as_mirrors(web, turns):
     web.etags = False
     web.trouble = lambda request: web.headers.update(ETag=f'"mirror {next(turns)}"')
-
-
-def flipped(data, at):
-    return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
 
 
 @pytest.mark.parametrize("read", ["map", "ranges"])

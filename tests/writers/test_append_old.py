@@ -16,6 +16,7 @@ import pytest
 
 import tokmap
 from tests.chat import conversations, write_chats
+from tests.inputs.packing import flipped
 from tests.support import (
     GOLDEN,
     ROOT,
@@ -86,8 +87,7 @@ def test_verify_covers_what_an_append_wrote(suffix):
     before = set(path.iterdir())
     tokmap.build(path, {"stories": "new.jsonl"}, append=True)
     file = min(file for file in set(path.iterdir()) - before if file.name.endswith(suffix))
-    data = file.read_bytes()
-    file.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
+    file.write_bytes(flipped(file.read_bytes(), file.stat().st_size - 1))
     with pytest.raises(TokMapError, match=file.name):
         tokmap.verify(path)
 
