@@ -5,17 +5,13 @@ import pickle
 import pytest
 
 import tokmap
-from tests.support import write_ids
+from tests.support import documents, write_ids
 from tokmap import Curriculum, Mixture, Stage, TokMapDataset, TokMapError, TokMapLoader
 from tokmap.readers.cache import view_of
 from tokmap.readers.versions import earlier_fingerprints
 from tokmap.readers.view import reopen
 
 COMMITS = [{"a": [[1, 2], [3]], "b": [[4]]}, {"b": [[5], [6, 7]], "c": [[8]]}, {"a": [[9, 10]]}]
-
-
-def docs(cache):
-    return [document.tolist() for document in cache]
 
 
 def grow(path, commits=COMMITS):
@@ -27,11 +23,11 @@ def grow(path, commits=COMMITS):
 def test_each_version_is_the_cache_as_it_was(tmp_path):
     then = [tokmap.open(grow(tmp_path, [commit])) for commit in COMMITS]
     assert [cache.version for cache in then] == [1, 2, 3]
-    assert docs(then[1]) == [[1, 2], [3], [4], [5], [6, 7], [8]]
+    assert documents(then[1]) == [[1, 2], [3], [4], [5], [6, 7], [8]]
     for cache in then:
         for given in (tmp_path, then[-1]):
             again = tokmap.open(given, version=cache.version)
-            assert (docs(again), again.sources, again.version) == (docs(cache), cache.sources, cache.version)
+            assert (documents(again), again.sources, again.version) == (documents(cache), cache.sources, cache.version)
             assert view_of(again).fingerprint == view_of(cache).fingerprint
 
 
@@ -46,7 +42,7 @@ def test_each_version_is_the_cache_as_it_was(tmp_path):
     ],
 )
 def test_since_gives_what_later_versions_added(tmp_path, options, expected):
-    assert docs(tokmap.open(grow(tmp_path), **options)) == expected
+    assert documents(tokmap.open(grow(tmp_path), **options)) == expected
 
 
 @pytest.mark.parametrize(
@@ -83,8 +79,8 @@ def test_pickles_keep_to_their_version_and_those_without_one_find_it(tmp_path):
     grow(tmp_path, COMMITS[2:])
     for view, data in zip(views, pickles, strict=True):
         for again in (pickle.loads(data), tokmap.open(view, read="ranges")):
-            assert (docs(again), again.version) == (docs(view), 2)
-        assert docs(tokmap.TokMap(reopen(*view_of(view).reference()[:6]))) == docs(view)
+            assert (documents(again), again.version) == (documents(view), 2)
+        assert documents(tokmap.TokMap(reopen(*view_of(view).reference()[:6]))) == documents(view)
 
 
 def test_what_a_condition_chose_at_earlier_versions_is_known_from_its_view(tmp_path):
@@ -147,4 +143,4 @@ def test_a_curriculum_in_toml_takes_both_keys(tmp_path):
     stage = "main = { old = 1, new = 1 }\nseq_len = 1\ntokens = 4"
     (tmp_path / "plan.toml").write_text(f"[caches]\n{caches}\n[[stages]]\n{stage}\n")
     curriculum = Curriculum.from_toml(tmp_path / "plan.toml")
-    assert [docs(cache) for cache in curriculum.caches.values()] == [[[1, 2], [3], [4]], [[5], [6, 7], [8]]]
+    assert [documents(cache) for cache in curriculum.caches.values()] == [[[1, 2], [3], [4]], [[5], [6, 7], [8]]]

@@ -5,14 +5,10 @@ import pytest
 import tokmap
 from tests.support import TOKENIZER, documents, encoded, manifest, texts, write_jsonl
 from tokmap import Source, TokMapError
-from tokmap.remote import retry
+
+pytestmark = pytest.mark.usefixtures("impatient")
 
 TEXTS = texts(60)
-
-
-@pytest.fixture(autouse=True)
-def impatient(monkeypatch):
-    monkeypatch.setattr(retry, "WAITS", (0, 0, 0))
 
 
 @pytest.fixture

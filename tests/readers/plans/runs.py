@@ -3,7 +3,14 @@
 import json
 import warnings
 
+import numpy as np
+
 from tokmap import TokMapLoader
+
+
+def counted(lengths, first):
+    """Documents of these lengths, whose ids count up from `first`."""
+    return [some.tolist() for some in np.split(np.arange(sum(lengths)) + first, np.cumsum(lengths)[:-1])]
 
 
 def loader(data, state=None, batch_size=4, **options):

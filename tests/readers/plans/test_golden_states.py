@@ -2,14 +2,13 @@
 
 import json
 import pickle
-import warnings
 
 import pytest
 
 import tokmap
-from tests.readers.plans.runs import released_keys
+from tests.readers.plans.runs import loader, released_keys
 from tests.support import GOLDEN
-from tokmap import Curriculum, Mixture, Stage, TokMapDataset, TokMapLoader
+from tokmap import Curriculum, Mixture, Stage, TokMapDataset
 
 CACHE = GOLDEN / "v1-built-val-input"
 
@@ -55,26 +54,19 @@ def runs():
     }
 
 
-def loader(plan, state=None, **options):
-    made = TokMapLoader(plan, 3, arrays="numpy", **options)
-    with warnings.catch_warnings(action="ignore"):
-        if state:
-            made.load_state_dict(state)
-    return made
-
-
 def next_batches(loader):
     return [loader.batch(loader.step + ahead)[0].tolist() for ahead in range(8)]
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", ["dataset", "mixture", "curriculum"])
 def test_a_state_goes_on_with_the_same_batches_under_its_own_plan_and_under_the_next(name):
     goldens, before = json.loads((GOLDEN / "v2-changes.json").read_text())[name], None
     for (plan, steps), golden in zip(runs()[name], goldens, strict=True):
-        changed = loader(plan, before, on_change="continue")
+        changed = loader(plan, before, 3)
         assert next_batches(changed) == golden["first"]
         assert released_keys(changed.state_dict(step=changed.step + steps)) == golden["state"]
-        restarted = loader(plan, before := golden["state"])
+        restarted = loader(plan, before := golden["state"], 3, on_change="raise")
         assert next_batches(restarted) == golden["next"] and restarted.progress() == golden["progress"]
 
 

@@ -1,29 +1,24 @@
 """`seen` against a plain model: the ids in the rows that were served or skipped. No id occurs twice."""
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
 import tokmap
-from tests.readers.plans.runs import loader, released_keys, warnings_of
+from tests.readers.plans.runs import counted, loader, released_keys, warnings_of
 from tests.support import fuzz, write_ids
 from tokmap import Curriculum, Mixture, Stage, TokMapDataset, TokMapError, TokMapSampler
 
 pytestmark = pytest.mark.filterwarnings("ignore:After the change", "ignore:.*longer than a row")
 
 
-def documents(lengths, first):
-    return np.split(np.arange(sum(lengths)) + first, np.cumsum(lengths)[:-1])
-
-
 @pytest.fixture(scope="module")
 def caches(tmp_path_factory):
     folder = tmp_path_factory.mktemp("seen")
-    sources = {"a": documents([0, 3, 0, 0, 7, 1, 4, 2] * 20 + [0], 1), "b": documents([2, 70, 0, 5] + [1] * 90, 1000)}
+    sources = {"a": counted([0, 3, 0, 0, 7, 1, 4, 2] * 20 + [0], 1), "b": counted([2, 70, 0, 5] + [1] * 90, 1000)}
     whole = tokmap.open(write_ids(folder / "whole", sources, shard_tokens=60))
-    other = tokmap.open(write_ids(folder / "other", documents([2, 1, 3] * 40, 2000), shard_tokens=60))
+    other = tokmap.open(write_ids(folder / "other", counted([2, 1, 3] * 40, 2000), shard_tokens=60))
     tokmap.merge([other.path, tokmap.open(whole, source="b")], folder / "merged")
     return {
         "whole": whole,
@@ -170,8 +165,8 @@ def test_documents_that_came_through_a_written_out_view_cannot_be_counted_and_it
 
 
 def test_an_earlier_version_of_a_cache_that_has_grown_is_traced(tmp_path):
-    going, ids = go(Mixture({"old": TokMapDataset(write_ids(tmp_path, documents([3] * 50, 1)), 4)}), None, (2, 1), 6)
-    grown = tokmap.open(write_ids(tmp_path, documents([3] * 50, 500), mode="a"))
+    going, ids = go(Mixture({"old": TokMapDataset(write_ids(tmp_path, counted([3] * 50, 1)), 4)}), None, (2, 1), 6)
+    grown = tokmap.open(write_ids(tmp_path, counted([3] * 50, 500), mode="a"))
     assert loader(Mixture({"all": TokMapDataset(grown, 4)}), going.state_dict()).seen().tolist() == touched(grown, ids)
     added = Mixture({"new": TokMapDataset(tokmap.open(tmp_path, since=1), 4)})
     assert warnings_of(loader, added, released_keys(going.state_dict()))[1] == []

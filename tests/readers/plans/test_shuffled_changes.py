@@ -2,26 +2,20 @@
 
 from itertools import chain, count
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import tokmap
-from tests.readers.plans.runs import loader, take, warnings_of
+from tests.readers.plans.runs import counted, loader, take, warnings_of
 from tests.shuffling import in_pass
 from tests.support import flat, fuzz, write_ids
 from tokmap import Curriculum, Mixture, Stage, TokMapDataset, TokMapError
 
-
-def documents(lengths, first):
-    return [some.tolist() for some in np.split(np.arange(sum(lengths)) + first, np.cumsum(lengths)[:-1])]
-
-
 DOCS = {  # an id says which source it is from
-    "a": documents([3, 0, 7, 1, 4] * 40, 0),
-    "b": documents([2, 300, 0, 0, 5, 9] + [1] * 70, 10_000),
-    "c": documents([30, 0, 41, 28], 20_000),
+    "a": counted([3, 0, 7, 1, 4] * 40, 0),
+    "b": counted([2, 300, 0, 0, 5, 9] + [1] * 70, 10_000),
+    "c": counted([30, 0, 41, 28], 20_000),
 }
 
 

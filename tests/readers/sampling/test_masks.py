@@ -49,7 +49,6 @@ def test_an_evaluation_scores_each_trained_token_once(path):
 
 
 @pytest.mark.slow
-@pytest.mark.slow
 def test_the_mask_can_be_looked_at(path):
     assert tokmap.open(path).mask(0).tolist() == [False, False, True, True]
     with pytest.warns(UserWarning, match="interleave"):

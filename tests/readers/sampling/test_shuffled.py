@@ -2,14 +2,13 @@
 
 import json
 import pickle
-from itertools import pairwise
 
 import numpy as np
 import pytest
 from torch.utils.data import DataLoader
 
 import tokmap
-from tests.readers.plans.runs import loader, take
+from tests.readers.plans.runs import counted, loader, take
 from tests.shuffling import in_pass
 from tests.support import GOLDEN, flat, write_ids
 from tokmap import Curriculum, Mixture, Stage, TokMapDataset, TokMapError, TokMapLoader
@@ -21,8 +20,7 @@ DOCUMENTS = 20_000
 
 def corpus(count, first=0):
     """Documents of 0 to 12 ids, which count up."""
-    bounds = first + np.append(0, np.cumsum(np.arange(count) ** 2 % 13))
-    return [list(range(start, stop)) for start, stop in pairwise(bounds)]
+    return counted(np.arange(count) ** 2 % 13, first)
 
 
 @pytest.fixture(scope="module")
