@@ -10,7 +10,7 @@ import pytest
 import tokmap
 from tests.support import documents, write_ids
 from tokmap import Curriculum, Stage, TokMapDataset, TokMapLoader
-from tokmap.mapped import mapping, shard_maps
+from tokmap.mapped import mapping, shard_maps, shard_ranges
 
 SHARDS, LIMIT = 120, 20
 
@@ -69,6 +69,15 @@ def test_stages_share_the_maps_of_their_caches(path, tmp_path):
     loader = TokMapLoader(Curriculum({"a": path, "b": other}, [stage] * 8), 100)
     assert len(list(loader)) == 32
     assert Path("/proc/self/maps").read_text().count(str(tmp_path)) == SHARDS + 1
+
+
+def test_maps_of_offsets_keep_to_the_limit(tmp_path, monkeypatch, most_maps):
+    monkeypatch.setenv("TOKMAP_CACHE_DIR", str(tmp_path / "copies"))
+    monkeypatch.setattr(shard_ranges, "_WORTH_A_MAP", 0)
+    docs = [[number] * 5 for number in range(LIMIT + 5)]
+    cache = tokmap.open(write_ids(tmp_path / "cache", docs, shard_tokens=5), read="ranges")
+    assert [cache[number].tolist() for number in [*range(len(docs))] * 2] == docs * 2
+    assert most_maps() == LIMIT
 
 
 def test_a_shard_is_mapped_once_though_its_columns_change(tmp_path):

@@ -11,7 +11,6 @@ import tokmap
 from tests.inputs.packing import flipped
 from tests.support import TOKENIZER, write_ids
 from tokmap import TokMapError
-from tokmap.mapped import mapping, shard_maps, shard_ranges
 
 IDS = np.arange(1_600_000) % 50_000  # three chunks and a bit
 
@@ -83,17 +82,6 @@ def test_damaged_offsets_are_not_kept_nor_are_those_of_an_earlier_release_used(w
     (tmp_path / "copies" / shard.replace(".tokmap", ".offsets").rpartition("/")[2]).write_bytes(bad)
     web.files[shard] = sound
     assert [*map(len, tokmap.open(url, read="ranges"))] == [100] * 3
-
-
-def test_maps_of_offsets_keep_to_the_limit(tmp_path, monkeypatch):
-    monkeypatch.setenv("TOKMAP_CACHE_DIR", str(tmp_path / "copies"))
-    docs = [[number] * 5 for number in range(20)]
-    cache = tokmap.open(write_ids(tmp_path / "cache", docs, shard_tokens=5), read="ranges")
-    monkeypatch.setattr(shard_ranges, "_WORTH_A_MAP", 0)
-    monkeypatch.setattr(shard_maps, "MAX_MAPS", limit := mapping.live_maps() + 4)
-    for number in [*range(20)] * 2:
-        assert cache[number].tolist() == docs[number]
-        assert mapping.live_maps() <= limit
 
 
 @pytest.fixture

@@ -472,3 +472,34 @@ def test_the_command_and_a_recipe_append():
     assert json.loads(run("build", "out", "crawl", "--append", "--json").stdout)["documents"] == 50
     Path("recipe.toml").write_text('path = "out"\nsources = "crawl"\nappend = true\n')
     assert "is up to date" in run("build", "--recipe", "recipe.toml").stdout
+
+
+def test_columns_that_were_added_later_are_kept_and_are_null_for_new_documents(tmp_path):
+    files = [write_jsonl(tmp_path / f"{name}.jsonl", [name]) for name in "abc"]
+    out = tokmap.build(tmp_path / "out", files[0], tokenizer=TOKENIZER).path
+    tokmap.add_columns(out, {"score": [0.5]})
+    tokmap.build(out, files[:2], append=True)
+    tokmap.add_columns(out, {"flag": [True, False]})
+    assert tokmap.build(out, files[:2], append=True).reused
+    tokmap.build(out, files, append=True)
+    assert documents(out) == encoded("abc")
+    assert tokmap.open(out).columns(["score", "flag"]).to_pydict() == {
+        "score": [0.5, None, None],
+        "flag": [True, False, None],
+    }
+    assert tokmap.open(out, version=1).row(0)["flag"] is True
+
+
+def test_of_two_appends_that_were_prepared_at_once_the_second_is_refused(tmp_path):
+    files = [write_jsonl(tmp_path / f"{name}.jsonl", [name]) for name in "ab"]
+    out = tokmap.build(tmp_path / "out", files[0], tokenizer=TOKENIZER).path
+
+    def overtaken(prepared):
+        patch.undo()
+        tokmap.build(out, files, append=True)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tokmap.writers.preparation.Prepared.check_sources", overtaken)
+        with pytest.raises(TokMapError, match="another writer has just changed this cache"):
+            tokmap.build(out, files, append=True)
+    assert documents(out) == encoded("ab")

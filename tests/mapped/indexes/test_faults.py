@@ -103,15 +103,6 @@ def test_where_locks_do_not_reach_a_slower_maker_uses_the_quicker_ones_index(sco
     assert not [warning for warning in recwarn if "in memory" in str(warning.message)]
 
 
-def test_progress_goes_to_stderr(scored, indexes, monkeypatch, capsys):
-    monkeypatch.setattr(writer, "_SECONDS_BETWEEN_LINES", 0)
-    for make in (*(VIEWS[name] for name in ("where", "share", "tokens", "bools", "numbers")), None):
-        make(tokmap.open(scored)) if make else TokMapDataset(scored, 24, mode="packed", overlong="split")
-        out, err = capsys.readouterr()
-        shares = [int(line.rpartition(": ")[2].partition("%")[0]) for line in err.splitlines()[1:]]
-        assert not out and shares == sorted(shares) and shares[0] < 50 and shares[-2:] == [99, 100]
-
-
 @pytest.mark.parametrize("room", [0, 1500, 3000])
 def test_without_room_it_is_computed_in_memory_with_a_warning_and_nothing_is_left(scored, indexes, room):
     """A limit on the size of files makes real writes fail part of the way through, as on a full disk."""

@@ -10,7 +10,7 @@ import tokmap
 from tests.mapped.indexes.cases import ROWS, VIEWS, golden, made, outcome, stored
 from tests.support import GOLDEN, run, write_ids
 from tokmap import Mixture, TokMapDataset, TokMapError, TokMapLoader
-from tokmap.mapped.indexes import index
+from tokmap.mapped.indexes import index, writer
 from tokmap.mapped.reader import TokenReader
 from tokmap.readers.choosing import selection
 
@@ -149,3 +149,12 @@ def test_the_plan_command_makes_the_indexes_beforehand_at_the_real_threshold(tmp
     assert planned.stderr.count("tokmap: making") == planned.stderr.count(": 100%") == 2 and planned.stdout[0] == "{"
     loader = TokMapLoader(tokmap.Curriculum.from_toml(tmp_path / "plan.toml"), 4)
     assert next(iter(loader))[0].shape == (4, 2048) and not made(capsys)
+
+
+def test_progress_goes_to_stderr(scored, indexes, monkeypatch, capsys):
+    monkeypatch.setattr(writer, "_SECONDS_BETWEEN_LINES", 0)
+    for make in (*(VIEWS[name] for name in ("where", "share", "tokens", "bools", "numbers")), None):
+        make(tokmap.open(scored)) if make else TokMapDataset(scored, 24, mode="packed", overlong="split")
+        out, err = capsys.readouterr()
+        shares = [int(line.rpartition(": ")[2].partition("%")[0]) for line in err.splitlines()[1:]]
+        assert not out and shares == sorted(shares) and shares[0] < 50 and shares[-2:] == [99, 100]
