@@ -43,19 +43,18 @@ def ids_between(data, state, last, **options):
 
 
 names = st.sampled_from(["whole", "b", "view", "other", "merged"])
-cuts = st.sampled_from(
-    [
-        {},
-        {"stride": 9},
-        {"mode": "random", "num_samples": 14, "seed": 3},
-        {"mode": "packed"},
-        {"mode": "packed", "overlong": "drop"},
-        {"mode": "documents"},
-        {"mode": "documents", "overlong": "truncate"},
-        {"shuffle_documents": True, "seed": 1},
-        {"shuffle_documents": True, "mode": "random", "num_samples": 14},
-    ]
-)
+CUTS = [
+    {},
+    {"stride": 9},
+    {"mode": "random", "num_samples": 14, "seed": 3},
+    {"mode": "packed"},
+    {"mode": "packed", "overlong": "drop"},
+    {"mode": "documents"},
+    {"mode": "documents", "overlong": "truncate"},
+    {"shuffle_documents": True, "seed": 1},
+    {"shuffle_documents": True, "mode": "random", "num_samples": 14},
+]
+cuts = st.sampled_from(CUTS)
 weights = st.dictionaries(names, st.sampled_from([1, 2, 5, 0.37]), min_size=1, max_size=3)
 ranks = st.tuples(st.integers(1, 3), st.integers(1, 2))  # batch size and world size
 steps = st.sampled_from([0, 1, 2, 5, 11, 30])
@@ -71,9 +70,10 @@ def go(data, state, geometry, steps, **options):
 
 
 @pytest.mark.slow
-@fuzz(25)
-@given(names, cuts, ranks, steps, st.booleans())
-def test_a_dataset_in_every_mode(caches, name, cut, geometry, steps, shuffle):
+@pytest.mark.parametrize("cut", CUTS, ids=str)
+@fuzz(3)
+@given(names, ranks, st.sampled_from([5, 0, 1, 2, 11, 30]), st.booleans())  # the first of each is always tried
+def test_a_dataset_in_every_mode(caches, cut, name, geometry, steps, shuffle):
     going, ids = go(TokMapDataset(caches[name], 4, **cut), None, geometry, steps, shuffle=shuffle)
     assert going.seen().dtype == bool and going.seen().tolist() == touched(caches[name], ids)
     for source in caches[name].sources:

@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import tokmap
@@ -172,10 +172,12 @@ any_plan = st.tuples(
 
 
 @fuzz(40)
+@example([("web", "a", {}, False, 8), ("web", "a", {"mode": "packed"}, False, 8)] * 2)  # cut in another way
 @given(st.lists(any_plan, min_size=2, max_size=4))
 @pytest.mark.filterwarnings("ignore:.*longer than a row")
 def test_no_sequence_of_plans_repeats_a_token_early_without_a_warning(caches, plans):
     state, served, is_warned = None, set(), False
+    plans = sorted(plans, key=lambda plan: isinstance(plan[-1], int))  # only a curriculum can follow a curriculum
     for cache, name, cut, is_shuffled, kind in plans:
         data = TokMapDataset(caches[cache], 8, shuffle_documents=is_shuffled, **cut)
         if isinstance(kind, int):
@@ -186,7 +188,8 @@ def test_no_sequence_of_plans_repeats_a_token_early_without_a_warning(caches, pl
             data = Mixture(parts[kind], num_samples=1000)
         try:
             going, said = warnings_of(loader, data, state, 2)
-        except TokMapError:  # a refusal repeats nothing
+        except TokMapError as error:  # a refusal repeats nothing
+            assert "a name of its own" in str(error)
             continue
         is_warned |= any("may repeat" in text for text in said)
         tokens = set(flat(take(going, 2)))  # too few to use up a pass
