@@ -64,8 +64,10 @@ def sources_of(paths):
 
 def kill_once(out, sources, options, puts):
     """Append in a process that dies by SIGKILL after storing so many files, if there are that many."""
+    before = {out / "tokmap.json", *out.glob("*")}
     child = subprocess.run([sys.executable, "-c", KILLED], input=pickle.dumps((out, sources, options, puts)))
     assert child.returncode in (0, -signal.SIGKILL)
+    assert child.returncode or len({*out.glob("*")} - before) < puts
 
 
 def contents(path, **options):
@@ -145,7 +147,7 @@ def test_an_append_killed_at_random_moments_ends_as_an_unbroken_one(tmp_path, se
             wait_for(lambda: set(os.listdir(out)) - before - {"tokmap.lock"} or process.poll() is not None)  # noqa: B023
             time.sleep(draw.uniform(0, 0.3))
             process.send_signal(signal.SIGKILL)
-            kills += process.wait() != 0
+            kills += process.wait() == -signal.SIGKILL
         assert documents(out) in (old, documents(whole))
     tokmap.build(out, [first, second], append=True)
     assert kills > 0
