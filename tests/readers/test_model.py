@@ -132,7 +132,7 @@ def test_shuffled_documents_with_masks_and_views(corpus, shard_tokens, seq_len, 
                 row["labels"] = [-100 if label in untrained else label for label in row["labels"]]
             batch = tokmap.TokMapLoader(dataset, len(dataset), shuffle=False, arrays="numpy").batch(epoch)
             assert {key: rows.tolist() for key, rows in batch.items()} == {
-                key: [row[key] for row in expected] for key in batch
+                key: [row[key] for row in expected] for key in expected[0]
             }
             anywhere = blocks(shuffled(kept, 7, epoch), seq_len, 1)
             assert all(row in anywhere for row in tokmap.TokMapLoader(windows, 20).batch(epoch)["input_ids"].tolist())

@@ -78,7 +78,7 @@ def test_an_interrupted_or_damaged_download_is_never_used(s3, bucket, tmp_path):
     url = write_ids(f"{bucket}/cache", [[1, 2, 3]])
     ((name, data),) = [pair for pair in stored(s3, url).items() if pair[0].endswith(".tokmap")]
     s3.pipe_file(f"{url}/{name}", data[:4096] + b"\7" + data[4097:])
-    with pytest.raises(TokMapError, match="damaged"):
+    with pytest.raises(TokMapError, match="tokmap: damaged between bytes"):
         documents(url)
     s3.pipe_file(f"{url}/{name}", data)
     (tmp_path / "copies" / f"{name}.partial").write_bytes(data[:4098])
@@ -122,9 +122,8 @@ def test_a_cache_in_object_storage_grows_under_a_reader(s3, bucket, tmp_path):
 
     train = [document for document in encoded(old) if document not in val]
     assert (documents(reader), documents(url)) == (train, train + encoded(new) + train)
-    assert (tokmap.verify(url).ok, tokmap.verify(reader).ok, tokmap.build(url, f"{bucket}/in", append=True).reused) == (
-        True,
-    ) * 3
+    assert tokmap.verify(url).ok and tokmap.verify(reader).ok
+    assert tokmap.build(url, f"{bucket}/in", append=True).reused
     assert len(stored(s3, url)) == tokmap.verify(url).files + 1
     s3.copy(f"{bucket}/in/a.jsonl", f"{bucket}/in/copy.jsonl")
     with pytest.raises(TokMapError, match="copy.jsonl: may be s3://.*/in/a.jsonl"):

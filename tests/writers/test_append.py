@@ -373,7 +373,7 @@ def test_a_validation_split_of_a_fixed_size_stays_as_it_is(option):
     summary = append()
     copies = val if "val_tokens" in option else []
     assert documents("out") == train + [one for one in encoded(NEW + OLD) if one not in copies]
-    assert documents("out", "val") == val
+    assert documents("out", "val") == val != []
     assert summary.streams[0].skipped == ({"held out": len(val)} if copies else {})
     assert "the validation split stays as it is" in str(summary)
 

@@ -138,6 +138,7 @@ def flip(path, share):
 @pytest.mark.slow
 def test_damage_to_any_file_of_an_index_has_it_made_again_once(scored, indexes, damage, capsys):
     packed_view(scored)
+    assert len(stored(indexes)) == 2
     for path in [file for folder in stored(indexes) for file in folder.iterdir()]:
         capsys.readouterr()
         damage(path)

@@ -112,7 +112,7 @@ def test_locate_and_sources_name_each_stored_piece_of_a_row(path):
         assert rows == going.batch(step).tolist()
 
 
-def test_ranges_workers_and_transforms_give_the_same_rows(path):
+def test_ranges_transforms_pickles_and_a_dataloader_give_the_same_rows(path):
     dataset = TokMapDataset(path, 20, shuffle_documents=True)
     expected = take(loader(dataset, shuffle=False))
     for other in (
