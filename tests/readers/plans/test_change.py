@@ -104,6 +104,7 @@ def test_a_curriculum_repeats_nothing_unannounced_through_any_changes(caches, le
         data = Curriculum(caches, plan, extent=8 if is_one_length else 16)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
+            warnings.filterwarnings("ignore", ".*nothing is left to serve")
             going = loader(data, state, 1)
         waiting += sum(int(str(one.message).split(" tokens that")[0].split()[-1].replace(",", "")) for one in caught)
         rows += take(going, steps // 2)
