@@ -4,6 +4,7 @@ import pickle
 import sqlite3
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
+from itertools import combinations
 
 import numpy as np
 import pyarrow
@@ -42,7 +43,8 @@ def passes(test, value):
         ("id == '7'", ["7"], ["7.0"]),
         ('source in ["a", b, 3,]', ["a", "b", 3, "3"], ["ab"]),
         ("source not  in ('a')", ["b"], ["a", None]),
-        ("source in [a, null]", ["a", None, ABSENT], ["b"]),
+        ("source in [a, null]", ["a", None, ABSENT, ""], ["b"]),
+        ("source not in [a, 3]", ["4"], ["a", "3", "", "n/a"]),
         ("not in {1}", [1], [2]),
         ("not not in [1]", [2], [1]),
         ("`my score` > 1", [2], [1]),
@@ -166,7 +168,7 @@ COLUMNS = {
 VALUES = ["3", "0.9", "0", "2.5", "-1e30", "9007199254740993", "true", "'3'", "en", "''", "2020-01-01", "'2020-01-01'"]
 TESTS = [
     *(f"x {operator} {value}" for operator in ("==", "!=", "<", ">=") for value in VALUES),
-    *(f"x in [{values}]" for values in ("", "0, 3", "en, de", "en, 3", "3, null", "null, en", "2020-01-01, en")),
+    *(f"x in [{values}]" for values in ("", "0, 3", "en, de", "en, 3", "3, null", "en, null", "2020-01-01, en")),
     "x is null",
 ]
 
@@ -187,6 +189,20 @@ def test_a_table_gets_the_answers_of_its_rows(kind):
         else:
             assert passing(where, table).tolist() == expected, test
         assert passing(where, table.schema.empty_table()).tolist() == []
+
+
+def test_the_order_of_a_list_makes_no_difference():
+    def answer(test, value):
+        try:
+            return passes(test, value)
+        except Unreadable:
+            return "unreadable"
+
+    values = [value for column in COLUMNS.values() for value in column.to_pylist()]
+    for one, other in combinations([*VALUES, "null"], 2):
+        for sign in ("in", "not in"):
+            tests = f"x {sign} [{one}, {other}]", f"x {sign} [{other}, {one}]"
+            assert [value for value in values if answer(tests[0], value) != answer(tests[1], value)] == [], tests
 
 
 def test_columns_are_found_as_fields_are_and_an_unknown_one_lists_them():

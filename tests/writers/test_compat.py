@@ -13,6 +13,7 @@ from tests.support import GOLDEN, TOKENIZER, documents, rewrite_manifest, snapsh
 from tokmap import Source, TokMapError
 from tokmap.sources import compat
 from tokmap.sources.revision import REVISION
+from tokmap.sources.source import read_options
 from tokmap.writers import trial
 
 SAME = {
@@ -133,6 +134,21 @@ def test_once_the_revision_is_raised_todays_builds_are_reused_and_their_unfinish
     summary = tokmap.build("../stopped", Source("stopped.jsonl", on_error="skip"), **options)
     assert "continued an unfinished build" in summary.notes[-1]
     assert tokmap.info("../stopped").recipe["reading_rules"] == REVISION + 1
+
+
+@pytest.mark.parametrize(
+    ("where", "differs"),
+    [
+        ("score > 1 and not lang in [en, null]", True),
+        ("lang not in [en, 3]", True),
+        ("lang in [null, en]", False),
+        ("lang in [en, de] or lang in []", False),
+    ],
+)
+def test_a_list_that_was_judged_by_its_first_value_counts_as_changed(where, differs):
+    options = read_options(Source("hive", where=where))
+    assert bool(compat.changed_settings(1, options, parse_special=False)) == differs
+    assert not compat.changed_settings(REVISION, options, parse_special=False)
 
 
 def test_unfinished_work_is_kept_only_where_the_rules_give_the_same_documents():

@@ -19,6 +19,7 @@ from tokmap.inputs.opening import open_content, open_stored
 from tokmap.inputs.side_files import why_not_data
 from tokmap.sources.planning import PlannedSource
 from tokmap.sources.source import ReadOptions
+from tokmap.where import Where
 
 _FIRST_KINDS = (
     "jsonl", "ndjson", "json", "csv", "tsv", "parquet", "pq", "arrow", "feather", "txt", "text", "md", "rst",
@@ -94,6 +95,12 @@ FILE_CHANGES = [
 ]
 
 
+def _has_mixed_list(where: object) -> bool:
+    """Whether a list starts with a text and goes on otherwise, as `[en, null]` does. Revision 1 went by its start."""
+    mixed = (one for one in where.comparisons() if not one.wants_text) if isinstance(where, Where) else ()
+    return any(one.texts.intersection(one.values[:1]) for one in mixed)
+
+
 def changed_settings(revision: int, options: ReadOptions, parse_special: bool) -> list[str]:
     """Why any rows that are read in this way may have given other documents under an earlier revision."""
     has_condition = options.where is not None and not callable(options.where)
@@ -103,6 +110,7 @@ def changed_settings(revision: int, options: ReadOptions, parse_special: bool) -
             "where now compares floats at their stored width and dates as dates, and takes NaN for null",
             has_condition,
         ),
+        (2, "the order of a list in where no longer decides if an empty text is null", _has_mixed_list(options.where)),
         (2, "the rules for chat rows were corrected", options.train_on),
         (2, "parse_special now adds no second separator, and no space after a special token", parse_special),
     ]

@@ -47,8 +47,8 @@ class Comparison:
 
     @cached_property
     def wants_text(self) -> bool:
-        """If not, an empty text is a null."""
-        return bool(self.values) and self.values[0] in self.texts
+        """Whether all its values are texts. If not, an empty text is a null."""
+        return bool(self.values) and self.texts.issuperset(self.values)
 
     @cached_property
     def texts(self) -> frozenset[str]:
@@ -163,6 +163,14 @@ class Where:
     condition: Condition
     columns: tuple[str, ...]  # that it names, each once
     widths: Mapping[str, Any] = field(default_factory=dict, compare=False)  # numpy types, by column
+
+    def comparisons(self) -> Iterator[Comparison]:
+        pending = [self.condition]
+        while pending:
+            if isinstance(condition := pending.pop(), Comparison):
+                yield condition
+            else:
+                pending += [condition.operand] if isinstance(condition, Not) else condition.operands
 
     def stored_as(self, schema: Any) -> "Where":
         """For rows that came from an Arrow table, and whose floats have lost their width on the way."""

@@ -22,7 +22,7 @@ from tokmap.storage.local_copies import cache_folder
 
 IN_MEMORY = 1 << 20  # documents, up to which an index is not stored
 AT_ONCE = 1 << 20  # documents or runs, which bounds the memory that making an index takes
-_REVISION = 1  # raise it when any kind of index changes its arrays or facts
+_REVISION = 2  # raise it when any kind of index changes its arrays or facts
 _WORTH_SORTING = 256  # keys of a search
 
 
