@@ -1,6 +1,7 @@
 """Stored indexes under many processes, kills, full disks and damage."""
 
 import json
+import multiprocessing
 import os
 import resource
 import shutil
@@ -106,6 +107,7 @@ def test_where_locks_do_not_reach_a_slower_maker_uses_the_quicker_ones_index(sco
 @pytest.mark.parametrize("room", [0, 1500, 3000])
 def test_without_room_it_is_computed_in_memory_with_a_warning_and_nothing_is_left(scored, indexes, room):
     """A limit on the size of files makes real writes fail part of the way through, as on a full disk."""
+    multiprocessing.RawArray("b", 1 << 16)  # leaves free shared memory for the dataset, since that is a file too
     limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     with pytest.warns(UserWarning, match="File too large, so the index of .* is computed in memory.*TOKMAP_CACHE_DIR"):
         resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
