@@ -69,12 +69,12 @@ def hash_spans(data: NDArray[np.uint8], starts: Int64s, sizes: int | Int64s) -> 
     rows: Any = slice(None)  # the spans that have bytes left
     running, left = hashes, np.asarray(sizes)
     while len(running):
-        whole = int(left.min()) // 8 * 8  # bytes that all of them have
+        whole = max(int(left.min()) - 1, 0) // 8 * 8  # the bytes before the last word of the shortest
         for offset in range(0, whole, 8):
             _mix_in(running, words[offset:][starts])
         _mix_in(running, words[whole:][starts] & _FIRST_BYTES[np.minimum(left - whole, 8)])
         hashes[rows] = running
-        going_on = np.flatnonzero(left >= whole + 8)
+        going_on = np.flatnonzero(left > whole + 8)
         rows = going_on if isinstance(rows, slice) else rows[going_on]
         running, starts, left = running[going_on], starts[going_on] + (whole + 8), left.take(going_on) - (whole + 8)
     return hashes
