@@ -161,16 +161,21 @@ class Where:
 
     text: str
     condition: Condition
-    columns: tuple[str, ...]  # that it names, each once
     widths: Mapping[str, Any] = field(default_factory=dict, compare=False)  # numpy types, by column
 
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """Those that it names, each once."""
+        return tuple(dict.fromkeys(one.column for one in self.comparisons()))
+
     def comparisons(self) -> Iterator[Comparison]:
+        """In the order in which they are written."""
         pending = [self.condition]
         while pending:
             if isinstance(condition := pending.pop(), Comparison):
                 yield condition
             else:
-                pending += [condition.operand] if isinstance(condition, Not) else condition.operands
+                pending += [condition.operand] if isinstance(condition, Not) else condition.operands[::-1]
 
     def stored_as(self, schema: Any) -> "Where":
         """For rows that came from an Arrow table, and whose floats have lost their width on the way."""

@@ -34,7 +34,7 @@ def parse_where(text: str) -> Where:
     parser = _Parser(text)
     condition = parser.either(0)
     parser.expect(r"\Z", '"and", "or" or the end. Put quotes around a value that holds spaces or punctuation')
-    return Where(text, condition, tuple(dict.fromkeys(parser.columns)))
+    return Where(text, condition)
 
 
 class _Parser:
@@ -43,7 +43,6 @@ class _Parser:
     def __init__(self, text: str) -> None:
         self._text = text
         self._position = self._start = 0  # after what was taken last; of what was looked at last
-        self.columns: list[str] = []
 
     def either(self, depth: int) -> Condition:
         operands = [self._both(depth)]
@@ -70,7 +69,6 @@ class _Parser:
 
     def _comparison(self) -> Condition:
         column = self.expect(_NAME, "the name of a column, as in score >= 3").strip("`")
-        self.columns.append(column)
         if operator := self._take(_ORDER_OR_EQUALITY):
             words = [self._word()]
         elif operator := self._take(_IN):
