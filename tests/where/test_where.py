@@ -168,7 +168,8 @@ COLUMNS = {
 VALUES = ["3", "0.9", "0", "2.5", "-1e30", "9007199254740993", "true", "'3'", "en", "''", "2020-01-01", "'2020-01-01'"]
 TESTS = [
     *(f"x {operator} {value}" for operator in ("==", "!=", "<", ">=") for value in VALUES),
-    *(f"x in [{values}]" for values in ("", "0, 3", "en, de", "en, 3", "3, null", "en, null", "2020-01-01, en")),
+    *(f"x in [{values}]" for values in ("", "0, 3", "en, de", "en, 3", "3, null", "null, en", "2020-01-01, en")),
+    "x in [en, null]",
     "x is null",
 ]
 
