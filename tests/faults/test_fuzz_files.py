@@ -1,8 +1,6 @@
 """Valid files of every format and container, cut and changed. Nothing crashes or hangs, and no cut goes unnoticed."""
 
-import os
 import pickle
-import subprocess
 import sys
 
 import pyarrow as pa
@@ -10,14 +8,14 @@ import pytest
 
 import tokmap
 from tests.faults.seeds import JSONL, parquet, text_seeds, token_seeds, zipped
+from tests.programs.commands import call
 from tests.support import LONG, ROOT, TOKENIZER
 
 CASES = 8 if LONG == 1 else 500  # for each seed
 
 
 def python(folder, *arguments):
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    return subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
+    return call(sys.executable, *arguments, cwd=folder, PYTHONPATH=str(ROOT))
 
 
 @pytest.mark.slow
